@@ -1,0 +1,104 @@
+"""The operator interface, and the conjugate-gradient solve that operators share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from upgradedmix._typing import Array
+
+LinearMap = Callable[[Array], Array]
+
+_MAX_CG_STEPS = 1000
+_STACK_ENTRIES = 200_000
+
+
+@dataclass(frozen=True)
+class Curvature:
+    """The matrix ``Kᵀ diag(rows) K + diag(columns)``.
+
+    ``bound`` is a diagonal that dominates it: the curvature of the complete-data likelihood.
+    """
+
+    rows: Array
+    columns: Array
+    bound: Array
+
+
+class Operator(ABC):
+    """The matrix ``K[i, k] = p(x_i | t_k) / exp(log_scale[i])``."""
+
+    log_scale: Array | float = 0.0
+
+    @abstractmethod
+    def dot(self, weights: Array) -> Array:
+        """Return ``K w``, one value per row."""
+
+    @abstractmethod
+    def rdot(self, values: Array) -> Array:
+        """Return ``Kᵀ v``, one value per column."""
+
+    def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
+        """Return a cheap inverse of the curvature, and whether it is exact."""
+        return (lambda rhs: rhs / curvature.columns), False
+
+
+class Information:
+    """Solves with one curvature matrix: the Newton system and the covariance."""
+
+    def __init__(self, operator: Operator, curvature: Curvature) -> None:
+        self._operator = operator
+        self._curvature = curvature
+        self._inverse, self._exact = operator.approximate_inverse(curvature)
+
+    def multiply(self, vectors: Array) -> Array:
+        fitted = self._operator.dot(vectors)
+        fitted *= self._curvature.rows
+        product = self._operator.rdot(fitted)
+        product += self._curvature.columns * vectors
+        return product
+
+    def solve(self, rhs: Array, rtol: float) -> Array:
+        return self._inverse(rhs) if self._exact else self._conjugate_gradients(rhs, rtol)[0]
+
+    def inverse_form(self, vectors: Array) -> Array:
+        """Return ``G I⁻¹ Gᵀ`` for the rows G of ``vectors``."""
+        # Long vectors go one at a time, which bounds memory and suits the cache.
+        stacks = np.array_split(vectors, min(len(vectors), vectors.size // _STACK_ENTRIES + 1))
+        if self._exact:
+            form = np.concatenate([self._inverse(stack) @ vectors.T for stack in stacks])
+        elif vectors.size > 100 * _STACK_ENTRIES:
+            form = np.concatenate([self.solve(stack, 1e-6) @ vectors.T for stack in stacks])
+        else:
+            # The residual term makes the error of the form the square of the solve's.
+            parts = [self._conjugate_gradients(stack, 1e-3) for stack in stacks]
+            solved, residual = (np.concatenate(part) for part in zip(*parts, strict=True))
+            form = vectors @ solved.T + solved @ residual.T
+        return (form + form.T) / 2
+
+    def _conjugate_gradients(self, rhs: Array, rtol: float) -> tuple[Array, Array]:
+        # SciPy's cg takes one vector, and a stack shares each pass over a large matrix.
+        solution = np.zeros_like(rhs)
+        residual = rhs.copy()
+        direction = self._inverse(residual)
+        size = np.vecdot(residual, direction)
+        goal = rtol**2 * size
+        for _ in range(_MAX_CG_STEPS):
+            if np.all(size <= goal):
+                break
+            product = self.multiply(direction)
+            step = _ratio(size, np.vecdot(direction, product))
+            solution += step * direction
+            product *= step
+            residual -= product
+            smoothed = self._inverse(residual)
+            size, previous = np.vecdot(residual, smoothed), size
+            direction *= _ratio(size, previous)
+            direction += smoothed
+        return solution, residual
+
+
+def _ratio(top: Array, bottom: Array) -> Array:
+    """Divide, giving 0 for a vector that is already solved."""
+    return (top / np.where(bottom > 0, bottom, np.inf))[..., None]

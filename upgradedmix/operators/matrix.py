@@ -1,0 +1,124 @@
+"""Operators that hold the likelihood matrix, or recompute it block by block."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+from scipy.sparse.linalg import splu
+
+from upgradedmix._typing import Array
+from upgradedmix.operators.base import Curvature, LinearMap, Operator
+
+Matrix = Any
+"""A dense or sparse array with one line per support point and one column per row of data."""
+
+# Multiply-adds up to which factoring the information beats conjugate gradients.
+_CHEAP_FACTOR = 2e8
+_SPARSE_SLOWDOWN = 30
+
+
+class MatrixOperator(Operator):
+    def __init__(self, matrix: Matrix, log_scale: Array | float = 0.0) -> None:
+        self.matrix = matrix
+        self.log_scale = log_scale
+
+    def dot(self, weights: Array) -> Array:
+        return weights @ self.matrix
+
+    def rdot(self, values: Array) -> Array:
+        return values @ self.matrix.T
+
+    @cached_property
+    def factor_cost(self) -> float:
+        points, rows = self.matrix.shape
+        if sparse.issparse(self.matrix):
+            return _SPARSE_SLOWDOWN * self.matrix.nnz**2 / max(rows, 1)
+        return points**2 * (rows + points / 3)
+
+    def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
+        if not len(curvature.columns):
+            return np.copy, True
+        gram = (self.matrix * curvature.rows) @ self.matrix.T
+        invert = _sparse_inverse if sparse.issparse(gram) else dense_inverse
+        return invert(gram, curvature.columns), True
+
+
+class BlockedOperator(Operator):
+    """A matrix too large to hold: ``block(rows)`` recomputes a slice of it."""
+
+    def __init__(
+        self, block: Callable[[slice], Array], slices: list[slice], log_scale: Array
+    ) -> None:
+        self._block = block
+        self._slices = slices
+        self.log_scale = log_scale
+
+    def dot(self, weights: Array) -> Array:
+        return np.concatenate([weights @ self._block(rows) for rows in self._slices], axis=-1)
+
+    def rdot(self, values: Array) -> Array:
+        return np.asarray(sum(values[..., rows] @ self._block(rows).T for rows in self._slices))
+
+
+class StackedOperator(Operator):
+    """The many columns of the direct points, then the few of the free atoms."""
+
+    def __init__(self, direct: Operator, size: int, free: MatrixOperator) -> None:
+        self._direct, self._size, self._free = direct, size, free
+        self.log_scale = direct.log_scale
+
+    def dot(self, weights: Array) -> Array:
+        direct, free = np.split(weights, [self._size], axis=-1)
+        return self._direct.dot(direct) + self._free.dot(free)
+
+    def rdot(self, values: Array) -> Array:
+        return np.concatenate([self._direct.rdot(values), self._free.rdot(values)], axis=-1)
+
+    def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
+        # Scaled by its diagonal part the direct block's spectrum clusters at 1. Free atoms have
+        # no such part, so their block is factored.
+        size = self._size
+        tail = Curvature(curvature.rows, curvature.columns[size:], curvature.bound[size:])
+        invert_free, _ = self._free.approximate_inverse(tail)
+
+        def inverse(rhs: Array) -> Array:
+            direct = rhs[..., :size] / curvature.columns[:size]
+            return np.concatenate([direct, invert_free(rhs[..., size:])], axis=-1)
+
+        return inverse, False
+
+
+def stack_lines(matrices: list[Matrix]) -> Matrix:
+    if any(sparse.issparse(matrix) for matrix in matrices):
+        return sparse.vstack([sparse.csr_array(matrix) for matrix in matrices], format="csr")
+    return np.concatenate(matrices)
+
+
+def join(direct: Operator, size: int, free: Matrix) -> Operator:
+    """Return the operator with the ``size`` columns of ``direct``, then those of ``free``."""
+    if isinstance(direct, MatrixOperator) and (
+        direct.factor_cost <= _CHEAP_FACTOR or size <= free.shape[0]
+    ):
+        return MatrixOperator(stack_lines([direct.matrix, free]), direct.log_scale)
+    return StackedOperator(direct, size, MatrixOperator(free))
+
+
+def dense_inverse(gram: Array, diagonal: Array) -> LinearMap:
+    """Factor ``gram + diag(diagonal)``, with the least ridge that rounding demands."""
+    diagonal = np.abs(gram.diagonal()) + diagonal + np.finfo(float).tiny
+    for ridge in np.logspace(-15, 3, 10):
+        np.fill_diagonal(gram, diagonal * (1 + ridge))
+        factor, failed = lapack.dpotrf(gram.T, lower=True, clean=False)
+        if not failed:
+            break
+    return lambda rhs: lapack.dpotrs(factor, rhs.T, lower=True)[0].T
+
+
+def _sparse_inverse(gram: Matrix, diagonal: Array) -> LinearMap:
+    ridge = 1e-13 * np.abs(gram.diagonal()) + np.finfo(float).tiny
+    matrix = sparse.csc_array(gram + sparse.diags_array(diagonal + ridge))
+    factor = splu(matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options={"SymmetricMode": True})
+    return lambda rhs: factor.solve(rhs.T).T

@@ -1,0 +1,192 @@
+"""Sorted points cut into short panels, on each of which a smooth function is a polynomial."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from upgradedmix._typing import Array
+from upgradedmix.operators.gauss import gauss_rules
+
+ORDER = 4
+"""Nodes of the Gauss rule on a panel. A panel with no more points than this keeps them."""
+
+_BLOCK = 1 << 15
+_CHEBYSHEV = np.cos(np.pi * (np.arange(8) + 0.5) / 8)
+_POWERS_FROM_VALUES = np.linalg.inv(np.vander(_CHEBYSHEV, increasing=True))
+
+
+def run_starts(labels: Array) -> Array:
+    """Return where each run of equal ``labels`` begins."""
+    changes = np.ones(len(labels), dtype=bool)
+    np.not_equal(labels[1:], labels[:-1], out=changes[1:])
+    return np.flatnonzero(changes)
+
+
+def ranges(first: Array, sizes: Array) -> Array:
+    """Return the runs ``first[j], ..., first[j] + sizes[j] - 1``, end to end."""
+    return np.repeat(first - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum())
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Sorted weighted nodes that stand for the points of some panels."""
+
+    nodes: Array
+    weights: Array
+    panel: Array
+    """The panel of each node."""
+    source: Array
+    """The index of the point that a node is, or -1 for a Gauss node."""
+
+
+class Panels:
+    """Runs of sorted, distinct ``points`` that begin at ``starts``."""
+
+    def __init__(self, points: Array, starts: Array) -> None:
+        self.points, self.starts = points, starts
+        self.sizes = np.diff(starts, append=len(points))
+        self.low, self.high = points[starts], points[starts + self.sizes - 1]
+        self.crowded = self.sizes > ORDER
+        self._centre = (self.low + self.high) / 2
+        self._half = np.where(self.high > self.low, (self.high - self.low) / 2, 1.0)
+
+    @classmethod
+    def of_width(cls, points: Array, position: Array, width: float) -> "Panels":
+        """Cut wherever ``position``, which is monotone in the points, passes a multiple."""
+        cells = position / width
+        return cls(points, run_starts(np.floor(cells, out=cells)))
+
+    @cached_property
+    def kept(self) -> Array:
+        """Indices of the points in panels that are not crowded."""
+        return ranges(self.starts[~self.crowded], self.sizes[~self.crowded])
+
+    def cut(self, starts: Array) -> "Panels":
+        """Return these panels, also cut before the points with indices ``starts``."""
+        return Panels(self.points, np.union1d(self.starts, starts[starts < len(self.points)]))
+
+    def split(self, chosen: Array, parts: int) -> "Panels":
+        """Return these panels with the ``chosen`` ones cut into equal numbers of points."""
+        offsets = self.sizes[chosen, None] * np.arange(1, parts) // parts
+        return self.cut((self.starts[chosen, None] + offsets).ravel())
+
+    def rule(self, weights: Array) -> Rule:
+        """Return the Gauss rule of positive ``weights`` on each panel."""
+        moments = np.zeros((2 * ORDER, len(self.starts)))
+        for block in self._blocks():
+            block.add_moments(weights[block.points].copy(), moments)
+        crowded = np.flatnonzero(self.crowded)
+        local, masses = gauss_rules(moments[:, crowded])
+        used = masses > 0
+        owner = np.broadcast_to(crowded[:, None], used.shape)[used]
+        nodes = self._centre[owner] + self._half[owner] * local[used]
+        panel = np.concatenate([owner, self.panel_of(self.kept)])
+        order = np.argsort(panel, kind="stable")
+        return Rule(
+            np.concatenate(
+                [np.clip(nodes, self.low[owner], self.high[owner]), self.points[self.kept]]
+            )[order],
+            np.concatenate([masses[used], weights[self.kept]])[order],
+            panel[order],
+            np.concatenate([np.full(len(owner), -1), self.kept])[order],
+        )
+
+    def panel_of(self, indices: Array) -> Array:
+        return np.searchsorted(self.starts, indices, side="right") - 1
+
+    def project(
+        self, rule: Rule, weights: Array, functions: Callable[[Array], Array]
+    ) -> tuple[Array, Array]:
+        """Split ``functions`` into polynomials on each panel and a remainder orthogonal to them.
+
+        ``rule`` is the rule of ``weights``, and ``functions`` maps k points to (p, k) values.
+        Returns the polynomials at the nodes, and the weighted (p, p) products of the remainders.
+        """
+        gauss = rule.source < 0
+        exact = functions(self.points[rule.source[~gauss]])
+        moments = np.zeros((ORDER, len(exact), len(self.starts)))
+        products = np.zeros((len(exact), len(exact)))
+        for block in self._blocks():
+            values = functions(self.points[block.points])
+            weighted = values * weights[block.points]
+            products += weighted @ values.T
+            block.add_moments(weighted, moments)
+        polynomials = np.empty((len(exact), len(rule.nodes)))
+        polynomials[:, ~gauss] = exact
+        panel = rule.panel[gauss]
+        lagrange = _lagrange_coefficients(self._local(rule.nodes[gauss], panel), panel)
+        polynomials[:, gauss] = (
+            np.einsum("jn,jpn->pn", lagrange, moments[:, :, panel]) / rule.weights[gauss]
+        )
+        return polynomials, products - (polynomials * rule.weights) @ polynomials.T
+
+    def interpolate(self, functions: Callable[[Array], Array]) -> Array:
+        """Return smooth ``functions``, (..., k) at k points, from a few values on each panel."""
+        sampled = self.sizes > len(_CHEBYSHEV)
+        exact = ranges(self.starts[~sampled], self.sizes[~sampled])
+        nodes = self._centre[sampled, None] + self._half[sampled, None] * _CHEBYSHEV
+        values = functions(np.concatenate([nodes.ravel(), self.points[exact]]))
+        stack = values.shape[:-1]
+        at_nodes = values[..., : nodes.size].reshape(*stack, *nodes.shape)
+        level = at_nodes.mean(axis=-1, keepdims=True)
+        powers = np.zeros((len(_CHEBYSHEV), *stack, len(self.starts)))
+        powers[..., sampled] = np.moveaxis((at_nodes - level) @ _POWERS_FROM_VALUES.T, -1, 0)
+        powers[0][..., sampled] += level[..., 0]
+        result = np.empty((*stack, len(self.points)))
+        for block in self._blocks():
+            total = np.repeat(powers[-1][..., block.panels], block.sizes, axis=-1)
+            for coefficients in powers[-2::-1]:
+                total *= block.local
+                total += np.repeat(coefficients[..., block.panels], block.sizes, axis=-1)
+            result[..., block.points] = total
+        result[..., exact] = values[..., nodes.size :]
+        return result
+
+    def _local(self, points: Array, panel: Array) -> Array:
+        return (points - self._centre[panel]) / self._half[panel]
+
+    def _blocks(self) -> Iterator["_Block"]:
+        """Walk the points in blocks that stay in cache."""
+        for begin in range(0, len(self.points), _BLOCK):
+            end = min(begin + _BLOCK, len(self.points))
+            first, last = self.panel_of(np.array([begin, end - 1]))
+            panels = slice(first, last + 1)
+            starts = np.maximum(self.starts[panels] - begin, 0)
+            sizes = np.diff(starts, append=end - begin)
+            local = self.points[begin:end] - np.repeat(self._centre[panels], sizes)
+            local /= np.repeat(self._half[panels], sizes)
+            yield _Block(slice(begin, end), panels, starts, sizes, local)
+
+
+@dataclass(frozen=True)
+class _Block:
+    points: slice
+    panels: slice
+    starts: Array
+    sizes: Array
+    local: Array
+    """The points, each panel mapped to [-1, 1]."""
+
+    def add_moments(self, weights: Array, moments: Array) -> None:
+        """Add the power moments of ``weights``, which are overwritten."""
+        for power, total in enumerate(moments):
+            if power:
+                weights *= self.local
+            total[..., self.panels] += np.add.reduceat(weights, self.starts, axis=-1)
+
+
+def _lagrange_coefficients(nodes: Array, panel: Array) -> Array:
+    """Return, as (ORDER, nodes), each node's Lagrange polynomial among those of its panel."""
+    coefficients = np.zeros((ORDER, len(nodes)))
+    coefficients[0] = 1.0
+    index = np.arange(len(nodes))
+    for shift in (*range(1 - ORDER, 0), *range(1, ORDER)):
+        other = np.clip(index + shift, 0, len(nodes) - 1)
+        paired = (other == index + shift) & (panel[other] == panel)
+        current, root = coefficients[:, paired], nodes[other[paired]]
+        coefficients[:, paired] = (np.roll(current, 1, axis=0) - root * current) / (
+            nodes[paired] - root
+        )
+    return coefficients
