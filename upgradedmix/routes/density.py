@@ -1,0 +1,99 @@
+"""What the routes need to know of a kernel."""
+
+import copy
+from abc import ABC, abstractmethod
+from typing import Self
+
+import numpy as np
+
+from upgradedmix._typing import Array, Bounds
+from upgradedmix.operators.base import Operator
+
+
+class Density(ABC):
+    """A density p(x | z), with the geometry of its likelihood in z."""
+
+    dim: int = 1
+    """Coordinates of z."""
+
+    width: float | None = None
+    """How far from x a plausible z lies. With None the likelihood is explored numerically."""
+
+    smooth: bool = False
+    """Whether the density is analytic in x and z at the scale of its width."""
+
+    reach: float = np.inf
+    """Spreads from `locate` beyond which the likelihood is under 1e-19 of its peak."""
+
+    row_arguments: tuple[str, ...] = ()
+    """Attributes that may hold one value per row. The first is a positive scale or size."""
+
+    @abstractmethod
+    def logpdf(self, x: Array, z: Array) -> Array:
+        """Return log p(x | z), broadcasting. Per-row arguments run along the last axis."""
+
+    @property
+    def located(self) -> bool:
+        """Whether `locate` and `spread` can be trusted."""
+        return self.width is not None
+
+    def locate(self, x: Array) -> Array:
+        """Return the z that makes each x most likely."""
+        return x
+
+    def place(self, z: Array) -> Array:
+        """Invert `locate`."""
+        return z
+
+    def spread(self, x: Array) -> Array | float:
+        """Return the width of each row's likelihood, in the units of z."""
+        assert self.width is not None
+        return self.width
+
+    def stabilise(self, z: Array) -> Array:
+        """Return a scalar z on the scale where the kernel's width is 1 everywhere."""
+        return z / self.width
+
+    def row_position(self, x: Array) -> Array:
+        """Return a scalar x on the scale where the kernel's width is 1 everywhere."""
+        return self.stabilise(self.locate(x))
+
+    def neighbourhood(self, x: Array) -> tuple[Array, Array]:
+        """Return how far below and above `locate` the likelihood stays within reach."""
+        distance = self.reach * np.asarray(self.spread(x))
+        return distance, distance
+
+    def search_seeds(self, x: Array, bounds: Bounds) -> tuple[Array, Array]:
+        """Return points near which the likelihoods can peak, and the widths there."""
+        centres = self.locate(x)
+        return centres, np.broadcast_to(self.spread(x), centres.shape)
+
+    def kinks(self, x: Array) -> Array:
+        """Return the values of z at which a likelihood that is not smooth may have a corner.
+
+        Values of another shape than z's are ignored.
+        """
+        return self.locate(x)
+
+    def fast_operator(self, x: Array, points: Array, log_scale: Array | None) -> Operator | None:
+        """Return an operator that exploits this density's form, where one applies."""
+        return None
+
+    @property
+    def per_row(self) -> dict[str, Array]:
+        """The arguments that do hold one value per row."""
+        values = {name: getattr(self, name) for name in self.row_arguments}
+        return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+
+    def replace(self, **arguments: object) -> Self:
+        """Return a copy with other ``arguments``, which are not validated."""
+        changed = copy.copy(self)
+        vars(changed).update(arguments)
+        return changed
+
+    def take(self, rows: Array | slice) -> Self:
+        """Return the kernel of the chosen ``rows``."""
+        per_row = self.per_row
+        if not per_row:
+            return self
+        return self.replace(**{name: value[rows] for name, value in per_row.items()})

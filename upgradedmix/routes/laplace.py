@@ -1,0 +1,101 @@
+"""The route of Laplace noise, whose D is convex between the values of x and so peaks at them."""
+
+import numpy as np
+
+from upgradedmix._typing import Array, Bounds
+from upgradedmix.operators.base import Operator
+from upgradedmix.operators.laplace import LaplaceOperator, Sweep
+from upgradedmix.operators.panels import Panels
+from upgradedmix.routes.base import Program
+from upgradedmix.routes.candidates import CandidateRoute, count_below
+from upgradedmix.routes.reduction import STEP
+from upgradedmix.routes.samples import Direct, Rows, tally
+
+
+class LaplaceRoute(CandidateRoute):
+    """For the density ``exp(-|x - z| / scale) / (2 scale)``."""
+
+    def __init__(
+        self, scale: float, rows: Rows, sample: Direct, bounds: Bounds, grid: Array | None
+    ) -> None:
+        self._scale, self.bounds, self.grid = scale, bounds, grid
+        self.sample = self.direct = sample
+        allowed = bounds if grid is None else np.quantile(np.append(grid, sample.points), [0, 1])
+        # Beyond the allowed points a row's likelihood changes only by a constant factor.
+        inside = np.clip(rows.x, *allowed)
+        beyond = np.sum(rows.counts * np.abs(rows.x - inside)) / rows.counts.sum()
+        self._log_scale = -np.log(2 * scale) - beyond / scale
+        self.rows = Rows(rows.kernel, *tally(inside, rows.counts))
+        self._x = self.rows.x / scale
+        self._sweep = Sweep(self._x)
+        self._panels = Panels.of_width(self._x, self._x, STEP / 2)
+        self._cells = count_below(sample.points, self.rows.x)
+        self.candidates = self.rows.x if grid is None else np.unique(grid)
+
+    def _on_all_rows(self, points: Array, atoms: Array) -> Operator:
+        cells = self._cells + count_below(atoms, self.rows.x)
+        return LaplaceOperator(self._x, points / self._scale, cells, rescale=self.grid is not None)
+
+    def _operator(self, points: Array, atoms: Array) -> tuple[Operator, Array]:
+        counts = self.rows.counts
+        if 20 * (len(points) + len(self._panels.starts)) > len(counts):
+            operator = self._on_all_rows(points, atoms)
+        else:
+            # Between support points the likelihood is smooth in x.
+            scaled = points / self._scale
+            rule = self._panels.cut(np.searchsorted(self._x, scaled)).rule(counts)
+            cells = np.searchsorted(scaled, rule.nodes)
+            operator, counts = (
+                LaplaceOperator(rule.nodes, scaled, cells, rescale=self.grid is not None),
+                rule.weights,
+            )
+        operator.log_scale = operator.log_scale + self._log_scale
+        return operator, counts
+
+    def _full(self, program: Program) -> Operator:
+        if program.row_counts is self.rows.counts:
+            return program.operator
+        operator = self._on_all_rows(program.points, np.sort(program.points[program.free]))
+        operator.log_scale = operator.log_scale + self._log_scale
+        return operator
+
+    def densities(self, program: Program, weights: Array) -> Array:
+        if not len(weights):
+            return np.zeros(len(self.rows))
+        operator = self._full(program)
+        density = operator.dot(weights)
+        if self.grid is None:
+            return density
+        return density * np.exp(operator.log_scale - self._log_scale + self._distance_to_grid())
+
+    def _distance_to_grid(self) -> Array:
+        allowed = np.union1d(self.candidates, self.direct.points) / self._scale
+        cells = np.searchsorted(allowed, self._x)
+        return -np.asarray(LaplaceOperator(self._x, allowed, cells, rescale=True).log_scale)
+
+    def homes(self, rows: Array) -> Array:
+        if self.grid is None:
+            return self.rows.x[rows]
+        middles = (self.candidates[1:] + self.candidates[:-1]) / 2
+        return self.candidates[np.searchsorted(middles, self.rows.x[rows])]
+
+    def _gradient(self, program: Program, weights: Array, extra: Array) -> tuple[Array, Array]:
+        operator = self._full(program)
+        dual = self.rows.counts / operator.dot(weights)
+        if self.grid is not None:
+            grid = self.candidates / self._scale
+            on_grid = LaplaceOperator(self._x, grid, np.searchsorted(grid, self._x), rescale=True)
+            shift = on_grid.log_scale - operator.log_scale + self._log_scale
+            return on_grid.rdot(dual * np.exp(shift)), extra
+        from_left, from_right = self._sweep.from_left(dual), self._sweep.from_right(dual)
+        scaled = extra / self._scale
+        above = np.searchsorted(self._x, scaled)
+        below, beyond = np.maximum(above - 1, 0), np.minimum(above, len(dual) - 1)
+        at_extra = (above > 0) * from_left[below] * np.exp(-np.abs(scaled - self._x[below]))
+        at_extra += (
+            (above < len(dual)) * from_right[beyond] * np.exp(-np.abs(scaled - self._x[beyond]))
+        )
+        return from_left + from_right - dual, at_extra
+
+    def restated(self, rows: Rows, sample: Direct) -> "LaplaceRoute":
+        return LaplaceRoute(self._scale, rows, sample, self.bounds, self.grid)

@@ -1,0 +1,102 @@
+"""The points at which D is first evaluated, dense wherever it can have a peak."""
+
+import itertools
+from functools import cached_property
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from upgradedmix._typing import Array, Bounds
+from upgradedmix.routes.samples import distinct, sort_order
+
+# By dimension: (step in widths, steps out from each seed, most points), finest first. D is a sum
+# of likelihoods, so it peaks only where one of them is concave: within a width or so of a seed.
+_RESOLUTIONS = {
+    1: ((1 / 8, 10, 20_000), (1 / 2, 2, 300_000), (1 / 2, 0, np.inf)),
+    2: ((1 / 4, 1, 6_000), (1 / 2, 1, 20_000), (1 / 2, 0, np.inf)),
+    3: ((1 / 3, 1, 6_000), (2 / 3, 1, 6_000), (2 / 3, 0, np.inf)),
+}
+
+
+class Lattice:
+    """Distinct ``points`` in order, with the kernel's width at each."""
+
+    def __init__(self, points: Array, widths: Array) -> None:
+        self.points, self.widths = points, widths
+
+    @classmethod
+    def around(cls, seeds: Array, widths: Array, bounds: Bounds) -> "Lattice":
+        """Cover each seed at a step that follows its width, in powers of two so that they nest."""
+        shape = seeds.shape[1:]
+        seeds = np.clip(seeds, *bounds).reshape(len(seeds), -1)
+        widths = widths.reshape(seeds.shape)
+        narrowest, dim = widths.min(axis=0), seeds.shape[1]
+        widths = narrowest * np.exp2(np.floor(np.log2(widths / narrowest) + 1e-9))
+        origin = seeds[len(seeds) // 2]
+        for step, radius, most in _RESOLUTIONS[dim]:
+            cells, sizes = _first_of_each(
+                np.rint((seeds - origin) / (step * widths)) * widths, widths
+            )
+            offsets = np.array(list(itertools.product(range(-radius, radius + 1), repeat=dim)))
+            if len(cells) * len(offsets) > 30 * most:
+                continue
+            nodes = np.rint((cells[:, None] + offsets * sizes[:, None]) / narrowest).reshape(
+                -1, dim
+            )
+            points = np.clip(origin + step * narrowest * nodes, *bounds)
+            points, sizes = _first_of_each(points, np.repeat(sizes, len(offsets), axis=0))
+            if len(points) <= most:
+                break
+        return cls(points.reshape(-1, *shape), sizes.reshape(-1, *shape))
+
+    def restricted_to(self, grid: Array) -> "Lattice":
+        grid = distinct(grid)
+        return Lattice(grid, self.width_at(grid))
+
+    def width_at(self, points: Array) -> Array:
+        if self._is_uniform:
+            return np.broadcast_to(self.widths[0], points.shape)
+        if points.ndim == 1:
+            return np.interp(points, self.points, self.widths)
+        return self.widths[self._tree.query(points / self._unit)[1]]
+
+    def summits(self, heights: Array) -> Array:
+        """Return the indices of the points that no neighbour exceeds."""
+        if self.points.ndim > 1:
+            return np.flatnonzero(heights >= heights[self._neighbours].max(axis=1))
+        # Across a gap in the lattice the next point is no neighbour.
+        padded = np.concatenate([[-np.inf], heights, [-np.inf]])
+        rising = (heights > padded[:-2]) | self._gaps[:-1]
+        return np.flatnonzero(rising & ((heights >= padded[2:]) | self._gaps[1:]))
+
+    @cached_property
+    def _is_uniform(self) -> bool:
+        return bool(np.all(self.widths == self.widths[0]))
+
+    @cached_property
+    def _gaps(self) -> Array:
+        wide = np.diff(self.points) > 0.6 * np.minimum(self.widths[1:], self.widths[:-1])
+        return np.concatenate([[True], wide, [True]])
+
+    @cached_property
+    def _unit(self) -> Array:
+        return np.median(self.widths, axis=0)
+
+    @cached_property
+    def _tree(self) -> KDTree:
+        return KDTree(self.points / self._unit)
+
+    @cached_property
+    def _neighbours(self) -> Array:
+        count = min(2 * self.points.shape[1] + 1, len(self.points))
+        nearest = self._tree.query(self.points / self._unit, list(range(1, count + 1)))[1]
+        apart = np.abs(self.points[nearest] - self.points[:, None]) / self.widths[:, None]
+        return np.where(apart.max(axis=2) < 0.75, nearest, nearest[:, :1])
+
+
+def _first_of_each(points: Array, widths: Array) -> tuple[Array, Array]:
+    """Return the distinct (k, d) ``points`` in order, each with the least of its widths."""
+    order = sort_order(points[:, 0] if points.shape[1] == 1 else points)
+    points = points[order]
+    starts = np.flatnonzero(np.concatenate([[True], (points[1:] != points[:-1]).any(axis=1)]))
+    return points[starts], np.minimum.reduceat(widths[order], starts)

@@ -1,0 +1,238 @@
+"""The route of kernels that are evaluated point by point, after reduction if they are smooth."""
+
+from contextlib import AbstractContextManager
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from upgradedmix._typing import Array, Bounds
+from upgradedmix.operators.base import Curvature, Information, Operator
+from upgradedmix.operators.matrix import Matrix, join
+from upgradedmix.operators.panels import Panels
+from upgradedmix.operators.threads import threads_for
+from upgradedmix.routes.base import (
+    SKETCH_SIZE,
+    Certificate,
+    Functions,
+    Measure,
+    Peaks,
+    Program,
+    Route,
+    Tilt,
+)
+from upgradedmix.routes.motion import Motion, groups_within, pooled
+from upgradedmix.routes.reduction import (
+    STEP,
+    finer_step,
+    reduce_direct,
+    reduce_rows,
+    support_panels,
+)
+from upgradedmix.routes.samples import Direct, Rows, jumps
+from upgradedmix.routes.search import Search
+
+# Free atoms this close, in widths, are one atom that a grid or a rough kernel has split.
+_SAME_ATOM = 0.2
+_COLLISION = 0.02
+
+
+class MatrixRoute(Route):
+    """Solves on a Gauss rule of each sample, and certifies on a finer one."""
+
+    def __init__(
+        self, rows: Rows, sample: Direct, bounds: Bounds, grid: Array | None, step: float = STEP
+    ) -> None:
+        shared = not rows.kernel.per_row and (rows.x.ndim == 1 or len(rows) < 50_000)
+        self._data = rows.tallied() if shared else rows
+        self.sample, self.bounds, self.grid, self._step = sample, bounds, grid, step
+        self._fine_rows = reduce_rows(self._data, finer_step(rows, step))
+        self.rows = reduce_rows(self._fine_rows, step)
+        self._use_panels(support_panels(rows.kernel, sample.points, step))
+        self.search = Search.of(self.rows, self.direct.points, bounds, grid)
+
+    def _use_panels(self, panels: Panels | None) -> None:
+        self._panels = panels if panels is not None and panels.crowded.any() else None
+        self.direct = self.sample
+        if self._panels is not None:
+            self._rule = self._panels.rule(self.sample.counts)
+            self.direct = Direct(self._rule.nodes, self._rule.weights)
+
+    def _with_panels(self, panels: Panels) -> "MatrixRoute":
+        route = object.__new__(MatrixRoute)
+        vars(route).update(vars(self))
+        vars(route).pop("_direct_operator", None)
+        route._use_panels(panels)
+        return route
+
+    @cached_property
+    def _direct_operator(self) -> Operator:
+        return self.search.columns.operator(self.direct.points)
+
+    def threads(self) -> AbstractContextManager[object]:
+        return threads_for(len(self.rows) * max(len(self.direct), len(self.search.lattice.points)))
+
+    def program(self, atoms: Array) -> Program:
+        return Program(
+            join(self._direct_operator, len(self.direct), self.search.columns.matrix(atoms)),
+            self.rows.counts,
+            np.concatenate([self.direct.points, atoms]),
+            np.concatenate([self.direct.counts, np.zeros(len(atoms))]),
+            len(self.direct) + np.arange(len(atoms)),
+        )
+
+    def densities(self, program: Program, weights: Array) -> Array:
+        return program.operator.dot(weights)
+
+    def homes(self, rows: Array) -> Array:
+        return self.search.homes[rows]
+
+    def dual(self, program: Program, weights: Array) -> Array:
+        return self.rows.counts / program.operator.dot(weights)
+
+    def peaks(self, program: Program, weights: Array, tilt: Tilt | None = None) -> Peaks:
+        atoms = program.points[program.free if tilt is None else []]
+        return self.search.peaks(self.dual(program, weights), self.total, atoms, tilt)
+
+    @property
+    def movable(self) -> bool:
+        return self.grid is None
+
+    def motion(self, measure: Measure, dual: Array) -> Motion:
+        widths = self.search.lattice.width_at(measure.atoms)
+        return Motion.of(
+            self.search.columns, self._direct_operator, measure, widths, self.bounds, dual
+        )
+
+    def merged(self, measure: Measure) -> Measure:
+        labels = groups_within(
+            measure.atoms, self.search.lattice.width_at(measure.atoms), _COLLISION
+        )
+        return measure if labels.max() + 1 == len(labels) else pooled(measure, labels)
+
+    def restated(self, rows: Rows, sample: Direct) -> "MatrixRoute":
+        return MatrixRoute(rows, sample, self.bounds, self.grid)
+
+    def sketch(self) -> Route:
+        kernel, rows, direct = self.rows.kernel, self.rows, self.direct
+        if len(rows) <= SKETCH_SIZE and len(direct) <= SKETCH_SIZE and np.all(rows.counts > 0):
+            return self
+        if len(rows) > SKETCH_SIZE and rows.x.ndim == 1:
+            rows = reduce_rows(rows, 8 * STEP, always=True)
+        if len(direct) > SKETCH_SIZE:
+            direct = reduce_direct(direct, 8 * STEP, kernel)
+        return self.restated(rows.thinned(SKETCH_SIZE), direct.thinned(SKETCH_SIZE))
+
+    def certify(self, program: Program, weights: Array, peaks: Peaks) -> Certificate:
+        if self._panels is None and self.rows is self._data:
+            if not self.rows.kernel.smooth and self.grid is None:
+                corners = self.search.corners(self.dual(program, weights), self.total)
+                peaks = Peaks(
+                    np.concatenate([peaks.points, corners.points]),
+                    np.concatenate([peaks.heights, corners.heights]),
+                )
+            return super().certify(program, weights, peaks)
+        solved = program.measure(weights)
+        direct = self._recover(solved.direct, self.dual(program, weights))
+        mass = direct.sum() + solved.masses.sum()
+        measure = Measure(direct / mass, solved.atoms, solved.masses / mass)
+        search = self.search.for_rows(self._fine_rows)
+        nodes, masses = self._fine_rule(measure)
+        density = search.columns.operator(nodes, store=False).dot(masses)
+        dual = self._fine_rows.counts / density
+        # The two rules agree closely, so the peaks can only have moved a little.
+        near = peaks.points[peaks.heights > (1 - 1e-3) * self.total]
+        found = (
+            Peaks(near, search.columns.weighted_sums(near, dual))
+            if self.grid is not None
+            else search.climb(dual, self.total, near)
+        )
+        at_direct = search.columns.weighted_sums(self.direct.points, dual)
+        at_direct += self.direct.counts / solved.direct * mass
+        gap = np.concatenate([found.heights, at_direct]).max() / self.total - 1
+        llf = self._fine_rows.counts @ (np.log(density) + search.columns.log_scale)
+        return Certificate(
+            measure, llf + np.sum(self.sample.counts * np.log(measure.direct)), gap, found
+        )
+
+    def _recover(self, solved: Array, dual: Array) -> Array:
+        """Return the weight ``c / (N - D(z))`` of every point of the unreduced sample."""
+        if self._panels is None:
+            return solved
+        slack = self._panels.interpolate(
+            lambda points: self.total - self.search.columns.weighted_sums(points, dual)
+        )
+        weights = np.divide(self.sample.counts, np.maximum(slack, 1.0, out=slack), out=slack)
+        kept = self._rule.source >= 0
+        weights[self._rule.source[kept]] = solved[kept]
+        return weights
+
+    def _fine_rule(self, measure: Measure) -> tuple[Array, Array]:
+        points, weights = self.sample.points, measure.direct
+        if self._panels is not None:
+            rule = self._panels.split(self._panels.crowded, 2).rule(weights)
+            points, weights = rule.nodes, rule.weights
+        return np.concatenate([points, measure.atoms]), np.concatenate([weights, measure.masses])
+
+    def refined(self, measure: Measure, certificate: Certificate, tol: float) -> Route:
+        if self._panels is None and self.rows is self._data:
+            return self
+        if self._panels is not None:
+            # Where D nearly reaches N the weights have a spike that four nodes cannot follow.
+            recovered = np.add.reduceat(certificate.measure.direct, self._panels.starts)
+            ratio = recovered / np.bincount(self._rule.panel, measure.direct)
+            error = np.abs(ratio / np.median(ratio) - 1) * self._panels.crowded
+            if error.max() > tol / 10:
+                return self._with_panels(self._panels.split(error > tol / 100, 4))
+        route = MatrixRoute(self._data, self.sample, self.bounds, self.grid, self._step / 2)
+        if self._panels is None or route._panels is None:
+            return route
+        return route._with_panels(route._panels.cut(self._panels.starts))
+
+    def resolving(self, functions: Functions) -> Route:
+        if self._panels is None:
+            return self
+        cuts = jumps(functions(self.sample.points)) + 1
+        return self._with_panels(self._panels.cut(cuts)) if len(cuts) else self
+
+    def inverse_information(
+        self, measure: Measure, precision: Measure, functions: Functions
+    ) -> Array:
+        columns = self.search.columns
+        variances = 1 / precision.direct
+        if self._panels is None:
+            operator, weights = self._direct_operator, measure.direct
+            values, remainder = functions(self.sample.points), np.zeros(1)
+        else:
+            # The rows see a function only through its polynomial part on each panel.
+            rule = self._panels.rule(variances)
+            values, remainder = self._panels.project(rule, variances, functions)
+            fitted = self._panels.rule(measure.direct)
+            operator, weights, variances = (
+                columns.operator(fitted.nodes),
+                fitted.weights,
+                rule.weights,
+            )
+        lines = columns.matrix(measure.atoms)
+        density = operator.dot(weights) + measure.masses @ lines
+        if self._panels is not None:
+            operator = columns.operator(rule.nodes)
+        lines, free_values, free_precision = self._pool(measure, precision, lines, functions)
+        diagonal = np.concatenate([1 / variances, free_precision])
+        curvature = Curvature(self.rows.counts / density**2, diagonal, diagonal)
+        information = Information(join(operator, len(variances), lines), curvature)
+        return remainder + information.inverse_form(np.concatenate([values, free_values], axis=1))
+
+    def _pool(
+        self, measure: Measure, precision: Measure, lines: Matrix, functions: Functions
+    ) -> tuple[Matrix, Array, Array]:
+        """Tie together the masses of neighbouring atoms, which the data cannot tell apart."""
+        labels = groups_within(
+            measure.atoms, self.search.lattice.width_at(measure.atoms), _SAME_ATOM
+        )
+        values = functions(measure.atoms)
+        if not len(labels) or labels.max() + 1 == len(labels):
+            return lines, values, precision.masses
+        shares = measure.masses / np.bincount(labels, measure.masses)[labels]
+        average = sparse.csr_array((shares, (labels, np.arange(len(labels)))))
+        return average @ lines, values @ average.T, average**2 @ precision.masses

@@ -1,0 +1,104 @@
+"""Lets free atoms move, by giving the Newton system the slopes of their columns."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+
+from upgradedmix._typing import Array, Bounds
+from upgradedmix.operators.base import Operator
+from upgradedmix.operators.matrix import Matrix, join, stack_lines
+from upgradedmix.routes.climb import DIFFERENCE_STEP, Stencil
+from upgradedmix.routes.columns import Columns
+from upgradedmix.routes.program import Measure
+
+_LONGEST_MOVE = 0.5
+
+
+@dataclass(frozen=True)
+class Motion:
+    """The extra unknowns ``mass × displacement``, along the axes of each atom's curvature.
+
+    In these the Hessian keeps the form ``Kᵀ diag K + diagonal``, with ``slopes`` as more columns.
+    """
+
+    operator: Operator
+    """The columns of the direct points, the atoms and the slopes."""
+    slopes: Matrix
+    curvature: Array
+    atoms: Array
+    axes: Array
+    widths: Array
+    bounds: Bounds
+
+    @classmethod
+    def of(
+        cls,
+        columns: Columns,
+        direct: Operator,
+        measure: Measure,
+        widths: Array,
+        bounds: Bounds,
+        dual: Array,
+    ) -> "Motion":
+        atoms = measure.atoms
+        centres = atoms.reshape(len(atoms), -1)
+        size, dim = centres.shape
+        widths = widths.reshape(centres.shape)
+        stencil = Stencil(centres, widths, bounds)
+        points = np.concatenate([stencil.points, centres[None]])
+        lines = columns.matrix(points.reshape(-1, *atoms.shape[1:]))
+        slope, curvatures, axes = stencil.derivatives((lines @ dual).reshape(-1, size)[:-1])
+
+        def at(point: int) -> Matrix:
+            return lines[point * size : (point + 1) * size]
+
+        partials = [at(1 + axis) - at(1 + axis + stencil.half) for axis in range(dim)]
+        scaled = axes / (2 * DIFFERENCE_STEP)
+        slopes = [
+            sum(partial * scaled[:, axis, turn, None] for axis, partial in enumerate(partials))
+            for turn in range(dim)
+        ]
+        along = np.abs(np.vecdot(axes.mT, slope[:, None]))
+        curvature = np.maximum(np.abs(curvatures), along / _LONGEST_MOVE) + 1e-12
+        operator = join(direct, len(measure.direct), stack_lines([at(len(points) - 1), *slopes]))
+        curvature = (curvature.T / measure.masses).ravel()
+        return cls(operator, stack_lines(slopes), curvature, atoms, axes, widths, bounds)
+
+    def moved(self, momenta: Array, masses: Array) -> Array:
+        """Return the atoms after a step that gives them these ``masses``."""
+        along = np.clip(momenta.reshape(-1, len(masses)) / masses, -_LONGEST_MOVE, _LONGEST_MOVE)
+        shift = self.widths * np.vecdot(self.axes, along.T[:, None])
+        return np.clip(self.atoms + shift.reshape(self.atoms.shape), *self.bounds)
+
+
+def groups_within(points: Array, widths: Array, distance: float) -> Array:
+    """Label the points so that those within ``distance`` widths of each other share a label."""
+    if len(points) < 2:
+        return np.zeros(len(points), dtype=int)
+    if points.ndim == 1:
+        order = np.argsort(points)
+        labels = np.zeros(len(points), dtype=int)
+        labels[order[1:]] = np.cumsum(np.diff(points[order]) > distance * widths[order[1:]])
+        return labels
+    pairs = KDTree(points / widths.max(axis=0)).query_pairs(distance, output_type="ndarray")
+    first, second = pairs.T
+    close = np.linalg.norm((points[first] - points[second]) / widths[first], axis=1) <= distance
+    if not close.any():
+        return np.arange(len(points))
+    links = coo_array(
+        (np.ones(close.sum()), (first[close], second[close])), shape=(len(points),) * 2
+    )
+    return connected_components(links, directed=False)[1]
+
+
+def pooled(measure: Measure, labels: Array) -> Measure:
+    """Replace the atoms that share a label by one at their centre of mass."""
+    leaders = measure.atoms[np.unique(labels, return_index=True)[1]]
+    masses = np.bincount(labels, measure.masses)
+    centres = leaders.copy()
+    shares = measure.masses / masses[labels]
+    np.add.at(centres, labels, ((measure.atoms - leaders[labels]).T * shares).T)
+    return Measure(measure.direct, centres, masses)

@@ -1,0 +1,121 @@
+"""The two weighted samples."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from upgradedmix._typing import Array
+from upgradedmix.operators.panels import run_starts
+from upgradedmix.routes.density import Density
+
+KernelT = TypeVar("KernelT", bound=Density)
+
+
+def ones(size: int) -> Array:
+    """Return unit counts that take no memory."""
+    return np.broadcast_to(1.0, size)
+
+
+def are_ones(counts: Array) -> bool:
+    """Whether ``counts`` came from `ones`."""
+    return counts.strides == (0,)
+
+
+def taken_counts(counts: Array, chosen: Array) -> Array:
+    return ones(int(np.count_nonzero(chosen))) if are_ones(counts) else counts[chosen]
+
+
+def joined_counts(first: Array, second: Array) -> Array:
+    if all(are_ones(part) or not len(part) for part in (first, second)):
+        return ones(len(first) + len(second))
+    return np.concatenate([first, second])
+
+
+def sort_order(values: Array) -> Array:
+    return np.argsort(values) if values.ndim == 1 else np.lexsort(values.T[::-1])
+
+
+def tally(values: Array, counts: Array) -> tuple[Array, Array]:
+    """Return the distinct ``values`` in order, and the total of ``counts`` at each."""
+    if values.ndim == 1 and are_ones(counts):
+        values = np.sort(values)
+    elif values.ndim > 1 or np.any(values[1:] < values[:-1]):
+        order = sort_order(values)
+        values, counts = values[order], counts[order]
+    repeated = values[1:] == values[:-1]
+    if values.ndim > 1:
+        repeated = repeated.all(axis=1)
+    if not repeated.any():
+        return values, counts
+    starts = np.flatnonzero(np.concatenate([[True], ~repeated]))
+    return values[starts], np.add.reduceat(counts, starts)
+
+
+def distinct(values: Array) -> Array:
+    return tally(values, ones(len(values)))[0]
+
+
+def jumps(values: Array) -> Array:
+    """Return each k at which some row of ``values`` jumps between columns k and k + 1."""
+    # A jump is a step much larger than one of those beside it.
+    steps = np.abs(np.diff(values))
+    beside = np.pad(steps, ((0, 0), (1, 1)), constant_values=np.inf)
+    sudden = steps > 100 * np.minimum(beside[:, :-2], beside[:, 2:])
+    large = steps > 1e-3 * np.ptp(values, axis=1, keepdims=True)
+    return np.flatnonzero((sudden & large).any(axis=0))
+
+
+def spaced(total: int, size: int) -> Array:
+    """Return up to ``size`` evenly spaced indices, the first and last included."""
+    return np.linspace(0, total - 1, min(size, total)).round().astype(int)
+
+
+def _thin(counts: Array, size: int) -> tuple[Array, Array]:
+    """Choose rows at equal steps of the cumulative count, and share the total among them."""
+    if len(counts) <= size and np.all(counts > 0):
+        return np.arange(len(counts)), counts
+    cumulative = np.cumsum(np.abs(counts))
+    chosen = np.searchsorted(cumulative, (np.arange(size) + 0.5) / size * cumulative[-1])
+    starts = run_starts(chosen)
+    return chosen[starts], np.diff(starts, append=size) * (counts.sum() / size)
+
+
+@dataclass(frozen=True)
+class Rows(Generic[KernelT]):
+    """The indirect sample, with the kernel of each row."""
+
+    kernel: KernelT
+    x: Array
+    counts: Array
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def take(self, rows: Array | slice) -> "Rows[KernelT]":
+        return Rows(self.kernel.take(rows), self.x[rows], self.counts[rows])
+
+    def tallied(self) -> "Rows[KernelT]":
+        """Return the rows in order of x, with ties collapsed where they share a kernel."""
+        if self.kernel.per_row:
+            return self.take(sort_order(self.x))
+        return Rows(self.kernel, *tally(self.x, self.counts))
+
+    def thinned(self, size: int) -> "Rows[KernelT]":
+        chosen, counts = _thin(self.counts, size)
+        return Rows(self.kernel.take(chosen), self.x[chosen], counts)
+
+
+@dataclass(frozen=True)
+class Direct:
+    """The direct sample, as distinct points in order."""
+
+    points: Array
+    counts: Array
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def thinned(self, size: int) -> "Direct":
+        chosen, counts = _thin(self.counts, size)
+        return Direct(self.points[chosen], counts)

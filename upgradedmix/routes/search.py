@@ -1,0 +1,124 @@
+"""The search of the allowed support for the peaks of D."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from upgradedmix._typing import Array, Bounds
+from upgradedmix.operators.base import Operator
+from upgradedmix.routes.base import ImpossibleRows, Peaks, Tilt
+from upgradedmix.routes.climb import compass_climb, newton_climb
+from upgradedmix.routes.columns import Columns
+from upgradedmix.routes.lattice import Lattice
+from upgradedmix.routes.samples import Rows, distinct, spaced
+from upgradedmix.routes.survey import survey
+
+_MAX_KINK_ENTRIES = 1e9
+_MAX_CACHED_ENTRIES = 4e7
+
+
+@dataclass(frozen=True)
+class Search:
+    """Where the likelihood of ``rows`` can peak, within ``bounds`` or on a fixed grid."""
+
+    rows: Rows
+    bounds: Bounds
+    on_grid: bool
+    lattice: Lattice
+    homes: Array
+    """An allowed point at which each row is at, or near, its likeliest."""
+
+    @classmethod
+    def of(cls, rows: Rows, direct: Array, bounds: Bounds, grid: Array | None) -> "Search":
+        kernel = rows.kernel
+        if kernel.located:
+            homes = np.clip(kernel.locate(rows.x), *bounds)
+            seeds, widths = kernel.search_seeds(rows.x, bounds)
+            lattice = Lattice.around(seeds, widths, bounds)
+        else:
+            found = survey(rows, direct, bounds)
+            homes, lattice = found.homes, Lattice.around(found.seeds, found.widths, bounds)
+        if grid is not None:
+            lattice = lattice.restricted_to(grid)
+            allowed = np.concatenate([lattice.points, direct])
+            homes = allowed[Columns(kernel, rows.x).row_maxima(allowed)[1]]
+        return cls(rows, bounds, grid is not None, lattice, homes)
+
+    def for_rows(self, rows: Rows) -> "Search":
+        """Return this search for a finer rule of the same smooth rows."""
+        homes = np.clip(rows.kernel.locate(rows.x), *self.bounds)
+        if self.on_grid:
+            homes = self.homes[Columns(rows.kernel, rows.x).row_maxima(self.homes)[1]]
+        return Search(rows, self.bounds, self.on_grid, self.lattice, homes)
+
+    @cached_property
+    def columns(self) -> Columns:
+        """The likelihood, each row scaled by its peak so that no outlier underflows."""
+        kernel, x = self.rows.kernel, self.rows.x
+        log_scale = kernel.logpdf(x, self.homes)
+        if np.any(log_scale == np.inf):
+            raise ValueError(
+                f"The likelihood is unbounded: the kernel's density is infinite at x = "
+                f"{x[log_scale == np.inf][:5].tolist()}. Record x to a finite precision with "
+                "kernels.Rounded, or keep z away from there with support=."
+            )
+        if not np.all(log_scale > -np.inf):
+            raise ImpossibleRows(x[~(log_scale > -np.inf)])
+        return Columns(kernel, x, log_scale)
+
+    @cached_property
+    def _on_lattice(self) -> Operator:
+        store = len(self.lattice.points) * len(self.rows) <= _MAX_CACHED_ENTRIES
+        return self.columns.operator(self.lattice.points, store=store)
+
+    def peaks(self, dual: Array, total: float, atoms: Array, tilt: Tilt | None = None) -> Peaks:
+        """Return the peaks of ``D = Kᵀ dual``, less any tilt, that come anywhere near ``total``."""
+        points, heights = self.lattice.points, self._on_lattice.rdot(dual)
+        if tilt is not None:
+            heights = tilt.net(points, heights)
+        summits = self.lattice.summits(heights)
+        # D is at least this share of a peak at the nearest lattice point.
+        share = 0.5 if points.ndim > 1 or not self.rows.kernel.smooth else 0.8
+        summits = summits[heights[summits] > share * total]
+        if self.on_grid:
+            return Peaks(points[summits], heights[summits])
+        peaks = self.climb(dual, total, np.concatenate([points[summits], atoms]), tilt)
+        if tilt is None or not len(tilt.edges):
+            return peaks
+        at_edges = tilt.net(tilt.edges, self.columns.weighted_sums(tilt.edges, dual))
+        return Peaks(
+            np.concatenate([peaks.points, tilt.edges]), np.concatenate([peaks.heights, at_edges])
+        )
+
+    def climb(self, dual: Array, total: float, starts: Array, tilt: Tilt | None = None) -> Peaks:
+        """Return the peak above each of ``starts``."""
+        if not len(starts):
+            return Peaks(starts, np.empty(0))
+
+        def surface(points: Array, _: Array | None = None) -> Array:
+            heights = self.columns.weighted_sums(points, dual)
+            return heights if tilt is None else heights - tilt.cost(points)
+
+        widths = self.lattice.width_at(starts)
+        bounds = self.bounds if tilt is None else tilt.bounds
+        if not self.rows.kernel.smooth:
+            return Peaks(*compass_climb(surface, starts, widths / 16, bounds))
+        enough = 1e-13 * total if tilt is None else 1e-3
+        return Peaks(*newton_climb(surface, starts, widths, bounds, enough))
+
+    def corners(self, dual: Array, total: float) -> Peaks:
+        """Return the highest corners of a rough D, which a climb can stop short of."""
+        kinks = self.rows.kernel.kinks(self.rows.x)
+        same_shape = kinks.shape[1:] == self.homes.shape[1:]
+        kinks = np.concatenate([kinks, self.homes]) if same_shape else self.homes
+        kinks = distinct(np.clip(kinks, *self.bounds))
+        if kinks.ndim == 1:
+            nearby = np.interp(kinks, self.lattice.points, self._on_lattice.rdot(dual))
+            kinks = kinks[nearby > 0.8 * total]
+        kinks = kinks[spaced(len(kinks), int(_MAX_KINK_ENTRIES / len(self.rows)))]
+        heights = self.columns.weighted_sums(kinks, dual)
+        if not len(kinks):
+            return Peaks(kinks, heights)
+        summits = Lattice(kinks, self.lattice.width_at(kinks)).summits(heights)
+        return Peaks(kinks[summits], heights[summits])

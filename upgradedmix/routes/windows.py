@@ -1,0 +1,174 @@
+"""The route of kernels whose likelihood is ``height(z)`` on an interval and 0 elsewhere."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from upgradedmix._typing import Array, Bounds
+from upgradedmix.operators.base import Operator
+from upgradedmix.operators.panels import run_starts
+from upgradedmix.operators.window import WindowOperator
+from upgradedmix.routes.base import ImpossibleRows, Program
+from upgradedmix.routes.candidates import CandidateRoute, count_below
+from upgradedmix.routes.climb import compass_climb
+from upgradedmix.routes.samples import Direct, Rows
+
+
+@dataclass(frozen=True)
+class WindowShape:
+    ends: Callable[[Rows], tuple[Array, Array]]
+    """The least and greatest z that can produce each row."""
+    height: Callable[[Array], Array] | None
+    """None stands for 1."""
+    stand: Literal["left", "middle", "right", "search"]
+    """Where an atom stands among points that the same windows cover."""
+
+    def heights(self, points: Array) -> Array | None:
+        return None if self.height is None else self.height(points)
+
+    def operator(self, rows: Rows, points: Array) -> Operator:
+        """Return the operator of ``rows``, in their own order, on sorted ``points``."""
+        low, high = self.ends(rows)
+        first, stop = np.searchsorted(points, low), np.searchsorted(points, high, "right")
+        return WindowOperator(first, np.maximum(first, stop), len(points), self.heights(points))
+
+
+class _GroupedOperator(WindowOperator):
+    group: Array | slice = slice(None)
+    """The operator's row for each of the route's rows."""
+
+
+class WindowRoute(CandidateRoute):
+    """Rows are kept in the order of their left ends."""
+
+    def __init__(
+        self, shape: WindowShape, rows: Rows, sample: Direct, bounds: Bounds, grid: Array | None
+    ) -> None:
+        self._shape, self.bounds, self.grid = shape, bounds, grid
+        self.sample = self.direct = sample
+        rows = rows.tallied() if rows.x.ndim == 1 else rows
+        low, high = shape.ends(rows)
+        low, high = np.maximum(low, bounds[0]), np.minimum(high, bounds[1])
+        by_low = _order(low)
+        self.rows, self._low, high = rows.take(by_low), low[by_low], high[by_low]
+        self._by_high = _order(high)
+        self._high = high[self._by_high]
+        self._first = count_below(sample.points, self._low)
+        self._stop = count_below(sample.points, self._high, or_equal=True)
+        self.candidates = self._corners() if grid is None else np.unique(grid)
+        self._ranks = self._rank(self.candidates)
+        self._heights = shape.heights(self.candidates)
+        self._row_high = high
+        empty = np.flatnonzero(self._first >= self._in_row_order(self._stop))
+        if grid is None:
+            impossible = self._low[empty] > high[empty]
+        else:
+            impossible = np.greater_equal(*self._candidates_in(empty))
+        if impossible.any():
+            raise ImpossibleRows(self.rows.x[empty[impossible]])
+
+    def _in_row_order(self, by_high: Array) -> Array:
+        if isinstance(self._by_high, slice):
+            return by_high
+        values = np.empty_like(by_high)
+        values[self._by_high] = by_high
+        return values
+
+    def _corners(self) -> Array:
+        """Return a best point from each stretch on which D can be largest."""
+        low, high, stand = self._low, self._high, self._shape.stand
+        if self._shape.height is not None and stand == "left":
+            return low[run_starts(low)]
+        if stand == "search":
+            ends = np.unique(np.concatenate([low, high]))
+            ends = ends[np.isfinite(ends)]
+            return np.union1d(ends, self._height_peaks(ends))
+        # Turnbull's innermost intervals: a left end that a right end directly follows.
+        opened = np.searchsorted(low, high, "right")
+        inner = np.flatnonzero(np.diff(opened, prepend=0) > 0)
+        inner = inner[self._first[opened[inner] - 1] >= self._stop[inner]]
+        left, right = low[opened[inner] - 1], high[inner]
+        if stand == "middle":
+            with np.errstate(invalid="ignore"):
+                middle = left / 2 + right / 2
+            return np.clip(np.where(np.isnan(middle), right, middle), left, right)
+        return right if stand == "right" else np.where(np.isinf(right), right, left)
+
+    def _height_peaks(self, ends: Array) -> Array:
+        height = self._shape.height
+        assert height is not None
+        probes = np.union1d(ends, np.linspace(ends[0], ends[-1], 4096))
+        values = height(probes)
+        summits = 1 + np.flatnonzero((values[1:-1] > values[:-2]) & (values[1:-1] >= values[2:]))
+        if not len(summits):
+            return probes[:0]
+        steps = (probes[summits + 1] - probes[summits - 1]) / 2
+        return compass_climb(lambda z, _: height(z), probes[summits], steps, (ends[0], ends[-1]))[0]
+
+    def _rank(self, points: Array) -> tuple[Array, Array]:
+        """Count the windows that have opened, and those that have closed, at sorted ``points``."""
+        return count_below(self._low, points, or_equal=True), count_below(self._high, points)
+
+    def _candidates_in(self, rows: Array) -> tuple[Array, Array]:
+        first = np.searchsorted(self.candidates, self._low[rows])
+        return first, np.searchsorted(self.candidates, self._row_high[rows], "right")
+
+    def _operator(self, points: Array, atoms: Array) -> tuple[Operator, Array]:
+        first = self._first + count_below(atoms, self._low)
+        stop = self._in_row_order(self._stop + count_below(atoms, self._high, or_equal=True))
+        counts, size = self.rows.counts, len(points)
+        group: Array | slice = slice(None)
+        if 3 * size < len(first):
+            # Rows that cover the same support points are one row.
+            cells = first * (size + 1) + stop
+            if isinstance(self._by_high, slice) or size**2 > 8 * len(first):
+                starts = run_starts(cells)
+                group = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(cells)))
+                first, stop, counts = first[starts], stop[starts], np.add.reduceat(counts, starts)
+            else:
+                totals = np.bincount(cells, counts)
+                used = np.flatnonzero(totals)
+                group = (np.cumsum(totals > 0) - 1)[cells]
+                (first, stop), counts = np.divmod(used, size + 1), totals[used]
+        operator = _GroupedOperator(first, stop, size, self._shape.heights(points))
+        operator.group = group
+        return operator, counts
+
+    def _fitted(self, program: Program, weights: Array) -> Array:
+        assert isinstance(program.operator, _GroupedOperator)
+        return program.operator.dot(weights)[program.operator.group]
+
+    def densities(self, program: Program, weights: Array) -> Array:
+        fitted = self._fitted(program, weights)
+        if self._heights is None or not len(self.candidates):
+            return fitted
+        nearest = np.minimum(count_below(self.candidates, self._low), len(self.candidates) - 1)
+        return fitted / np.maximum(self._heights[nearest], 1e-300)
+
+    def homes(self, rows: Array) -> Array:
+        first, stop = self._candidates_in(rows)
+        first, last = first[first < stop], stop[first < stop] - 1
+        if self._heights is not None:
+            last = np.where(self._heights[first] > self._heights[last], first, last)
+        return self.candidates[last]
+
+    def _gradient(self, program: Program, weights: Array, extra: Array) -> tuple[Array, Array]:
+        dual = self.rows.counts / self._fitted(program, weights)
+        opened = np.concatenate([[0], np.cumsum(dual)])
+        monotone = isinstance(self._by_high, slice)
+        closed = opened if monotone else np.concatenate([[0], np.cumsum(dual[self._by_high])])
+
+        def at(ranks: tuple[Array, Array], heights: Array | None) -> Array:
+            covering = opened[ranks[0]] - closed[ranks[1]]
+            return covering if heights is None else covering * heights
+
+        return at(self._ranks, self._heights), at(self._rank(extra), self._shape.heights(extra))
+
+    def restated(self, rows: Rows, sample: Direct) -> "WindowRoute":
+        return WindowRoute(self._shape, rows, sample, self.bounds, self.grid)
+
+
+def _order(values: Array) -> Array | slice:
+    return slice(None) if np.all(values[1:] >= values[:-1]) else np.argsort(values)

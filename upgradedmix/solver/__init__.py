@@ -1,0 +1,1 @@
+"""Maximises a route's likelihood: cone program, Newton steps, support search, certificate."""

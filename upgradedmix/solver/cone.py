@@ -1,0 +1,66 @@
+"""The exponential-cone program over grid weights, in cvxpy."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from upgradedmix._typing import Array
+from upgradedmix.routes.base import Program
+
+DEFAULT_SOLVER = "CLARABEL"
+_NEGLIGIBLE = 1e-12
+
+
+@dataclass(frozen=True)
+class ConeSolution:
+    weights: Array | None
+    """None if the solver gave no usable point."""
+    solver: str
+    status: str
+
+
+def check_solver(solver: str | None) -> str:
+    import cvxpy as cp
+
+    if solver is None:
+        return DEFAULT_SOLVER
+    if not isinstance(solver, str) or solver.upper() not in cp.installed_solvers():
+        raise ValueError(
+            f"solver={solver!r} is not an installed cvxpy solver. Choose from "
+            f"{cp.installed_solvers()} one that handles exponential cones, or leave it out."
+        )
+    return solver.upper()
+
+
+def solve_cone(program: Program, start: Array, solver: str) -> ConeSolution:
+    """Maximise the likelihood over the program's weights, as multiples of ``start``.
+
+    The scaling, and a penalty on total mass in place of the simplex, keep cone solvers from
+    stalling; neither moves the optimum.
+    """
+    import cvxpy as cp
+
+    total = program.row_counts.sum() + program.counts.sum()
+    posterior = program.operator.dot(np.diag(start)).T
+    posterior /= posterior.sum(axis=1, keepdims=True)
+    posterior[posterior < _NEGLIGIBLE] = 0
+    direct = program.counts > 0
+    terms = sparse.csr_array(np.concatenate([posterior, np.eye(len(start))[direct]]))
+    shares = np.concatenate([program.row_counts, program.counts[direct]]) / total
+    factors = cp.Variable(len(start), nonneg=True)
+    problem = cp.Problem(cp.Maximize(shares @ cp.log(terms @ factors) - start @ factors))
+    try:
+        # An inaccurate point still serves: the Newton steps finish it and the gap judges it.
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            problem.solve(solver=solver)
+    except cp.SolverError as error:
+        if "cannot solve this problem" in str(error):
+            raise ValueError(
+                f"solver={solver!r} does not handle exponential cones; use 'CLARABEL' or 'SCS'."
+            ) from error
+        return ConeSolution(None, solver, "solver_error")
+    if factors.value is None or not np.all(np.isfinite(factors.value)):
+        return ConeSolution(None, solver, problem.status)
+    return ConeSolution(start * np.maximum(factors.value, 0), solver, problem.status)

@@ -1,0 +1,84 @@
+"""The whole fit: start, then alternate Newton steps with a search for atoms, until certified."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from upgradedmix.routes.base import Certificate, Measure, Route
+from upgradedmix.solver.cone import ConeSolution
+from upgradedmix.solver.newton import Iterate, ascend
+from upgradedmix.solver.start import carried, covered, sketch_start
+
+_MAX_ROUNDS = 100
+_PATIENCE = 12
+_MOVING_TRIES = 6
+_NO_MULTIPLIERS = np.empty(0)
+
+
+@dataclass(frozen=True)
+class Fit:
+    route: Route
+    solved: Measure
+    """The optimum on the route's own, perhaps reduced, direct points."""
+    certificate: Certificate
+    converged: bool
+    rounds: int
+    steps: int
+    cone: ConeSolution | None = None
+
+    @property
+    def llf(self) -> float:
+        return float(self.certificate.llf + self.route.offset)
+
+
+def fit(route: Route, tol: float, solver: str | None) -> Fit:
+    """Maximise the likelihood, starting from the cone program unless ``solver`` is None."""
+    sketch, measure, cone = sketch_start(route, solver)
+    if cone is None or cone.weights is None:
+        measure = ascend(sketch, Iterate.at(sketch, measure, _NO_MULTIPLIERS), 1e-4).measure
+    return finish(route, carried(measure, sketch.direct, route.direct), tol, cone)
+
+
+def finish(route: Route, measure: Measure, tol: float, cone: ConeSolution | None = None) -> Fit:
+    """Take ``measure`` to within ``tol`` of the optimum."""
+    measure = covered(route, measure)
+    gap, steps, moving = 1.0, 0, route.movable
+    # Moving atoms is quick but can fail; with them held still the problem is convex.
+    tries = _MOVING_TRIES if route.rows.kernel.smooth else 1
+    errors: list[float] = []
+    for rounds in range(1, _MAX_ROUNDS + 1):
+        goal = _goal(route, tol)
+        # Until the support is settled, solving on it exactly is wasted.
+        aim = goal if moving else max(goal, min(1e-3, gap / 100))
+        point = ascend(route, Iterate.at(route, measure, _NO_MULTIPLIERS), aim, moving=moving)
+        steps, measure = steps + point.steps, point.measure
+        peaks = route.peaks(point.program, point.weights)
+        gap = max(peaks.heights.max(initial=0) / route.total - 1, 0)
+        errors.append(max(gap, point.error))
+        stuck = rounds == _MAX_ROUNDS or _stalled(errors)
+        settled = point.error <= max(goal, tol / 10)
+        failed = moving and not settled and point.error > gap / 10
+        tries -= failed
+        moving = route.movable and tries > 0 and not failed
+        if (gap <= tol / 2 and settled) or stuck:
+            certificate = route.certify(point.program, point.weights, peaks)
+            if certificate.gap <= tol or stuck:
+                break
+            finer, peaks = route.refined(measure, certificate, tol), certificate.peaks
+            if finer is not route:
+                route, measure, errors = finer, carried(measure, route.direct, finer.direct), []
+                continue
+        violated = peaks.heights > route.total * (1 + tol / 4)
+        measure = measure.adding(peaks.points[violated], 0.1 / route.total)
+    return Fit(route, point.measure, certificate, certificate.gap <= tol, rounds, steps, cone)
+
+
+def _stalled(errors: list[float]) -> bool:
+    return len(errors) > _PATIENCE and min(errors[-_PATIENCE:]) > 0.9 * min(errors[:-_PATIENCE])
+
+
+def _goal(route: Route, tol: float) -> float:
+    if route.is_reduced:
+        # Weights are recovered as c / (N - D), which magnifies an error in D by N / n.
+        return max(1e-3 * tol * route.direct.counts.sum() / route.total, 1e-14)
+    return tol / 10 if len(route.direct) > 5000 else tol / 1000

@@ -1,0 +1,253 @@
+"""Primal-dual Newton steps on the weights of a support, and on the places of its free atoms.
+
+At the optimum ``w (N - D) = c`` at every point. A free atom, with c = 0, is given a small count
+that shrinks to nothing, which makes this an interior-point method.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from upgradedmix._typing import Array
+from upgradedmix.operators.base import Curvature, Information
+from upgradedmix.routes.base import Functions, Measure, Program, Route
+from upgradedmix.routes.motion import Motion
+
+_MAX_STEPS = 80
+_MAX_MOVING_STEPS = 40
+_SHRINK = 0.01
+"""Least factor by which one step may multiply a positive quantity."""
+
+
+@dataclass(frozen=True)
+class Iterate:
+    program: Program
+    weights: Array
+    density: Array
+    multipliers: Array
+    error: float = np.inf
+    """The largest violation of optimality on this support, relative to N."""
+    steps: int = 0
+
+    @classmethod
+    def at(cls, route: Route, measure: Measure, multipliers: Array) -> "Iterate":
+        program = route.program(measure.atoms)
+        weights = program.weights(measure)
+        return cls(program, weights, program.operator.dot(weights), multipliers)
+
+    @property
+    def measure(self) -> Measure:
+        return self.program.measure(self.weights)
+
+
+@dataclass(frozen=True)
+class _Duals:
+    """Estimates of ``N - D`` per column and ``a / f`` per row, moved by their own linearisation."""
+
+    slack: Array
+    rows: Array
+
+
+def ascend(
+    route: Route,
+    point: Iterate,
+    goal: float,
+    *,
+    moving: bool = False,
+    constraint: Functions | None = None,
+) -> Iterate:
+    """Take Newton steps until the error is under ``goal``, or stops falling.
+
+    Atoms that lose their mass are dropped, except under a ``constraint``, which requires
+    each of its functions to integrate to 0.
+    """
+    total = route.total
+    sides = np.empty((0, 0)) if constraint is None else constraint(point.program.points)
+    duals: _Duals | None = None
+    centring, errors = 0.1, [np.inf]
+    shrinking = np.zeros(len(point.program.free), dtype=bool)
+    for _ in range(_MAX_MOVING_STEPS if moving else _MAX_STEPS):
+        program, weights = point.program, point.weights
+        free = program.free
+        cost = total + point.multipliers @ sides if len(sides) else total
+        gradient = program.operator.rdot(program.row_counts / point.density)
+        excess = gradient - cost
+        excess += program.counts / weights
+        if constraint is None:
+            simpler = _simplified(route, point, excess, shrinking, moving)
+            if simpler is not None:
+                point, duals = (
+                    replace(Iterate.at(route, simpler, point.multipliers), steps=point.steps),
+                    None,
+                )
+                shrinking = np.zeros(len(simpler.masses), dtype=bool)
+                continue
+        if duals is None:
+            duals = _first_duals(point, excess)
+        motion = route.motion(point.measure, duals.rows) if moving and len(free) else None
+        pull = (
+            np.empty(0) if motion is None else motion.slopes @ (program.row_counts / point.density)
+        )
+        error = _error(point, excess, sides, total)
+        error = max(error, min(goal / 1e-11, 1.0) * np.abs(pull).max(initial=0) / total)
+        point = replace(point, error=error)
+        errors.append(min(error, errors[-1]))
+        stalled = len(errors) > 4 and errors[-1] > 0.7 * errors[-4] and errors[-1] < 1e-11
+        if error <= goal or stalled:
+            break
+        barrier = centring * (weights[free] @ duals.slack[free]) / max(len(free), 1)
+        step = _Step(route, point, duals, gradient, barrier, sides, motion)
+        step.aim(excess, pull, rtol=max(min(0.03, error), 0.1 * goal / error))
+        taken = step.search()
+        if taken is None:
+            break
+        point, length = taken
+        duals = step.next_duals(point, length)
+        shrinking = point.weights[free] < 0.7 * weights[free]
+        centring = max(0.01, min(0.5, (1 - length) ** 2))
+    return point
+
+
+def _error(point: Iterate, excess: Array, sides: Array, total: float) -> float:
+    if not len(sides):
+        return float(max(excess.max(), -excess.min()) / total)
+    # Under a constraint only the likelihood is wanted: this bounds what is left of it.
+    missed = np.abs(sides @ point.weights) @ (np.abs(point.multipliers) + np.sqrt(total))
+    return float(max(excess.max(), point.weights @ np.abs(excess), missed) / total)
+
+
+def _simplified(
+    route: Route, point: Iterate, excess: Array, shrinking: Array, moving: bool
+) -> Measure | None:
+    """Return the measure less its vanishing and doubled atoms, or None if it has none."""
+    free = point.program.free
+    # An atom worth under 0.01 observations, at which D < N, holds under 1% of any row's density.
+    shortfall = np.sqrt(np.maximum(-excess[free], 0) / route.total)
+    dying = shrinking & (point.weights[free] * route.total < np.minimum(0.01, shortfall))
+    # Restating a large program costs as much as a step, so wait until few others will follow.
+    if dying.any() and (len(excess) < 1000 or dying.sum() >= 0.5 * shrinking.sum()):
+        return point.measure.keeping(~dying)
+    if moving and len(free) > 1:
+        merged = route.merged(point.measure)
+        if len(merged.masses) < len(free):
+            return merged
+    return None
+
+
+def _first_duals(point: Iterate, excess: Array) -> _Duals:
+    program, weights = point.program, point.weights
+    free = program.free
+    centred = program.counts / weights
+    slack = np.clip(centred - excess, 0.1 * centred, 10 * centred)
+    if len(free):
+        barrier = 0.03 * (weights[free] @ np.abs(excess[free])) / len(free) + 1e-30
+        slack[free] = np.maximum(-excess[free], barrier / weights[free])
+    return _Duals(slack, program.row_counts / point.density)
+
+
+class _Step:
+    """One Newton direction, and the search along it."""
+
+    def __init__(
+        self,
+        route: Route,
+        point: Iterate,
+        duals: _Duals,
+        gradient: Array,
+        barrier: float,
+        sides: Array,
+        motion: Motion | None,
+    ) -> None:
+        self._route, self._point, self._duals = route, point, duals
+        self._sides, self._motion, self._barrier = sides, motion, barrier
+        self._counts = point.program.counts.copy()
+        self._counts[point.program.free] = barrier
+        self._operator = point.program.operator
+        self._row_curvature = duals.rows / point.density
+        columns = duals.slack / point.weights
+        bound = columns + np.abs(gradient) / point.weights
+        if motion is not None:
+            self._operator = motion.operator
+            columns, bound = (np.concatenate([part, motion.curvature]) for part in (columns, bound))
+        self._information = Information(
+            self._operator, Curvature(self._row_curvature, columns, bound)
+        )
+
+    def aim(self, excess: Array, pull: Array, rtol: float) -> None:
+        point, sides = self._point, self._sides
+        free = point.program.free
+        ascent = np.concatenate([excess, pull])
+        ascent[free] += self._barrier / point.weights[free]
+        self._multipliers, self._cost = point.multipliers, self._route.total
+        if len(sides):
+            solved = self._information.solve(np.vstack([ascent, sides]), min(rtol, 1e-3))
+            missed = sides @ (point.weights + solved[0])
+            change = np.linalg.lstsq(sides @ solved[1:].T, missed)[0]
+            self._direction = solved[0] - change @ solved[1:]
+            ascent -= change @ sides
+            self._multipliers = point.multipliers + change
+            self._cost = self._route.total + self._multipliers @ sides
+        else:
+            self._direction = self._information.solve(ascent, rtol)
+        self._slope = float(ascent @ self._direction)
+        self._change = self._operator.dot(self._direction)
+
+    def search(self) -> tuple[Iterate, float] | None:
+        """Return the first trial that gains enough, and the share of the full step it took."""
+        weights = self._point.weights
+        fall = -(self._direction[: len(weights)] / weights).min()
+        feasible = min(1.0, (1 - _SHRINK) / fall) if fall > 0 else 1.0
+        # Long steps that stop single weights short of 0 suit loosely coupled problems.
+        clipped = [length for length in (1.0, 0.3, 0.1, 0.01) if length > 1.5 * feasible]
+        noise = 1e-15 * self._route.total
+        for length in [*clipped, *feasible * 0.4 ** np.arange(10)]:
+            trial = self._trial(length * self._direction, length if length <= feasible else None)
+            enough = 1e-4 * min(length, feasible) * self._slope - noise
+            if self._gain(trial) >= enough:
+                return trial, length
+            if self._motion is not None and length <= feasible:
+                # Moving atoms bends the path of the density; steer back onto the straight one.
+                bend = trial.density - self._point.density - length * self._change
+                back = self._information.solve(
+                    self._operator.rdot(self._row_curvature * bend), 0.01
+                )
+                trial = self._trial(length * self._direction - back, None)
+                if self._gain(trial) >= enough:
+                    return trial, length
+        return None
+
+    def _trial(self, move: Array, length: float | None) -> Iterate:
+        """Make the ``move``, which if ``length`` is given is that share of the direction."""
+        point = self._point
+        program, size = point.program, len(point.weights)
+        weights = np.maximum(point.weights + move[:size], _SHRINK * point.weights)
+        if self._motion is not None:
+            program = self._route.program(self._motion.moved(move[size:], weights[program.free]))
+        if self._motion is None and length is not None:
+            density = point.density + length * self._change
+        else:
+            density = program.operator.dot(weights)
+        return Iterate(program, weights, density, self._multipliers, steps=point.steps + 1)
+
+    def _gain(self, trial: Iterate) -> float:
+        point = self._point
+        if not trial.density.min(initial=1.0) > 0:
+            return -np.inf
+        rows = np.sum(point.program.row_counts * np.log(trial.density / point.density))
+        direct = self._counts @ np.log(trial.weights / point.weights)
+        return float(rows + direct - np.sum(self._cost * (trial.weights - point.weights)))
+
+    def next_duals(self, trial: Iterate, length: float) -> _Duals:
+        point, duals = self._point, self._duals
+        slack = (self._counts - duals.slack * self._direction[: len(point.weights)]) / point.weights
+        np.maximum(slack, _SHRINK * duals.slack, out=slack)
+        # A short step says the linear model overshot: keep the duals near their definitions.
+        free = point.program.free
+        centred = self._counts / trial.weights
+        ceiling = 1e3 * centred
+        ceiling[free] = np.inf
+        np.clip(slack, 1e-3 * centred, ceiling, out=slack)
+        exact = point.program.row_counts / trial.density
+        predicted = (point.program.row_counts - duals.rows * self._change) / point.density
+        rows = duals.rows + length * (predicted - duals.rows)
+        return _Duals(slack, exact * np.clip(rows / exact, 0.1, 10))
