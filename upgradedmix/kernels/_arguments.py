@@ -1,0 +1,76 @@
+"""Checks of a kernel's numeric arguments."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from upgradedmix._messages import refuse_rows
+from upgradedmix._typing import Array
+
+Argument = Any
+"""A number, one number per row, or in a formula model the name of a column."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What an argument must be. A single row may also take one of the values ``limits``."""
+
+    holds: Callable[[Array], Array]
+    text: str
+    limits: tuple[float, ...] = ()
+
+    def check(self, name: str, value: Argument, labels: Any = None) -> Argument:
+        """Return ``value`` as a float or a fresh array. NaN in a row stands for missing."""
+        if isinstance(value, str):
+            return value
+        try:
+            numbers = np.array(value, dtype=float)
+        except (TypeError, ValueError):
+            raise TypeError(
+                f"{name} must be a number, one number per row, or a column name; got {value!r}."
+            ) from None
+        if numbers.ndim > 1:
+            raise ValueError(
+                f"{name} must be a number or one number per row; got shape {numbers.shape}."
+            )
+        if numbers.ndim == 0:
+            if not self.holds(numbers):
+                raise ValueError(f"{name} must be {self.text}; got {value!r}.")
+            return float(numbers)
+        bad = ~self.holds(numbers)
+        bad[bad] = ~(np.isnan(numbers[bad]) | np.isin(numbers[bad], self.limits))
+        labels = getattr(value, "axes", [labels])[0]
+        refuse_rows(bad, labels, f"{name} is not {self.text}", "Correct or drop them.", numbers)
+        return numbers
+
+
+def _positive(values: Array) -> Array:
+    return (values > 0) & (values < np.inf)
+
+
+FINITE = Rule(np.isfinite, "finite")
+NONZERO = Rule(lambda values: np.isfinite(values) & (values != 0), "finite and not 0")
+POSITIVE = Rule(_positive, "positive and finite")
+SCALE = Rule(_positive, "positive and finite", limits=(0.0, np.inf))
+EXPOSURE = Rule(_positive, "positive and finite", limits=(0.0,))
+TRIALS = Rule(
+    lambda values: _positive(values) & (values == np.floor(values)),
+    "a positive whole number",
+    limits=(0.0,),
+)
+
+
+def shared(name: str, value: object, rule: Rule = POSITIVE) -> float:
+    """Return an argument that cannot vary by row."""
+    checked = rule.check(name, value)
+    if not isinstance(checked, float):
+        raise ValueError(f"{name} must be one number for all rows.")
+    return checked
+
+
+def function(name: str, value: object) -> Callable[..., Any]:
+    if not callable(value):
+        raise TypeError(f"{name} must be a function of NumPy arrays; got {value!r}.")
+    return value

@@ -1,0 +1,140 @@
+"""Kernels whose x is a count."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import special
+
+from upgradedmix._typing import Array
+from upgradedmix.kernels._arguments import EXPOSURE, TRIALS, Argument, Rule
+from upgradedmix.kernels._base import Fault, Kernel
+from upgradedmix.kernels._quadrature import XRule, whole_numbers
+
+# On the stabilised scale the log-likelihood falls by at least a quarter of the squared distance.
+_REACH = 13.5
+
+
+def _times_log(count: Array, value: Array) -> Array:
+    """Return ``count * log(value)``: as SciPy's ``xlogy``, with one logarithm per value."""
+    vanishes = np.asarray(value) <= 0
+    logs = count * np.log(np.where(vanishes, 1.0, value))
+    return np.where(vanishes & (count > 0), -np.inf, logs) if vanishes.any() else logs
+
+
+class _CountKernel(Kernel):
+    smooth = True
+    discrete = True
+    reach = _REACH
+
+    @property
+    def located(self) -> bool:
+        return True
+
+    @property
+    def _size(self) -> Any:
+        return getattr(self, self.row_arguments[0])
+
+    def locate(self, x: Array) -> Array:
+        return x / self._size
+
+    def place(self, z: Array) -> Array:
+        return z * self._size
+
+    def empty_rows(self, x: Array) -> Array | None:
+        return self._size == 0 if self.per_row else None
+
+    def x_faults(self, x: Array) -> Iterator[Fault]:
+        yield from super().x_faults(x)
+        yield Fault((x < 0) | (x != np.floor(x)), "x is not a count (0, 1, 2, ...)")
+
+    def standardised(self, x: Array, origin: Any) -> tuple[Kernel, Array, Array | float]:
+        if self.per_row and len(x) and self._size.min() == self._size.max():
+            return self.replace(**{self.row_arguments[0]: float(self._size[0])}), x, 0.0
+        return self, x, 0.0
+
+
+class Poisson(_CountKernel):
+    """x is a Poisson count with mean ``exposure * z``."""
+
+    rules: ClassVar[dict[str, Rule]] = {"exposure": EXPOSURE}
+    domain = (0.0, np.inf)
+    exposure: Argument
+
+    def __init__(self, exposure: Argument = 1) -> None:
+        self._set(exposure=exposure)
+
+    def logpdf(self, x: Array, z: Array) -> Array:
+        constant = x * np.log(self.exposure) - special.gammaln(x + 1)
+        return _times_log(x, z) - self.exposure * z + constant
+
+    def cdf(self, x: Array, z: Array) -> Array:
+        return special.gammaincc(np.maximum(np.floor(x) + 1, 0), self.exposure * z)
+
+    def draw(self, z: Array, rng: np.random.Generator) -> Array:
+        return rng.poisson(self.exposure * z)
+
+    def x_faults(self, x: Array) -> Iterator[Fault]:
+        yield from super().x_faults(x)
+        yield Fault((x > 0) & (self.exposure == 0), "x is positive with an exposure of 0")
+
+    def spread(self, x: Array) -> Array:
+        return np.sqrt(np.maximum(x, 0.25)) / self.exposure
+
+    def stabilise(self, z: Array) -> Array:
+        return 2 * np.sqrt(self.exposure * z)
+
+    def neighbourhood(self, x: Array) -> tuple[Array, Array]:
+        below = x - np.maximum(np.sqrt(x) - _REACH / 2, 0) ** 2
+        return below / self.exposure, ((np.sqrt(x) + _REACH / 2) ** 2 - x) / self.exposure
+
+    def x_rule(self, points: Array) -> XRule:
+        low, high = np.sqrt(self.exposure * points[[0, -1]])
+        return whole_numbers(max(low - 5, 0) ** 2, (high + 5) ** 2)
+
+
+class Binomial(_CountKernel):
+    """x counts the successes in ``trials`` trials, each of probability z."""
+
+    rules: ClassVar[dict[str, Rule]] = {"trials": TRIALS}
+    domain = (0.0, 1.0)
+    trials: Argument
+    unidentified = (
+        "binomial counts determine only as many moments of z as there are trials, so the "
+        "distribution shown is one of many that fit equally well"
+    )
+
+    def __init__(self, trials: Argument) -> None:
+        self._set(trials=trials)
+
+    def logpdf(self, x: Array, z: Array) -> Array:
+        failures = self.trials - x
+        constant = -np.log(self.trials + 1) - special.betaln(x + 1, failures + 1)
+        return _times_log(x, z) + _times_log(failures, 1 - z) + constant
+
+    def cdf(self, x: Array, z: Array) -> Array:
+        below = np.clip(np.floor(x), 0, self.trials - 1)
+        inside = special.betaincc(below + 1, self.trials - below, z)
+        return np.where(x < 0, 0.0, np.where(x >= self.trials, 1.0, inside))
+
+    def draw(self, z: Array, rng: np.random.Generator) -> Array:
+        return rng.binomial(np.asarray(self.trials, dtype=int), z)
+
+    def x_faults(self, x: Array) -> Iterator[Fault]:
+        yield from super().x_faults(x)
+        yield Fault(x > self.trials, "x has more successes than trials")
+
+    def spread(self, x: Array) -> Array:
+        return np.sqrt(np.maximum(x * (1 - x / self.trials), 0.25)) / self.trials
+
+    def stabilise(self, z: Array) -> Array:
+        return 2 * np.sqrt(self.trials) * np.arcsin(np.sqrt(z))
+
+    def neighbourhood(self, x: Array) -> tuple[Array, Array]:
+        share = self.locate(x)
+        angle, turn = np.arcsin(np.sqrt(share)), _REACH / (2 * np.sqrt(self.trials))
+        low, high = (np.sin(np.clip(angle + side, 0, np.pi / 2)) ** 2 for side in (-turn, turn))
+        return share - low + 1e-12, high - share + 1e-12
+
+    def x_rule(self, points: Array) -> XRule:
+        return whole_numbers(0, self.trials)

@@ -1,0 +1,151 @@
+"""Normal noise on a vector."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from upgradedmix._typing import Array
+from upgradedmix.kernels._base import Bins, Kernel, quantile_edges
+from upgradedmix.kernels._location import LocationKernel
+from upgradedmix.kernels._quadrature import XRule
+from upgradedmix.operators.base import Operator
+from upgradedmix.operators.separable import SeparableOperator, shared_nodes
+from upgradedmix.routes.samples import Rows, distinct
+
+_SMALL_MATRIX = 2e6
+_X_STEP = 0.7
+
+
+class MultivariateNormal(LocationKernel):
+    """``x = intercept + slope @ z + noise`` in 2 or 3 dimensions, with noise of covariance ``cov``.
+
+    Given ``cov`` the kernel is known, with intercept 0 and the identity as slope unless they are
+    given. Without it, every argument that is left out is estimated from pairs.
+    """
+
+    smooth = True
+    reach = 9.5
+
+    def __init__(self, cov: Any = None, *, intercept: Any = None, slope: Any = None) -> None:
+        self.cov, self.intercept, self.slope = cov, intercept, slope
+        if cov is None:
+            return
+        self.cov = np.array(cov, dtype=float)
+        if self.cov.shape not in ((2, 2), (3, 3)):
+            raise ValueError(f"cov must be a 2 x 2 or 3 x 3 matrix; got shape {self.cov.shape}.")
+        self.dim, self.x_shape = len(self.cov), (len(self.cov),)
+        variances = np.abs(self.cov.diagonal())
+        with np.errstate(all="ignore"):
+            correlation = self.cov / np.sqrt(np.outer(variances, variances))
+        if not (
+            np.all(np.isfinite(correlation))
+            and np.allclose(correlation, correlation.T)
+            and np.linalg.eigvalsh(correlation)[0] > 1e-10
+        ):
+            raise ValueError(
+                f"cov must be symmetric and positive definite; got {self.cov.tolist()}."
+            )
+        self._root = np.linalg.cholesky(self.cov)
+        self._whiten = np.linalg.inv(self._root).T
+        self._constant = -np.log(self._root.diagonal()).sum() - self.dim * np.log(2 * np.pi) / 2
+        self._shift = np.zeros(self.dim) if intercept is None else np.array(intercept, dtype=float)
+        self._map = np.eye(self.dim) if slope is None else np.array(slope, dtype=float)
+        if self._shift.shape != self.x_shape or not np.all(np.isfinite(self._shift)):
+            raise ValueError(f"intercept must hold {self.dim} finite numbers; got {intercept!r}.")
+        if self._map.shape != self.cov.shape or not abs(np.linalg.det(self._map)) > 0:
+            raise ValueError(f"slope must be an invertible {self.dim} x {self.dim} matrix.")
+
+    @property
+    def is_known(self) -> bool:
+        return self.cov is not None
+
+    @property
+    def _is_plain(self) -> bool:
+        return self.intercept is None and self.slope is None
+
+    def locate(self, x: Array) -> Array:
+        return x if self._is_plain else (x - self._shift) @ np.linalg.inv(self._map).T
+
+    def place(self, z: Array) -> Array:
+        return z if self._is_plain else self._shift + z @ self._map.T
+
+    def stabilise(self, z: Array) -> Array:
+        return self.place(z) @ self._whiten
+
+    def row_position(self, x: Array) -> Array:
+        return x * np.linalg.norm(self._whiten, axis=1)
+
+    def spread(self, x: Array) -> Array:
+        """Return the width along each axis with the other coordinates held fixed."""
+        return 1 / np.linalg.norm(self._map.T @ self._whiten, axis=1)
+
+    def logpdf(self, x: Array, z: Array) -> Array:
+        first, second = np.asarray(x) @ self._whiten, self.stabilise(np.asarray(z))
+        if first.ndim == 2 and second.shape[1:-1] == (1,) and len(second):
+            # Expanding the square makes one matrix product, which is safe near a common centre.
+            centre = second[len(second) // 2]
+            rows, points = first - centre, second[:, 0] - centre
+            if np.abs(points).max() < 60:
+                left = np.column_stack(
+                    [points, np.ones(len(points)), -np.vecdot(points, points) / 2]
+                )
+                right = np.vstack(
+                    [rows.T, self._constant - np.vecdot(rows, rows) / 2, np.ones(len(rows))]
+                )
+                return left @ right
+        squares = sum((first[..., j] - second[..., j]) ** 2 for j in range(self.dim))
+        return self._constant - np.asarray(squares) / 2
+
+    def draw(self, z: Array, rng: np.random.Generator) -> Array:
+        return self.place(z) + rng.standard_normal(z.shape) @ self._root.T
+
+    def standardised(self, x: Array, origin: Any) -> tuple[Kernel, Array, Array | float]:
+        inverse = np.linalg.inv(self._map)
+        plain = self if self._is_plain else MultivariateNormal(inverse @ self.cov @ inverse.T)
+        return plain, super().standardised(self.locate(x), origin)[1], np.linalg.slogdet(inverse)[1]
+
+    def fast_operator(self, x: Array, points: Array, log_scale: Array | None) -> Operator | None:
+        if self.dim != 2 or log_scale is None or len(x) * len(points) < _SMALL_MATRIX:
+            return None
+        rows, columns = x @ self._whiten, self.stabilise(points)
+        # A row far from every allowed point needs entries that the grid leaves out.
+        if np.any(log_scale < self._constant - 8):
+            return None
+        nodes = [shared_nodes(rows[:, j], columns[:, j]) for j in range(2)]
+        cells = len(nodes[0]) * len(nodes[1])
+        if not 0 < cells * (len(x) + len(points)) < 4 * len(x) * len(points) or cells > 250**2:
+            return None
+        return SeparableOperator(
+            rows, columns, nodes, np.exp(self._constant - log_scale), log_scale
+        )
+
+    def x_rule(self, points: Array) -> XRule:
+        # The trapezoid rule on whitened axes, grown outward from the points one axis at a time.
+        cells = distinct(np.rint(self.stabilise(points) / _X_STEP))
+        for axis in np.eye(self.dim):
+            cells = distinct(
+                (cells[:, None] + np.arange(-7, 8)[:, None] * axis).reshape(-1, self.dim)
+            )
+        volume = _X_STEP**self.dim * np.prod(self._root.diagonal())
+        return _X_STEP * cells @ self._root.T, np.full(len(cells), volume)
+
+    def bins(self, rows: Rows, count: int) -> Bins:
+        """Cut each whitened axis, along which the noise is independent."""
+        per_axis = 3 if self.dim == 2 else 2
+        edges = [quantile_edges(axis, rows.counts, per_axis) for axis in (rows.x @ self._whiten).T]
+
+        def index(x: Array) -> Array:
+            places = [
+                np.searchsorted(*pair) for pair in zip(edges, (x @ self._whiten).T, strict=True)
+            ]
+            return np.ravel_multi_index(places, [len(axis) + 1 for axis in edges])
+
+        def probabilities(_: Kernel, z: Array) -> Array:
+            joint = np.ones((1, len(z)))
+            for cuts, axis in zip(edges, self.stabilise(z).T, strict=True):
+                shares = np.diff(special.ndtr(cuts[:, None] - axis), axis=0, prepend=0, append=1)
+                joint = (joint[:, None] * shares).reshape(-1, len(z))
+            return joint
+
+        return Bins(index, probabilities)

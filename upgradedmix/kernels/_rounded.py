@@ -1,0 +1,120 @@
+"""Any kernel whose x is then rounded."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from upgradedmix._typing import Array, Bounds
+from upgradedmix.kernels._arguments import shared
+from upgradedmix.kernels._base import Fault, Kernel
+from upgradedmix.kernels._location import LocationKernel
+from upgradedmix.kernels._quadrature import XRule
+from upgradedmix.routes.samples import Direct, Rows
+
+
+class Rounded(Kernel):
+    """The x of ``kernel``, recorded to the nearest multiple of ``step``."""
+
+    discrete = True
+    unidentified = (
+        "rounded values determine only the probability of each recorded value, so other "
+        "distributions of z fit equally well"
+    )
+
+    def __init__(self, kernel: Kernel, step: float) -> None:
+        if (
+            not isinstance(kernel, Kernel)
+            or kernel.discrete
+            or kernel.x_shape
+            or not kernel.is_known
+        ):
+            raise ValueError(
+                f"Rounded needs a known kernel with a continuous scalar x; got {kernel!r}."
+            )
+        self.kernel, self.step = kernel, shared("step", step)
+        self.dim, self.domain, self.row_index = kernel.dim, kernel.domain, kernel.row_index
+        self.row_arguments, self.smooth = kernel.row_arguments, kernel.smooth and self.located
+
+    @property
+    def per_row(self) -> dict[str, Array]:
+        return self.kernel.per_row
+
+    @property
+    def column_names(self) -> dict[str, str]:
+        return self.kernel.column_names
+
+    @property
+    def is_known(self) -> bool:
+        return True
+
+    def _around(self, kernel: Kernel) -> Self:
+        return super().replace(kernel=kernel, row_index=kernel.row_index)
+
+    def replace(self, **arguments: object) -> Self:
+        return self._around(self.kernel.replace(**arguments))
+
+    def with_rows(self, labels: Any, **arguments: Array) -> Self:
+        return self._around(self.kernel.with_rows(labels, **arguments))
+
+    def logpdf(self, x: Array, z: Array) -> Array:
+        return self.kernel.log_between(x - self.step / 2, x + self.step / 2, z)
+
+    def cdf(self, x: Array, z: Array) -> Array:
+        return self.kernel.cdf((np.floor(x / self.step + 1e-6) + 0.5) * self.step, z)
+
+    def draw(self, z: Array, rng: np.random.Generator) -> Array:
+        return np.rint(self.kernel.draw(z, rng) / self.step) * self.step
+
+    def x_faults(self, x: Array) -> Iterator[Fault]:
+        yield from super().x_faults(x)
+        steps = x / self.step
+        off = np.abs(steps - np.rint(steps)) > 1e-3 + 1e-7 * np.abs(steps)
+        yield Fault(off, f"x is not a multiple of step={self.step:g}", "Correct step, or round x.")
+        yield from self.kernel.x_faults(x + self.step / 2)
+
+    def z_faults(self, z: Array) -> Iterator[Fault]:
+        return self.kernel.z_faults(z)
+
+    def empty_rows(self, x: Array) -> Array | None:
+        return self.kernel.empty_rows(x)
+
+    def default_support(self, rows: Rows, direct: Direct, stated: Bounds) -> Bounds:
+        return self.kernel.default_support(rows, direct, stated)
+
+    @property
+    def located(self) -> bool:
+        """Noise keeps its geometry when rounded; other likelihoods are explored numerically."""
+        return isinstance(self.kernel, LocationKernel)
+
+    def locate(self, x: Array) -> Array:
+        return self.kernel.locate(x)
+
+    def place(self, z: Array) -> Array:
+        return self.kernel.place(z)
+
+    def spread(self, x: Array) -> Array | float:
+        return self.kernel.spread(x)
+
+    def stabilise(self, z: Array) -> Array:
+        return self.kernel.stabilise(z)
+
+    def search_seeds(self, x: Array, bounds: Bounds) -> tuple[Array, Array]:
+        shifts = np.linspace(-0.5, 0.5, 5) * self.step
+        seeds, widths = zip(
+            *(self.kernel.search_seeds(x + shift, bounds) for shift in shifts), strict=True
+        )
+        return np.concatenate(seeds), np.concatenate(widths)
+
+    def kinks(self, x: Array) -> Array:
+        return np.concatenate([self.kernel.kinks(x + side * self.step) for side in (-0.5, 0.5)])
+
+    def x_rule(self, points: Array) -> XRule:
+        nodes, lengths = self.kernel.x_rule(points)
+        # Each recorded value where the inner rule is finer than the step; beyond, a sample of them.
+        cells = np.unique(
+            np.rint(np.concatenate([nodes - lengths / 2, nodes, nodes + lengths / 2]) / self.step)
+        )
+        if cells[-1] - cells[0] < 1e5:
+            cells = np.arange(cells[0], cells[-1] + 1)
+        return cells * self.step, np.gradient(cells) if len(cells) > 1 else np.ones(1)
