@@ -1,0 +1,136 @@
+"""The array-valued statsmodels results behind the public ones, for t and Wald tests."""
+
+import warnings
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import patsy
+from statsmodels.base.model import LikelihoodModelResults
+from statsmodels.stats.contrast import ContrastResults
+from statsmodels.tools.sm_exceptions import ValueWarning
+
+from upgradedmix._messages import listing
+from upgradedmix._typing import Array
+from upgradedmix.inference.estimates import Estimates
+
+
+def read_constraints(constraints: Any, names: list[str]) -> tuple[Array, Array]:
+    """Return R and q of ``R @ params = q``, from any form that statsmodels takes."""
+    try:
+        parsed = patsy.DesignInfo(names).linear_constraint(constraints)
+    except (patsy.PatsyError, ValueError) as error:
+        raise ValueError(
+            f"The hypothesis {constraints!r} cannot be read: {getattr(error, 'message', error)}. "
+            f"The parameters are {listing(names)}; write them exactly so."
+        ) from None
+    return parsed.coefs, parsed.constants[:, 0]
+
+
+class ArrayResults(LikelihoodModelResults):
+    """A NaN parameter gives NaN in the tests that involve it, and spoils no others."""
+
+    cov_type: str
+
+    # statsmodels needs finite residual degrees of freedom; this many make its F a chi-square.
+    df_resid = 1e10
+
+    def __init__(self, model: Any, estimates: Estimates) -> None:
+        super().__init__(model, estimates.values)
+        self._estimates = estimates
+        self._cache: dict[str, Any] = {}
+
+    @cached_property
+    def cov_params_default(self) -> Array:
+        return self._estimates.covariance
+
+    def conf_int(self, alpha: float = 0.05) -> Array:
+        """Return the plain Wald intervals."""
+        return self.t_test(np.eye(len(self.params))).conf_int(alpha)
+
+    def _finite(self) -> LikelihoodModelResults:
+        finite = LikelihoodModelResults(
+            self.model, np.nan_to_num(self.params), np.nan_to_num(self.cov_params_default)
+        )
+        finite.df_resid = self.df_resid
+        return finite
+
+    def _spoiled(self, matrix: Array, cov_p: Any = None) -> Array:
+        variances = np.diagonal(self.cov_params_default if cov_p is None else cov_p)
+        return np.any(matrix[:, np.isnan(variances + self.params)] != 0, axis=1)
+
+    def cov_params(
+        self,
+        r_matrix: Any = None,
+        column: Any = None,
+        scale: Any = None,
+        cov_p: Any = None,
+        other: Any = None,
+    ) -> Any:
+        if r_matrix is None or cov_p is not None:
+            return super().cov_params(r_matrix, column, scale, cov_p, other)
+        product = self._finite().cov_params(r_matrix, column, scale, None, other)
+        rows, columns = (
+            self._spoiled(np.atleast_2d(side))
+            for side in (r_matrix, r_matrix if other is None else other)
+        )
+        return np.where((rows[:, None] | columns).reshape(np.shape(product)), np.nan, product)[()]
+
+    def t_test(
+        self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None
+    ) -> ContrastResults:
+        matrix, constants = read_constraints(r_matrix, self._estimates.names)
+        test = self._finite().t_test((matrix, constants), cov_p=cov_p, use_t=use_t)
+        spoiled = self._spoiled(matrix, cov_p)
+        test.effect = np.where(
+            np.any(matrix[:, np.isnan(self.params)] != 0, axis=1), np.nan, test.effect
+        )
+        # statsmodels reports t = 0 for a standard error of 0, whatever the estimate.
+        untestable = spoiled | (np.ravel(test.sd) == 0)
+        for name, rows in (
+            ("sd", spoiled),
+            ("statistic", untestable),
+            ("tvalue", untestable),
+            ("pvalue", untestable),
+        ):
+            value = getattr(test, name)
+            setattr(test, name, np.where(rows.reshape(np.shape(value)), np.nan, value))
+        return test
+
+    def wald_test(
+        self,
+        r_matrix: Any,
+        cov_p: Any = None,
+        invcov: Any = None,
+        use_f: bool | None = None,
+        df_constraints: int | None = None,
+        scalar: bool = True,
+    ) -> ContrastResults:
+        matrix, constants = read_constraints(r_matrix, self._estimates.names)
+        finite = self._finite()
+        spreads = np.sqrt(np.maximum(np.diagonal(finite.cov_params(matrix, cov_p=cov_p)), 0))
+        if invcov is None and (self._spoiled(matrix, cov_p).any() or not spreads.any()):
+            return self._undefined_test(matrix, bool(use_f))
+        if invcov is None:
+            # In unequal units the pseudo-inverse would silently drop the small constraints.
+            spreads[spreads == 0] = 1.0
+            matrix, constants = matrix / spreads[:, None], constants / spreads
+        return finite.wald_test((matrix, constants), cov_p, invcov, use_f, df_constraints, scalar)
+
+    def _undefined_test(self, matrix: Array, use_f: bool) -> ContrastResults:
+        self.warn_undefined(matrix)
+        if use_f:
+            return ContrastResults(F=np.nan, df_denom=self.df_resid, df_num=len(matrix))
+        return ContrastResults(statistic=np.nan, df_denom=len(matrix), distribution="chi2")
+
+    def warn_undefined(self, matrix: Array) -> None:
+        """Say why the test of ``matrix`` is NaN."""
+        involved = zip(
+            self._estimates.names, self._estimates.reasons, np.any(matrix != 0, axis=0), strict=True
+        )
+        reasons = [f"{name}: {reason}" for name, reason, used in involved if used and reason]
+        warnings.warn(
+            f"The test is NaN. {'; '.join(reasons) or 'Its standard error is 0'}.",
+            ValueWarning,
+            stacklevel=4,
+        )

@@ -1,0 +1,1 @@
+"""From a fitted distribution to functionals, their covariance, intervals and tests."""

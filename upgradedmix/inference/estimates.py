@@ -1,0 +1,209 @@
+"""Named parameters with their covariance, intervals and likelihood-ratio tests."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from upgradedmix._typing import Array
+from upgradedmix.inference.distribution import Distribution
+from upgradedmix.inference.estimator import Estimator
+from upgradedmix.inference.linear import Function, Functional, Linear
+from upgradedmix.inference.roots import interval_end
+
+
+class Estimates(ABC):
+    """Where a value or standard error is NaN, `reasons` says why."""
+
+    names: list[str]
+
+    @property
+    @abstractmethod
+    def values(self) -> Array: ...
+
+    @property
+    @abstractmethod
+    def covariance(self) -> Array:
+        """NaN in the row and column of a parameter that has no standard error."""
+
+    @property
+    @abstractmethod
+    def reasons(self) -> list[str | None]: ...
+
+    @property
+    @abstractmethod
+    def direct_covariance(self) -> Array:
+        """The covariance that the direct sample alone would give."""
+
+    @abstractmethod
+    def planned_covariance(self, m: float | None, n: float) -> Array:
+        """Return the covariance to expect of n direct and m (None: the present) indirect rows."""
+
+    @abstractmethod
+    def resampled(self, rng: np.random.Generator) -> "Estimates":
+        """Return these parameters on a bootstrap resample."""
+
+    @property
+    def limits(self) -> Array:
+        """The (p, 2) range in which each parameter lies."""
+        return np.tile([-np.inf, np.inf], (len(self.names), 1))
+
+    def default_method(self, index: int) -> str:
+        """Return the name of the interval that "auto" gives this parameter."""
+        return "wald"
+
+    def interval(self, index: int, alpha: float, method: str) -> tuple[float, float]:
+        """Return the interval by "wald", "profile" or the parameter's `default_method`."""
+        if method != "wald":
+            raise ValueError(
+                "These parameters have no profile likelihood. Use method='wald' or 'bootstrap'."
+            )
+        half_width = critical_value(alpha) * np.sqrt(self.covariance[index, index])
+        low, high = np.clip(
+            self.values[index] + np.array([-half_width, half_width]), *self.limits[index]
+        )
+        return float(low), float(high)
+
+    def deviance(self, coefficients: Array, constants: Array) -> float:
+        """Return the likelihood-ratio statistic of ``coefficients @ values = constants``."""
+        raise ValueError("These parameters have no profile likelihood. Use wald_test.")
+
+
+def critical_value(alpha: float) -> float:
+    return float(-special.ndtri(alpha / 2))
+
+
+class FunctionalEstimates(Estimates):
+    """Functionals of the distribution that one ``estimator`` gives."""
+
+    def __init__(
+        self, estimator: Estimator, names: Sequence[str], functionals: Sequence[Functional]
+    ) -> None:
+        self.estimator, self.names, self.functionals = estimator, list(names), list(functionals)
+        self.linears: list[Linear] = [estimator.linearise(each) for each in functionals]
+
+    @cached_property
+    def values(self) -> Array:
+        return np.array([linear.value for linear in self.linears])
+
+    @property
+    def limits(self) -> Array:
+        return np.array([linear.limits for linear in self.linears])
+
+    @property
+    def _influences(self) -> list[Function]:
+        return [linear.influence for linear in self.linears]
+
+    @cached_property
+    def influence_covariance(self) -> Array:
+        """The covariance on the scale of each influence: for a quantile, that of the CDF."""
+        if self.estimator.no_standard_errors is not None:
+            return np.full((len(self.names),) * 2, np.nan)
+        covariance = self.estimator.covariance(self._influences)
+        np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), 0))
+        return covariance
+
+    @cached_property
+    def _scaling(self) -> tuple[Array, list[str | None]]:
+        found = []
+        for linear, variance in zip(
+            self.linears, self.influence_covariance.diagonal(), strict=True
+        ):
+            reason = linear.reason or self.estimator.no_standard_errors
+            found.append((np.nan, reason) if reason else linear.factor(np.sqrt(variance)))
+        return np.array([factor for factor, _ in found]), [reason for _, reason in found]
+
+    @property
+    def _factors(self) -> Array:
+        return np.outer(self._scaling[0], self._scaling[0])
+
+    @cached_property
+    def covariance(self) -> Array:
+        return self.influence_covariance * self._factors
+
+    @property
+    def reasons(self) -> list[str | None]:
+        return self._scaling[1]
+
+    @cached_property
+    def direct_covariance(self) -> Array:
+        return self.estimator.direct_covariance(self._influences) * self._factors
+
+    def planned_covariance(self, m: float | None, n: float) -> Array:
+        m = self.estimator.n_indirect if m is None else m
+        return self.estimator.planned_covariance(self._influences, m, n) * self._factors
+
+    def resampled(self, rng: np.random.Generator) -> "FunctionalEstimates":
+        return FunctionalEstimates(self.estimator.resampled(rng), self.names, self.functionals)
+
+    def default_method(self, index: int) -> str:
+        linear = self.linears[index]
+        return "profile" if self.estimator.prefers_profile(linear) else linear.wald_name
+
+    def interval(self, index: int, alpha: float, method: str) -> tuple[float, float]:
+        linear, functional = self.linears[index], self.functionals[index]
+        if linear.reason or self.estimator.no_standard_errors:
+            return np.nan, np.nan
+        if method == "wald":
+            return super().interval(index, alpha, method)
+        critical = critical_value(alpha)
+        guess = linear.interval(critical * np.sqrt(self.influence_covariance[index, index]))
+        if method != "profile":
+            return guess
+
+        def deviance(target: float) -> float:
+            return self.deviance(np.eye(1, len(self.names), index), np.array([target]))
+
+        step = max(
+            (guess[1] - guess[0]) / 2,
+            critical * np.nan_to_num(self.covariance[index, index]) ** 0.5,
+        )
+        step = step or self._smallest_step(index)
+        low, high = (
+            interval_end(
+                deviance, linear.value, side * step, limit, critical, jumpy=functional.is_step
+            )
+            for side, limit in zip((-1, 1), linear.limits, strict=True)
+        )
+        return linear.snapped(low, high)
+
+    def _smallest_step(self, index: int) -> float:
+        """Return a first step for a parameter whose Wald interval is a point."""
+        linear = self.linears[index]
+        if self.functionals[index].is_step:
+            return 0.01 * (np.diff(linear.interval(1.0))[0] or abs(linear.value) or 1.0)
+        return 1 / (self.estimator.n_direct + self.estimator.n_indirect)
+
+    def deviance(self, coefficients: Array, constants: Array) -> float:
+        used = np.flatnonzero(np.any(coefficients != 0, axis=0))
+        if self.estimator.no_standard_errors or any(self.linears[j].reason for j in used):
+            return np.nan
+        for row in coefficients:
+            if np.count_nonzero(row) > 1 and any(
+                self.functionals[j].is_step for j in np.flatnonzero(row)
+            ):
+                raise ValueError(
+                    "lr_test takes a quantile only on its own, as in 'q50 = 1'. To compare it "
+                    "with another parameter use wald_test."
+                )
+
+        def restrictions(distribution: Distribution) -> list[Function]:
+            return [
+                self._restriction(distribution, row, constant)
+                for row, constant in zip(coefficients, constants, strict=True)
+            ]
+
+        return self.estimator.deviance(
+            restrictions, linear=all(self.functionals[j].is_linear for j in used)
+        )
+
+    def _restriction(self, distribution: Distribution, row: Array, constant: float) -> Function:
+        first, *others = np.flatnonzero(row)
+        # A restriction is the functional less its target, so the first can take the constant.
+        parts = [
+            (row[first], self.functionals[first].restriction(distribution, constant / row[first]))
+        ]
+        parts += [(row[j], self.functionals[j].restriction(distribution, 0.0)) for j in others]
+        return lambda z: np.asarray(sum(weight * part(z) for weight, part in parts))

@@ -1,0 +1,70 @@
+"""What an estimator of the distribution of z offers to inference."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from upgradedmix._typing import Array
+from upgradedmix.inference.distribution import Distribution
+from upgradedmix.inference.linear import Function, Functional, Linear
+
+Restrictions = Callable[[Distribution], Sequence[Function]]
+"""Gives, near a distribution, functions of z that a hypothesis requires to integrate to 0."""
+
+_BLOCK = 1 << 15
+
+
+class Estimator(ABC):
+    name: str
+    """The value of ``estimator=`` that gives this."""
+
+    distribution: Distribution
+    n_direct: int
+    n_indirect: int
+
+    @property
+    def no_standard_errors(self) -> str | None:
+        """Why no parameter has a standard error, if that is so."""
+        return None
+
+    def linearise(self, functional: Functional) -> Linear:
+        return functional.linearise(self.distribution)
+
+    @abstractmethod
+    def covariance(self, influences: Sequence[Function]) -> Array:
+        """Return the covariance of the estimates of ``∫ influence``, for centred influences."""
+
+    def direct_covariance(self, influences: Sequence[Function]) -> Array:
+        """Return the covariance that the direct sample alone would give."""
+        return self.unit_covariance(influences) / (self.n_direct or np.nan)
+
+    def unit_covariance(self, influences: Sequence[Function]) -> Array:
+        """Return the covariance of the influences at one draw from the distribution."""
+        support, weights = self.distribution.support, self.distribution.weights
+        total = np.zeros((len(influences),) * 2)
+        for start in range(0, len(weights), _BLOCK):
+            values = np.array(
+                [influence(support[start : start + _BLOCK]) for influence in influences]
+            )
+            total += (values * weights[start : start + _BLOCK]) @ values.T
+        return total
+
+    @abstractmethod
+    def planned_covariance(self, influences: Sequence[Function], m: float, n: float) -> Array:
+        """Return the covariance to expect from m indirect and n direct observations."""
+
+    def prefers_profile(self, linear: Linear) -> bool:
+        """Whether the default interval of this parameter is the profile one."""
+        return False
+
+    def deviance(self, restrictions: Restrictions, *, linear: bool) -> float:
+        """Return twice the log-likelihood that the hypothesis costs; inf if nothing meets it."""
+        raise ValueError(
+            f"estimator={self.name!r} has no likelihood to profile. Use Wald or bootstrap "
+            "intervals and wald_test, or fit with estimator='mle'."
+        )
+
+    @abstractmethod
+    def resampled(self, rng: np.random.Generator) -> "Estimator":
+        """Return this estimator on a bootstrap resample."""

@@ -1,0 +1,64 @@
+"""The paper's efficient covariance, from the expected information."""
+
+import numpy as np
+
+from upgradedmix._typing import Array, Bounds
+from upgradedmix.inference.posterior import mixture
+from upgradedmix.kernels import Kernel
+from upgradedmix.routes.base import Functions
+from upgradedmix.routes.program import Measure
+from upgradedmix.routes.samples import Direct, Rows
+
+_STRATA = 16
+
+
+def require_random_sample(kernel: Kernel, what: str) -> None:
+    if not kernel.random_sample:
+        raise ValueError(
+            f"{what} is not available for {kernel!r}: whether a value is exact depends on the "
+            "value, so the exact rows are not a sample from the distribution of z."
+        )
+
+
+def expected_rows(kernel: Kernel, row_counts: Array, points: Array, weights: Array) -> Rows:
+    """Return quadrature nodes in x, each with its probability under the mixture as its count.
+
+    ``row_counts`` weighs the kernel's per-row arguments, if it has any.
+    """
+    parts = []
+    for stratum, share in kernel.strata(row_counts, _STRATA):
+        nodes, lengths = stratum.x_rule(points)
+        masses = share * lengths * np.exp(mixture(stratum, nodes, points, weights)[0])
+        parts.append((stratum, nodes[masses > 1e-16], masses[masses > 1e-16]))
+    strata, nodes_by_stratum, masses_by_stratum = zip(*parts, strict=True)
+    sizes = [len(nodes) for nodes in nodes_by_stratum]
+    inner = [getattr(stratum, "kernel", stratum) for stratum in strata]
+    arguments = {
+        name: np.repeat([getattr(k, name) for k in inner], sizes) for name in kernel.per_row
+    }
+    return Rows(
+        kernel.replace(**arguments),
+        np.concatenate(nodes_by_stratum),
+        np.concatenate(masses_by_stratum),
+    )
+
+
+def expected_covariance(
+    rows: Rows,
+    points: Array,
+    weights: Array,
+    bounds: Bounds,
+    m: float,
+    n: float,
+    functions: Functions,
+) -> Array:
+    """Return ``B (n diag(w) + m E[P Pᵀ])⁻¹ Bᵀ``, given the `expected_rows` of the distribution."""
+    kernel = rows.kernel
+    route = kernel.route(
+        Rows(kernel, rows.x, m * rows.counts), Direct(points, n * weights), bounds, None
+    )
+    none = np.empty(0)
+    with route.threads():
+        return route.inverse_information(
+            Measure(weights, points[:0], none), Measure(n / weights, points[:0], none), functions
+        )

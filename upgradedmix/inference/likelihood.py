@@ -1,0 +1,275 @@
+"""The nonparametric maximum-likelihood estimator."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from upgradedmix._typing import Array
+from upgradedmix.inference.distribution import Distribution
+from upgradedmix.inference.estimator import Estimator, Restrictions
+from upgradedmix.inference.expected import (
+    expected_covariance,
+    expected_rows,
+    require_random_sample,
+)
+from upgradedmix.inference.linear import Function, Functional, Linear, undefined
+from upgradedmix.inference.posterior import mixture
+from upgradedmix.inference.problem import Problem
+from upgradedmix.inference.profile import Profile
+from upgradedmix.kernels import Kernel
+from upgradedmix.routes.base import Functions
+from upgradedmix.routes.program import Measure
+from upgradedmix.routes.samples import Direct, Rows, sort_order
+from upgradedmix.solver.fit import Fit, finish, fit
+from upgradedmix.solver.start import carried
+
+WALD_FROM = 100
+"""Direct observations on each side of a threshold from which Wald intervals hold their level."""
+
+
+class MaximumLikelihood(Estimator):
+    """A solved `Problem`. ``names`` are those of z's coordinates."""
+
+    name = "mle"
+
+    def __init__(
+        self,
+        problem: Problem,
+        solution: Fit,
+        cov_type: str,
+        tol: float,
+        names: Sequence[str] | None,
+    ) -> None:
+        self.problem, self.solution, self.cov_type, self.tol = problem, solution, cov_type, tol
+        self.n_direct, self.n_indirect = problem.n_direct, problem.n_indirect
+        self.points, weights, counts = _merged(problem.direct, solution.certificate.measure)
+        """The coded support."""
+        self.distribution = Distribution(problem.decode(self.points), weights, counts, names)
+
+    @classmethod
+    def fitted(
+        cls,
+        problem: Problem,
+        *,
+        solver: str | None = None,
+        cov_type: str = "observed",
+        tol: float = 1e-8,
+        names: Sequence[str] | None = None,
+    ) -> "MaximumLikelihood":
+        """Solve ``problem``, starting from the cone program unless ``solver`` is None."""
+        if cov_type == "expected":
+            require_random_sample(problem.kernel, "cov_type='expected'")
+        route = problem.route()
+        with route.threads():
+            return cls(problem, fit(route, tol, solver), cov_type, tol, names)
+
+    @property
+    def llf(self) -> float:
+        return self.solution.llf + self.problem.log_jacobian
+
+    @property
+    def no_standard_errors(self) -> str | None:
+        kernel = self.problem.kernel
+        if self.n_direct + self.n_indirect == 1:
+            return "there is only one observation"
+        if self.n_direct or (kernel.z_labels is not None and kernel.unidentified is None):
+            return None
+        reason = "without direct observations the estimates converge more slowly than root-n"
+        return reason if kernel.unidentified is None else f"{reason}; also, {kernel.unidentified}"
+
+    @cached_property
+    def _open_ends(self) -> tuple[float, float]:
+        return self.problem.kernel.open_ends(self.problem.rows, self.problem.direct)
+
+    def _placed(self, points: Array, *, far: bool = False) -> Array:
+        """Decode ``points``, putting mass whose place is unknown at its nearest or far away."""
+        low, high = self._open_ends
+        if (low, high) != (-np.inf, np.inf):
+            known = np.abs([end for end in (low, high) if np.isfinite(end)]).max()
+            distance = (
+                1.5
+                * (
+                    known + np.ptp(self.points[np.isfinite(self.points)], axis=0)
+                    if np.isfinite(self.points).any()
+                    else known
+                )
+                or 1.0
+            )
+            shift = distance * 50 if far else 0.0
+            points = np.where(
+                points <= low, low - shift, np.where(points >= high, high + shift, points)
+            )
+        return self.problem.decode(points)
+
+    @cached_property
+    def _placements(self) -> list[Distribution]:
+        if self._open_ends == (-np.inf, np.inf):
+            return [self.distribution]
+        fitted = self.distribution
+        return [
+            Distribution(
+                self._placed(self.points, far=far), fitted.weights, fitted.counts, fitted.names
+            )
+            for far in (False, True)
+        ]
+
+    def linearise(self, functional: Functional) -> Linear:
+        linear, *moved = (functional.linearise(placement) for placement in self._placements)
+        if moved and not np.isclose(moved[0].value, linear.value, rtol=1e-9, atol=0):
+            ends = " or ".join(f"{end:.6g}" for end in self._open_ends if np.isfinite(end))
+            return undefined(
+                f"it depends on where the mass beyond {ends} lies, which censoring hides"
+            )
+        return linear
+
+    def _on_points(self, functions: Sequence[Function]) -> Functions:
+        def evaluate(points: Array) -> Array:
+            values, z = np.empty((len(functions), len(points))), self._placed(points)
+            if len(points):
+                for row, function in zip(values, functions, strict=True):
+                    row[:] = function(z)
+            return values
+
+        return evaluate
+
+    def covariance(self, influences: Sequence[Function]) -> Array:
+        if self.cov_type == "expected" and self.n_indirect:
+            return self._expected(influences, self.n_indirect, self.n_direct)
+        route, measure = self.solution.route, self.solution.certificate.measure
+        curvature = route.sample.counts / np.square(measure.direct)
+        precision = Measure(curvature, measure.atoms, np.zeros(len(measure.masses)))
+        with route.threads():
+            return route.inverse_information(measure, precision, self._on_points(influences))
+
+    @cached_property
+    def _expected_rows(self) -> Rows:
+        problem = self.problem
+        return expected_rows(
+            problem.kernel, problem.rows.counts, self.points, self.distribution.weights
+        )
+
+    def _expected(self, influences: Sequence[Function], m: float, n: float) -> Array:
+        weights, functions = self.distribution.weights, self._on_points(influences)
+        return expected_covariance(
+            self._expected_rows,
+            self.points,
+            weights,
+            self.problem.bounds,
+            m,
+            max(n, 1e-9),
+            functions,
+        )
+
+    def direct_covariance(self, influences: Sequence[Function]) -> Array:
+        require_random_sample(self.problem.kernel, "relative_efficiency")
+        return super().direct_covariance(influences)
+
+    def planned_covariance(self, influences: Sequence[Function], m: float, n: float) -> Array:
+        require_random_sample(self.problem.kernel, "sample_size")
+        return self._expected(influences, m, n) if m else self.unit_covariance(influences) / n
+
+    def prefers_profile(self, linear: Linear) -> bool:
+        if linear.probability is None:
+            return False
+        return self.n_direct * min(linear.probability, 1 - linear.probability) < WALD_FROM
+
+    @cached_property
+    def _profile(self) -> Profile:
+        return Profile(self.solution, self.points, self._placed, self._placements[0])
+
+    def deviance(self, restrictions: Restrictions, *, linear: bool) -> float:
+        with self.solution.route.threads():
+            return self._profile.deviance(restrictions, linear=linear)
+
+    def posterior_means(self, kernel: Kernel, x: Array, means: Sequence[Functional]) -> Array:
+        """Return log f(x) stacked on each posterior mean, under a stated ``kernel``."""
+        if not all(mean.is_linear and not mean.is_step for mean in means):
+            raise ValueError("h must be a function of z: predict takes its posterior mean.")
+        linears = [mean.linearise(self._placements[0]) for mean in means]
+        influences = [linear.influence for linear in linears]
+        result = np.zeros((1 + len(means), len(x)))
+        exact, empty = kernel.exact_rows(x), kernel.empty_rows(x)
+        rest: Array | slice = slice(None)
+        if exact is not None or empty is not None:
+            rest = ~np.any([marks for marks in (exact, empty) if marks is not None], axis=0)
+        if exact is not None and exact.any():
+            result[1:, exact] = [
+                influence(kernel.take(exact).locate(x[exact])) for influence in influences
+            ]
+        if len(x[rest]):
+            kernel, x, log_jacobian = kernel.take(rest).standardised(x[rest], self.problem.origin)
+            kernel = kernel.within(self.problem.bounds)
+            weights, functions = self.distribution.weights, self._on_points(influences)
+            found = mixture(kernel, x, self.points, weights, functions)
+            if len(self._placements) > 1:
+                # A row that censoring may have put beyond the data has no identified mean.
+                far = [mean.linearise(self._placements[1]) for mean in means]
+                moved = np.array(
+                    [linear.influence(self._placements[1].support) + linear.value for linear in far]
+                )
+                near = functions(self.points) + [[linear.value] for linear in linears]
+                unsure = mixture(
+                    kernel, x, self.points, weights, lambda _: 1.0 * ~np.isclose(moved, near)
+                )
+                found[1:][unsure[1:] > 1e-12] = np.nan
+            found[0] += log_jacobian
+            result[:, rest] = found
+        result[1:] += [[linear.value] for linear in linears]
+        return result
+
+    @cached_property
+    def _tallied_rows(self) -> Rows:
+        return self.problem.rows.tallied()
+
+    def resampled(self, rng: np.random.Generator) -> "MaximumLikelihood":
+        rows, direct = self._tallied_rows, self.problem.direct
+        if self.problem.kernel.random_sample:
+            row_counts, direct_counts = resample(rows.counts, rng), resample(direct.counts, rng)
+        else:
+            pooled = resample(np.concatenate([rows.counts, direct.counts]), rng)
+            row_counts, direct_counts = np.split(pooled, [len(rows)])
+        rows = replace(rows, counts=row_counts).take(row_counts > 0)
+        direct = Direct(direct.points[direct_counts > 0], direct_counts[direct_counts > 0])
+        return self.refitted(replace(self.problem, kernel=rows.kernel, rows=rows, direct=direct))
+
+    def refitted(self, problem: Problem) -> "MaximumLikelihood":
+        """Solve a nearby ``problem``, coded as this one is, starting from this fit."""
+        route, start = problem.route(), self.solution.solved
+        if not len(route.rows):
+            start = start.keeping(np.zeros(len(start.masses), dtype=bool))
+        with route.threads():
+            solution = finish(
+                route, carried(start, self.solution.route.direct, route.direct), self.tol
+            )
+        return MaximumLikelihood(
+            problem, solution, self.cov_type, self.tol, self.distribution.names
+        )
+
+
+def resample(counts: Array, rng: np.random.Generator) -> Array:
+    """Return the counts of one bootstrap resample of rows with these ``counts``."""
+    total = round(float(counts.sum()))
+    if total == len(counts):
+        return np.bincount(rng.integers(max(total, 1), size=total), minlength=total).astype(float)
+    return rng.multinomial(total, counts / total).astype(float)
+
+
+def _merged(direct: Direct, measure: Measure) -> tuple[Array, Array, Array]:
+    """Return the whole support in order, with its weights and direct counts."""
+    if not len(measure.atoms):
+        return direct.points, measure.direct, direct.counts
+    order = sort_order(measure.atoms)
+    parts = (
+        (direct.points, measure.atoms[order]),
+        (measure.direct, measure.masses[order]),
+        (direct.counts, np.zeros(len(order))),
+    )
+    if direct.points.ndim == 1:
+        places = np.searchsorted(direct.points, measure.atoms[order])
+        points, weights, counts = (np.insert(fixed, places, free) for fixed, free in parts)
+        return points, weights, counts
+    points, weights, counts = (np.concatenate(part) for part in parts)
+    order = sort_order(points)
+    return points[order], weights[order], counts[order]

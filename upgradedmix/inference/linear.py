@@ -1,0 +1,69 @@
+"""The interface of functionals: a value, and its first-order change with the distribution."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from upgradedmix._typing import Array
+from upgradedmix.inference.distribution import Distribution
+
+Function = Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class Linear:
+    """A functional near one distribution."""
+
+    value: float
+    influence: Function
+    """Has mean 0. Its efficient variance, times the square of `factor`, is the functional's."""
+    limits: tuple[float, float] = (-np.inf, np.inf)
+    probability: float | None = None
+    """The probability of the event, if ``influence`` is a centred indicator."""
+    reason: str | None = None
+    """Why there is no standard error, or no value, if that is so."""
+
+    wald_name = "wald"
+
+    def factor(self, spread: float) -> tuple[float, str | None]:
+        """Return the multiple of ``influence`` that is the influence function, or NaN and why.
+
+        ``spread`` is the standard error that ``influence`` has.
+        """
+        return 1.0, None
+
+    def interval(self, half_width: float) -> tuple[float, float]:
+        """Return the values within ``half_width`` of the estimate on the scale of ``influence``."""
+        return self.value - half_width, self.value + half_width
+
+    def snapped(self, low: float, high: float) -> tuple[float, float]:
+        """Return a profile interval that was found only roughly, as exactly as the atoms allow."""
+        return float(low), float(high)
+
+
+def undefined(reason: str, value: float = np.nan) -> Linear:
+    return Linear(value, lambda z: np.zeros(len(z)), reason=reason)
+
+
+class Functional(ABC):
+    """A number that depends on the distribution of z."""
+
+    is_linear = False
+    """Whether `restriction` is the same at every distribution."""
+
+    is_step = False
+    """Whether the value jumps from atom to atom, as a quantile does."""
+
+    @abstractmethod
+    def label(self, names: list[str]) -> str:
+        """Return the default name, given those of z's coordinates."""
+
+    @abstractmethod
+    def linearise(self, distribution: Distribution) -> Linear: ...
+
+    def restriction(self, distribution: Distribution, target: float) -> Function:
+        """Return g such that, near ``distribution``, the value is ``target`` where ∫ g = 0."""
+        linear = self.linearise(distribution)
+        return lambda z: linear.influence(z) + (linear.value - target)

@@ -1,0 +1,76 @@
+"""The mixture that a distribution gives x: its density, posterior means and gradient."""
+
+import numpy as np
+
+from upgradedmix._typing import Array
+from upgradedmix.kernels import Kernel
+from upgradedmix.operators.panels import Panels
+from upgradedmix.routes.base import Functions
+from upgradedmix.routes.reduction import STEP, finer_step, reduce_rows, support_panels
+from upgradedmix.routes.samples import Rows
+
+_FEW_ROWS = 2000
+
+
+def mixture(
+    kernel: Kernel, x: Array, points: Array, weights: Array, functions: Functions | None = None
+) -> Array:
+    """Return log f(x), stacked on the posterior mean of each of ``functions``.
+
+    ``points`` are sorted and ``weights`` positive. An impossible x has -inf and NaN.
+    """
+    panels = support_panels(kernel, points, STEP / 2)
+    values = np.empty((0, len(points)))
+    if panels is not None:
+        rule = panels.rule(weights)
+        values = (
+            np.empty((0, len(rule.nodes)))
+            if functions is None
+            else panels.project(rule, weights, functions)[0]
+        )
+        points, weights = rule.nodes, rule.weights
+    elif functions is not None:
+        values = functions(points)
+    stack = np.vstack([weights, values * weights])
+
+    def evaluate(x: Array) -> Array:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            operator = kernel.operator(x, points)
+            sums = operator.dot(stack)
+            log_density = np.fmax(np.log(sums[0]) + operator.log_scale, -np.inf)
+            return np.vstack(
+                [log_density, np.where(log_density > -np.inf, sums[1:] / sums[0], np.nan)]
+            )
+
+    if x.ndim > 1 or kernel.per_row or len(x) <= _FEW_ROWS:
+        return evaluate(x)
+    distinct, inverse = np.unique(x, return_inverse=True)
+    if not (kernel.smooth and kernel.located):
+        return evaluate(distinct)[:, inverse]
+    rows = Panels.of_width(distinct, kernel.row_position(distinct), STEP / 2)
+    return rows.interpolate(evaluate)[:, inverse]
+
+
+def fine_rows(rows: Rows) -> Rows:
+    """Return few rows with the likelihood of ``rows``, to rounding error."""
+    return reduce_rows(rows if rows.kernel.per_row else rows.tallied(), finer_step(rows, STEP))
+
+
+def gradient(rows: Rows, points: Array, weights: Array, at: Array) -> Array:
+    """Return D, the slope of the rows' log-likelihood in the mass at the sorted points ``at``."""
+    rows = fine_rows(rows)
+    kernel = rows.kernel
+    if not len(rows):
+        return np.zeros(len(at))
+    log_density = mixture(kernel, rows.x, points, weights)[0]
+
+    def evaluate(at: Array) -> Array:
+        order = np.argsort(at) if at.ndim == 1 else np.arange(len(at))
+        heights = np.empty(len(at))
+        with np.errstate(invalid="ignore"):
+            operator = kernel.operator(rows.x, at[order])
+            heights[order] = operator.rdot(rows.counts * np.exp(operator.log_scale - log_density))
+        return heights
+
+    panels = support_panels(kernel, at, STEP)
+    return evaluate(at) if panels is None else panels.interpolate(evaluate)

@@ -1,0 +1,81 @@
+"""Do both samples fit one distribution through this kernel?"""
+
+import numpy as np
+
+from upgradedmix._typing import Array
+from upgradedmix.inference.expected import require_random_sample
+from upgradedmix.inference.hypothesis import ChiSquareTest
+from upgradedmix.inference.problem import Problem
+from upgradedmix.kernels import Misclassification
+from upgradedmix.operators.panels import Panels
+from upgradedmix.routes.matrix import MatrixRoute
+from upgradedmix.routes.samples import Direct, Rows, spaced
+from upgradedmix.solver.fit import fit
+
+BINS = 6
+_STRATA = 128
+_POOLS = 100
+_MAX_POINTS = 500
+
+
+def specification_test(problem: Problem, support: Array) -> ChiSquareTest:
+    """Compare the shares of x in a few bins with those that the direct values predict.
+
+    Both covariances come from a refit with the binned kernel, whose free atoms may stand on the
+    fitted ``support``. Empirical covariances would reject far too often.
+    """
+    kernel, rows = problem.kernel, problem.rows
+    require_random_sample(kernel, "spec_test")
+    m, n = problem.n_indirect, problem.n_direct
+    if not (m and n):
+        raise ValueError("spec_test compares the two samples, and one of them is empty.")
+    bins = kernel.bins(rows, BINS)
+    direct = _pooled(problem.direct)
+    atoms = problem.grid if kernel.z_labels is not None else support[spaced(len(support), _POOLS)]
+    points = np.concatenate([direct.points, atoms])
+    strata = kernel.strata(rows.counts, _STRATA)
+    table = np.maximum(
+        sum(share * bins.probabilities(stratum, points) for stratum, share in strata), 0
+    )
+    observed = np.bincount(bins.index(rows.x), rows.counts, len(table))
+    difference = observed / m - table[:, : len(direct)] @ direct.counts / n
+    weights = _binned_fit(table, observed, direct.counts)
+    shares = table @ weights
+    between = (table * weights) @ table.T - np.outer(shares, shares)
+    variances, axes = np.linalg.eigh((np.diag(shares) - np.outer(shares, shares)) / m + between / n)
+    used = variances > 1e-9 * variances.max()
+    if variances.max() < 1e-15 or not used.any():
+        raise ValueError("spec_test needs an x that takes more than one value.")
+    statistic = np.sum(np.square(difference @ axes[:, used]) / variances[used])
+    return ChiSquareTest("specification test", float(statistic), int(used.sum()))
+
+
+def _pooled(direct: Direct) -> Direct:
+    """Return few points on which bin probabilities have the same means and covariances."""
+    if direct.points.ndim > 1 or len(direct) <= _MAX_POINTS:
+        return direct
+    evenly = np.searchsorted(
+        direct.points, np.linspace(direct.points[0], direct.points[-1], _POOLS, endpoint=False)
+    )
+    rule = Panels(direct.points, np.union1d(spaced(len(direct), _POOLS), evenly)).rule(
+        direct.counts
+    )
+    return Direct(rule.nodes, rule.weights)
+
+
+def _binned_fit(table: Array, observed: Array, counts: Array) -> Array:
+    """Return the weights on the columns of ``table``, the first of which hold direct ``counts``."""
+    kernel = Misclassification().replace(_values=table.T + 1e-300)
+    seen = np.flatnonzero(observed)
+    codes = np.arange(float(table.shape[1]))
+    route = MatrixRoute(
+        Rows(kernel, seen.astype(float), observed[seen]),
+        Direct(codes[: len(counts)], counts),
+        (0.0, codes[-1]),
+        codes[len(counts) :],
+    )
+    with route.threads():
+        measure = fit(route, 1e-6, None).certificate.measure
+    weights = np.bincount(measure.atoms.astype(int), measure.masses, len(codes)).astype(float)
+    weights[: len(counts)] += measure.direct
+    return weights

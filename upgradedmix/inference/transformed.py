@@ -1,0 +1,77 @@
+"""Functions of parameters, by the delta method."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from upgradedmix._typing import Array
+from upgradedmix.inference.estimates import Estimates
+
+
+class TransformedEstimates(Estimates):
+    """``function`` maps the values of ``base`` to one value per name."""
+
+    def __init__(
+        self, base: Estimates, names: Sequence[str], function: Callable[[Array], Array]
+    ) -> None:
+        self.base, self.names, self.function = base, list(names), function
+
+    @cached_property
+    def values(self) -> Array:
+        return self.function(self.base.values)
+
+    @cached_property
+    def _jacobian(self) -> Array:
+        """Central differences, with steps on the scale of the standard errors."""
+        values = self.base.values
+        spread = np.nan_to_num(np.sqrt(self.base.covariance.diagonal()))
+        steps = np.where(
+            spread > 0,
+            np.maximum(1e-4 * spread, 1e-12 * np.abs(values)),
+            1e-7 * (np.abs(values) + 1e-3),
+        )
+        columns = [
+            (self.function(values + shift) - self.function(values - shift)) / (2 * step)
+            if np.isfinite(step)
+            else np.where(np.isnan(self.values), np.nan, 0.0)
+            for shift, step in zip(np.diag(np.nan_to_num(steps)), steps, strict=True)
+        ]
+        return np.column_stack(columns)
+
+    def _propagated(self, covariance: Array) -> Array:
+        missing = np.isnan(covariance.diagonal())
+        spoiled = np.any(self._jacobian[:, missing] != 0, axis=1) | ~np.isfinite(
+            self._jacobian
+        ).all(axis=1)
+        jacobian = np.where(spoiled[:, None], 0.0, self._jacobian)
+        result = jacobian @ np.nan_to_num(covariance) @ jacobian.T
+        result[spoiled] = result[:, spoiled] = np.nan
+        return result
+
+    @cached_property
+    def covariance(self) -> Array:
+        return self._propagated(self.base.covariance)
+
+    @property
+    def reasons(self) -> list[str | None]:
+        found: list[str | None] = []
+        for row, variance in zip(self._jacobian, self.covariance.diagonal(), strict=True):
+            inherited = [
+                reason
+                for reason, slope in zip(self.base.reasons, row, strict=True)
+                if reason and slope != 0
+            ]
+            default = "the function is not differentiable at the estimate"
+            found.append(next(iter(inherited), default) if np.isnan(variance) else None)
+        return found
+
+    @cached_property
+    def direct_covariance(self) -> Array:
+        return self._propagated(self.base.direct_covariance)
+
+    def planned_covariance(self, m: float | None, n: float) -> Array:
+        return self._propagated(self.base.planned_covariance(m, n))
+
+    def resampled(self, rng: np.random.Generator) -> "TransformedEstimates":
+        return TransformedEstimates(self.base.resampled(rng), self.names, self.function)

@@ -1,0 +1,1 @@
+"""Turns what users pass (arrays, tables, formulas) into checked arrays and functionals."""

@@ -1,0 +1,66 @@
+"""Checks of the options of ``fit`` and of the results' methods."""
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from upgradedmix._messages import refuse_rows
+from upgradedmix._typing import Array
+from upgradedmix.inference.problem import Problem
+from upgradedmix.inputs.columns import by_row, read_column
+from upgradedmix.inputs.study import z_shape
+from upgradedmix.routes.samples import distinct
+from upgradedmix.routes.survey import box_grid
+
+MAX_GRID = 10**6
+
+
+def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+
+
+def check_share(name: str, value: Any) -> None:
+    if not (isinstance(value, Real) and 0 < float(value) < 1):
+        raise ValueError(f"{name} must be a number strictly between 0 and 1; got {value!r}.")
+
+
+def check_count(name: str, value: Any, least: int) -> None:
+    if not (
+        isinstance(value, Real) and least <= float(value) < np.inf and float(value).is_integer()
+    ):
+        raise ValueError(f"{name} must be a whole number, at least {least}; got {value!r}.")
+
+
+def read_grid(grid: Any, problem: Problem) -> Array:
+    """Return the coded points of ``grid``: an array, or a count to spread over the data."""
+    if problem.kernel.z_labels is not None:
+        raise ValueError("grid does not apply to categories, whose support is their labels.")
+    if np.ndim(grid) == 0:
+        check_count("grid", grid, 2)
+    size = int(grid) if np.ndim(grid) == 0 else len(grid)
+    if not 0 < size <= MAX_GRID:
+        raise ValueError(f"grid must have from 1 to {MAX_GRID:,} points; got {size:,}.")
+    if np.ndim(grid) == 0:
+        route = problem.route()
+        homes = route.homes(np.arange(len(route.rows)))
+        known = np.concatenate([homes, problem.direct.points])
+        known = known[~by_row(np.isinf(known))]
+        spread = box_grid(known.min(axis=0), known.max(axis=0), size)
+        return distinct(np.concatenate([spread, homes[by_row(np.isinf(homes))]]))
+    column = read_column("grid", grid, z_shape(problem.kernel))
+    column.refuse_missing("Leave those points out.")
+    points = column.values - problem.origin
+    outside = by_row(points != np.clip(points, *problem.bounds)) | (
+        by_row(np.isinf(points)) & problem.kernel.random_sample
+    )
+    refuse_rows(
+        outside,
+        column.index,
+        "grid is outside the support",
+        "Leave those points out, or widen support=.",
+        column.values,
+    )
+    return distinct(points)

@@ -1,0 +1,205 @@
+"""The checked data of one model."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from upgradedmix._messages import refuse_rows
+from upgradedmix._typing import Array, Bounds
+from upgradedmix.inference.problem import Problem
+from upgradedmix.inputs.columns import Column, aligned, by_row, read_column, read_counts
+from upgradedmix.kernels import Kernel
+from upgradedmix.kernels._base import Fault
+from upgradedmix.routes.base import ImpossibleRows
+from upgradedmix.routes.samples import joined_counts, taken_counts
+
+
+@dataclass(frozen=True)
+class Sample:
+    column: Column
+    counts: Array
+
+    def take(self, chosen: Array) -> "Sample":
+        return (
+            self
+            if chosen.all()
+            else Sample(self.column.take(chosen), taken_counts(self.counts, chosen))
+        )
+
+    @property
+    def size(self) -> int:
+        return round(float(self.counts.sum()))
+
+
+@dataclass(frozen=True)
+class Study:
+    """Rows with only x, rows with only z, and both sides of the rows that have both."""
+
+    kernel: Kernel
+    """With per-row arguments for the rows of ``x``."""
+    x: Sample
+    z: Sample
+    paired_x: Sample
+    paired_z: Sample
+    support: Bounds | None
+    dropped: int
+    """Observations left out because they were missing."""
+
+    @property
+    def z_names(self) -> list[str] | None:
+        return self.z.column.names or self.paired_z.column.names
+
+    def problem(self) -> Problem:
+        """Return the problem under a known kernel, in which a pair is one direct observation."""
+        z, counts = self.z.column.values, self.z.counts
+        if len(self.paired_z.counts):
+            z = np.concatenate([z, self.paired_z.column.values])
+            counts = joined_counts(counts, self.paired_z.counts)
+        return Problem.of(self.kernel, self.x.column.values, self.x.counts, z, counts, self.support)
+
+    def refuse_impossible(self, error: ImpossibleRows, problem: Problem) -> None:
+        """Name the user's rows behind the standardised values in ``error``."""
+        column = self.x.column
+        with np.errstate(all="ignore"):
+            standard = self.kernel.standardised(column.values, problem.origin)[1]
+        matches = np.isin(standard, error.x)
+        refuse_rows(
+            ~by_row(~matches),
+            column.index,
+            f"No allowed z can produce {column.title}",
+            f"Under {self.kernel!r} those values have zero likelihood everywhere in the support"
+            f"{'' if problem.grid is None else ' and on the grid'}. Widen it, change the kernel, "
+            "or drop those rows.",
+            column.values
+            if self.kernel.x_labels is None
+            else self.kernel.x_labels[column.values.astype(int)],
+        )
+
+
+def check_kernel(kernel: Any) -> None:
+    if not isinstance(kernel, Kernel):
+        raise TypeError(
+            f"kernel must be a kernel, such as kernels.Normal(scale=0.5); got {kernel!r}."
+        )
+
+
+def z_shape(kernel: Kernel) -> tuple[int, ...]:
+    return () if kernel.dim == 1 else (kernel.dim,)
+
+
+def read_study(
+    x: Any, z: Any, kernel: Kernel, support: Any, x_freq: Any, z_freq: Any, pairs: Any, missing: str
+) -> Study:
+    check_kernel(kernel)
+    if missing not in ("raise", "drop"):
+        raise ValueError(f"missing must be 'raise' or 'drop'; got {missing!r}.")
+    if not kernel.is_known:
+        raise ValueError(
+            f"{kernel!r} has arguments left out. Give them, or give pairs to estimate them."
+        )
+    kernel, indirect, dropped = read_indirect(x, kernel, x_freq, missing)
+    z_column = read_column("z", z, z_shape(kernel), kernel.z_labels)
+    whole_direct = Sample(z_column, read_counts("z_freq", z_freq, z_column))
+    direct = whole_direct.take(_usable(whole_direct, z_column.missing, z_column.title, missing))
+    paired_x, paired_z, dropped_pairs = _read_pairs(pairs, kernel, missing)
+    bounds = read_support(support, kernel)
+    for column in (direct.column, paired_z.column):
+        _refuse_faults(kernel.z_faults(column.values), column)
+        if bounds is not None:
+            outside = by_row((column.values < bounds[0]) | (column.values > bounds[1]))
+            refuse_rows(
+                outside,
+                column.index,
+                f"{column.title} is outside support",
+                "Widen support, or drop those rows.",
+                column.values,
+            )
+    if not indirect.size + direct.size + paired_z.size:
+        raise ValueError("x and z are both empty. Give at least one observation.")
+    dropped += whole_direct.size - direct.size + dropped_pairs
+    return Study(kernel, indirect, direct, paired_x, paired_z, bounds, dropped)
+
+
+def read_indirect(x: Any, kernel: Kernel, freq: Any, missing: str) -> tuple[Kernel, Sample, int]:
+    """Return the usable rows of x, their kernel, and how many observations were dropped."""
+    if kernel.column_names:
+        name, column_name = next(iter(kernel.column_names.items()))
+        raise ValueError(
+            f"{name}={column_name!r} names a column, which needs from_formula. Here, pass numbers."
+        )
+    column = read_column("x", x, kernel.x_shape, kernel.x_labels)
+    whole = Sample(column, read_counts("x_freq", freq, column))
+    usable = _usable(whole, column.missing, column.title, missing)
+    arguments = {
+        name: values[aligned(name, kernel.row_index, len(values), column)]
+        for name, values in kernel.per_row.items()
+    }
+    for name, values in arguments.items():
+        usable &= _usable(whole, np.isnan(values) & usable, name, missing)
+    if arguments:
+        kernel = kernel.replace(
+            row_index=None, **{name: values[usable] for name, values in arguments.items()}
+        )
+    sample = whole.take(usable)
+    _refuse_faults(kernel.x_faults(sample.column.values), sample.column)
+    return kernel, sample, whole.size - sample.size
+
+
+def _usable(sample: Sample, absent: Array, title: str, missing: str) -> Array:
+    counted = sample.counts > 0
+    if missing == "raise":
+        remedy = "Fill them in, or pass missing='drop' to leave those rows out."
+        refuse_rows(absent & counted, sample.column.index, f"{title} is missing (NaN)", remedy)
+    return counted & ~absent
+
+
+def _read_pairs(pairs: Any, kernel: Kernel, missing: str) -> tuple[Sample, Sample, int]:
+    if pairs is None:
+        pairs = (None, None)
+    if not isinstance(pairs, tuple | list) or len(pairs) not in (2, 3):
+        raise TypeError("pairs must be (x, z), or (x, z, frequencies), with one row per unit.")
+    x = read_column("the x of pairs", pairs[0], kernel.x_shape, kernel.x_labels)
+    z = read_column("the z of pairs", pairs[1], z_shape(kernel), kernel.z_labels)
+    x = Column(x.role, x.values[aligned(x.role, x.index, len(x), z)], z.index, x.names)
+    counts = read_counts("the frequency of pairs", pairs[2] if len(pairs) == 3 else None, z)
+    whole = Sample(z, counts)
+    usable = _usable(whole, x.missing, x.title, missing) & _usable(
+        whole, z.missing, z.title, missing
+    )
+    paired_x = Sample(x, counts).take(usable)
+    if not kernel.per_row:
+        _refuse_faults(kernel.x_faults(paired_x.column.values), paired_x.column)
+    return paired_x, whole.take(usable), whole.size - paired_x.size
+
+
+def _refuse_faults(faults: Iterable[Fault], column: Column) -> None:
+    plain = column.title in ("x", "z")
+    for fault in faults:
+        text = fault.text if plain else f"In {column.title}, {fault.text}"
+        refuse_rows(by_row(fault.rows), column.index, text, fault.remedy, column.values)
+
+
+def read_support(support: Any, kernel: Kernel) -> Bounds | None:
+    """Read ``(low, high)``, one pair per coordinate, where None stands for no limit."""
+    if support is None:
+        return None
+    if kernel.z_labels is not None:
+        raise ValueError("support does not apply to categories. Leave labels out of the matrix.")
+    wanted = "(low, high)" if kernel.dim == 1 else f"{kernel.dim} pairs (low, high)"
+    try:
+        pairs = np.array(support, dtype=object).reshape(kernel.dim, 2)
+        limits = np.where(np.equal(pairs, None), [-np.inf, np.inf], pairs).astype(float)  # type: ignore[call-overload]
+    except (TypeError, ValueError):
+        raise ValueError(f"support must be {wanted}; got {support!r}.") from None
+    low, high = (
+        np.maximum(limits[:, 0], kernel.domain[0]),
+        np.minimum(limits[:, 1], kernel.domain[1]),
+    )
+    if not np.all(low < high):
+        raise ValueError(
+            f"support must be {wanted} with low < high, and overlap the values that z can take "
+            f"under {kernel!r}; got {support!r}."
+        )
+    return (float(low[0]), float(high[0])) if kernel.dim == 1 else (low, high)

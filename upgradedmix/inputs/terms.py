@@ -1,0 +1,117 @@
+"""Evaluates the terms of patsy formulas one at a time, without coding them as a design matrix."""
+
+import ast
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import patsy
+from patsy import EvalEnvironment, EvalFactor, ModelDesc, Term
+
+_INVERSES = {
+    "log": "np.exp({})",
+    "log1p": "np.expm1({})",
+    "log2": "np.exp2({})",
+    "log10": "np.power(10.0, {})",
+    "exp": "np.log({})",
+    "expm1": "np.log1p({})",
+    "sqrt": "np.square({})",
+    "cbrt": "np.power({}, 3)",
+    "arcsinh": "np.sinh({})",
+    "logit": "1 / (1 + np.exp(-({})))",
+    "I": "{}",
+    "C": "{}",
+}
+# By operator: the inverse when the variable is on the left, and when it is on the right.
+_OPERATOR_INVERSES = {
+    ast.Add: ("({value}) - ({other})", "({value}) - ({other})"),
+    ast.Sub: ("({value}) + ({other})", "({other}) - ({value})"),
+    ast.Mult: ("({value}) / ({other})", "({value}) / ({other})"),
+    ast.Div: ("({value}) * ({other})", "({other}) / ({value})"),
+}
+
+
+def caller_environment(depth: int) -> EvalEnvironment:
+    """Return the names that the caller ``depth`` frames up can see, and NumPy as ``np``."""
+    return EvalEnvironment.capture(depth + 1).with_outer_namespace({"np": np})
+
+
+def parse(formula: str) -> tuple[list[Term], list[Term]]:
+    """Return the terms on each side in the order typed, without the intercept."""
+    try:
+        description = ModelDesc.from_formula(formula)
+    except patsy.PatsyError as error:
+        raise ValueError(f"The formula {formula!r} cannot be read: {error.message}.") from None
+    sides = description.lhs_termlist, description.rhs_termlist
+    left, right = ([term for term in side if term.factors] for side in sides)
+    return left, right
+
+
+def _variable(node: ast.AST) -> str | None:
+    if isinstance(node, ast.Name):
+        return node.id
+    is_quoted = isinstance(node, ast.Call) and getattr(node.func, "id", None) == "Q"
+    return getattr(node.args[0], "value", None) if is_quoted and node.args else None  # type: ignore[attr-defined]
+
+
+def names_in(code: str | ast.AST) -> list[str]:
+    """Return the variables that ``code`` mentions, those quoted with ``Q`` included."""
+    tree = ast.parse(code.strip(), mode="eval") if isinstance(code, str) else code
+    called = {id(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call)}
+    found = (_variable(node) for node in ast.walk(tree) if id(node) not in called)
+    return list(dict.fromkeys(name for name in found if name is not None))
+
+
+def plain_variable(code: str) -> str | None:
+    """Return the variable that ``code`` is, if it transforms nothing."""
+    return _variable(ast.parse(code.strip(), mode="eval").body)
+
+
+def inverse(code: str, variable: str, value: str) -> str | None:
+    """Return an expression for ``variable`` if ``code`` equals ``value``; None if unknown."""
+    node = ast.parse(code.strip(), mode="eval").body
+    while _variable(node) != variable:
+        if isinstance(node, ast.Call) and len(node.args) == 1:
+            template = _INVERSES.get(
+                getattr(node.func, "attr", None) or getattr(node.func, "id", "")
+            )
+            if template is None:
+                return None
+            node, value = node.args[0], template.format(value)
+        elif isinstance(node, ast.BinOp) and type(node.op) in _OPERATOR_INVERSES:
+            on_right = variable in names_in(node.right)
+            inner, other = (node.right, node.left) if on_right else (node.left, node.right)
+            if set(names_in(other)) - {"np"}:
+                return None
+            value = _OPERATOR_INVERSES[type(node.op)][on_right].format(
+                value=value, other=ast.unparse(other)
+            )
+            node = inner
+        else:
+            return None
+    return value
+
+
+class Factor:
+    """One Python expression of a formula."""
+
+    def __init__(self, code: str, environment: EvalEnvironment) -> None:
+        self.code = code
+        self._state: dict[str, Any] = {}
+        self.passes = EvalFactor(code).memorize_passes_needed(self._state, environment)
+        """How often a stateful transform such as ``center`` must first see the data."""
+
+    def __call__(self, data: Mapping[str, Any]) -> Any:
+        factor = EvalFactor(self.code)
+        try:
+            with np.errstate(all="ignore"):
+                for which in range(self.passes):
+                    factor.memorize_chunk(self._state, which, data)
+                    factor.memorize_finish(self._state, which)
+                value = factor.eval(self._state, data)
+        except patsy.PatsyError as error:
+            raise ValueError(
+                f"The term {self.code!r} cannot be evaluated. {error.message}"
+            ) from error
+        # C() boxes its argument.
+        return value.data if type(value).__name__ == "_CategoricalBox" else value

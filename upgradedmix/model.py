@@ -1,0 +1,232 @@
+"""The model: two samples and a kernel."""
+
+import warnings
+from dataclasses import replace
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+from statsmodels.base.model import LikelihoodModel
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
+
+from upgradedmix._typing import Array
+from upgradedmix.inference.estimates import FunctionalEstimates
+from upgradedmix.inference.likelihood import MaximumLikelihood
+from upgradedmix.inference.objective import Objective
+from upgradedmix.inference.problem import Problem
+from upgradedmix.inputs.columns import Column, aligned, read_column
+from upgradedmix.inputs.formula import split_table
+from upgradedmix.inputs.options import check_choice, check_share, read_grid
+from upgradedmix.inputs.parameters import Variables, default_parameters, read_parameters
+from upgradedmix.inputs.study import check_kernel, read_study, z_shape
+from upgradedmix.inputs.terms import caller_environment
+from upgradedmix.kernels import Censored, Kernel
+from upgradedmix.results import UpgradedMixtureResults
+from upgradedmix.routes.base import ImpossibleRows
+from upgradedmix.solver.cone import check_solver
+
+
+class UpgradedMixture(LikelihoodModel):
+    """The distribution of z, from exact values of it and indirect measurements x.
+
+    Parameters
+    ----------
+    x : array_like or None
+        Indirect measurements, one row each.
+    z : array_like or None
+        Exact values, from other units than those of ``x``.
+    kernel : Kernel
+        The density of x given z.
+    support : (low, high), optional
+        Limits on z, one pair per coordinate.
+    x_freq, z_freq : array_like, optional
+        How many times each row was observed. Whole numbers, not survey weights.
+    pairs : (x, z) or (x, z, frequencies), optional
+        Units measured both ways. Under a known kernel each is one direct observation.
+    missing : {"raise", "drop"}
+        What to do with rows that hold NaN.
+    """
+
+    def __init__(
+        self,
+        x: Any,
+        z: Any,
+        kernel: Kernel,
+        *,
+        support: Any = None,
+        x_freq: Any = None,
+        z_freq: Any = None,
+        pairs: Any = None,
+        missing: Literal["raise", "drop"] = "raise",
+    ) -> None:
+        self._study = study = read_study(x, z, kernel, support, x_freq, z_freq, pairs, missing)
+        self._problem = study.problem()
+        self._variables = Variables.of(kernel, study.z_names)
+        self.kernel = study.kernel
+        self.formula: str | None = None
+        # statsmodels needs one numeric Series; it cannot hold two samples of unequal length.
+        name = ", ".join(self._variables.names)
+        super().__init__(pd.Series([0.0], name=name))
+        self.endog = self.data.endog = study.x.column.values
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        kernel: Kernel,
+        *,
+        subset: Any = None,
+        support: Any = None,
+        freq_weights: Any = None,
+    ) -> Self:
+        """Build the model from a table, by a formula that reads as the kernel does: ``"x ~ z"``.
+
+        A row with only x is indirect, with only z direct, and with both a pair. A row with
+        neither is dropped and counted.
+
+        Parameters
+        ----------
+        formula : str
+            May hold transforms (``np.log(a) ~ np.log(b)``) and vectors (``x1 + x2 ~ z1 + z2``).
+        data : DataFrame
+        kernel : Kernel
+            A per-row argument may name a column, as in ``Normal(scale="se")``.
+        subset : array_like, optional
+            A boolean mask, or index labels, of the rows to use.
+        support : (low, high), optional
+            Limits on z after any transform.
+        freq_weights : str or array_like, optional
+            How many times each row was observed.
+        """
+        check_kernel(kernel)
+        split = split_table(formula, data, kernel, subset, freq_weights, caller_environment(1))
+        model = cls(
+            split.x,
+            split.z,
+            split.kernel,
+            support=support,
+            x_freq=split.x_freq,
+            z_freq=split.z_freq,
+            pairs=split.pairs,
+        )
+        model.formula = formula
+        model._study = replace(model._study, dropped=split.dropped)
+        model._variables = Variables(list(split.z.columns), split.own_scales)
+        return model
+
+    @classmethod
+    def from_intervals(
+        cls, left: Any, right: Any, *, closed: str = "right", freq_weights: Any = None
+    ) -> Self:
+        """Build the model from bounds on z. Rows with ``left == right`` are exact.
+
+        Use -inf and inf for a missing bound. ``closed`` says which bounds z may equal.
+        """
+        low, high = read_column("left", left, ()), read_column("right", right, ())
+        order = aligned("right", high.index, len(high), low)
+        bounds = pd.DataFrame({"left": low.values, "right": high.values[order]}, low.index)
+        for column in (low, Column("right", high.values[order], low.index, None)):
+            column.refuse_missing("Use -np.inf or np.inf for a bound that is not known.")
+        return cls(bounds, None, Censored(closed), x_freq=freq_weights)
+
+    def fit(
+        self,
+        functionals: Any = None,
+        *,
+        method: Literal["conic", "newton"] = "conic",
+        grid: Any = None,
+        solver: str | None = None,
+        cov_type: Literal["observed", "expected"] = "observed",
+        estimator: Literal["auto", "mle"] = "auto",
+        tol: float = 1e-8,
+    ) -> UpgradedMixtureResults:
+        """Maximise the likelihood over all distributions of z.
+
+        Parameters
+        ----------
+        functionals : optional
+            The parameters to report, as for `UpgradedMixtureResults.functional`. By default the
+            mean, standard deviation and quartiles; class probabilities for categories; means,
+            standard deviations and correlations for vectors.
+        method : {"conic", "newton"}
+            "conic" starts from a cvxpy exponential-cone program over grid weights, and "newton"
+            leaves that stage out. Both finish with Newton steps, and reach the same fit.
+        grid : array_like or int, optional
+            The points, or a number of evenly spaced points, at which atoms other than the direct
+            values may stand. By default they are found off any grid.
+        solver : str, optional
+            The cvxpy solver of the cone program. By default Clarabel.
+        cov_type : {"observed", "expected"}
+            The information from which standard errors come.
+        estimator : {"auto", "mle"}
+        tol : float
+            The optimality gap to reach. N times the gap bounds the log-likelihood still to gain.
+        """
+        check_choice("method", method, ("conic", "newton"))
+        check_choice("cov_type", cov_type, ("observed", "expected"))
+        check_choice("estimator", estimator, ("auto", "mle"))
+        check_share("tol", tol)
+        if method == "newton" and solver is not None:
+            raise ValueError("solver chooses the cone solver, which method='newton' leaves out.")
+        parameters = default_parameters(self.kernel, self._variables)
+        if functionals is not None:
+            parameters = read_parameters(functionals, self._variables, caller_environment(1))
+        problem = (
+            self._problem
+            if grid is None
+            else replace(self._problem, grid=read_grid(grid, self._problem))
+        )
+        solver = check_solver(solver) if method == "conic" else None
+        likelihood = self._maximise(problem, solver, cov_type, tol)
+        estimates = FunctionalEstimates(likelihood, *zip(*parameters, strict=True))
+        return UpgradedMixtureResults(self, estimates, likelihood)
+
+    def _maximise(
+        self, problem: Problem, solver: str | None, cov_type: str, tol: float
+    ) -> MaximumLikelihood:
+        try:
+            likelihood = MaximumLikelihood.fitted(
+                problem, solver=solver, cov_type=cov_type, tol=tol, names=self._variables.names
+            )
+        except ImpossibleRows as error:
+            self._study.refuse_impossible(error, problem)
+            raise
+        if not likelihood.solution.converged:
+            gap = likelihood.solution.certificate.gap
+            warnings.warn(
+                f"The fit stopped at an optimality gap of {gap:.1e}, above tol={tol:.1e}, so up to "
+                f"{gap * likelihood.solution.route.total:.1e} of log-likelihood is still to gain. "
+                "If that is negligible, raise tol. Otherwise narrow support=, or fix the atoms "
+                "with grid=.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        return likelihood
+
+    def _objective(self, weights: Any, support: Any) -> Objective:
+        masses = read_column("weights", weights, ())
+        points = read_column("support", support, z_shape(self.kernel), self.kernel.z_labels)
+        aligned("weights", None, len(masses), points)
+        for column in (masses, points):
+            column.refuse_missing("Give a number for every atom.")
+        return Objective(self._problem, points.values - self._problem.origin, masses.values)
+
+    def loglike(self, weights: Any, support: Any) -> float:
+        """Return the log-likelihood of the distribution with these ``weights`` on ``support``.
+
+        It is -inf unless the support holds every direct value.
+        """
+        return self._objective(weights, support).value()
+
+    def score(self, weights: Any, support: Any) -> Array:
+        """Return the derivative of `loglike` in each weight: N at every atom of the fit."""
+        return self._objective(weights, support).gradient()
+
+    def hessian(self, weights: Any, support: Any) -> Array:
+        """Return the second derivatives of `loglike` in the weights, for up to 5,000 atoms."""
+        return self._objective(weights, support).hessian()
+
+    def information(self, weights: Any, support: Any) -> Array:
+        """Return the observed information, the negative of `hessian`."""
+        return np.negative(self.hessian(weights, support))
