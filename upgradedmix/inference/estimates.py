@@ -143,7 +143,7 @@ class FunctionalEstimates(Estimates):
         return "profile" if self.estimator.prefers_profile(linear) else linear.wald_name
 
     def interval(self, index: int, alpha: float, method: str) -> tuple[float, float]:
-        linear, functional = self.linears[index], self.functionals[index]
+        linear = self.linears[index]
         if linear.reason or self.estimator.no_standard_errors:
             return np.nan, np.nan
         if method == "wald":
@@ -162,12 +162,10 @@ class FunctionalEstimates(Estimates):
         )
         step = step or self._smallest_step(index)
         low, high = (
-            interval_end(
-                deviance, linear.value, side * step, limit, critical, jumpy=functional.is_step
-            )
+            interval_end(deviance, linear.value, side * step, limit, critical, linear.jumps)
             for side, limit in zip((-1, 1), linear.limits, strict=True)
         )
-        return linear.snapped(low, high)
+        return float(low), float(high)
 
     def _smallest_step(self, index: int) -> float:
         """Return a first step for a parameter whose Wald interval is a point."""

@@ -229,20 +229,10 @@ class _QuantileLinear(Linear):
         )
         return float(low), float(high)
 
-    def snapped(self, low: float, high: float) -> tuple[float, float]:
-        # The likelihood ratio jumps at direct values, so an end found just past one belongs on it.
+    @property
+    def jumps(self) -> Array:
         assert self.ordered is not None
-        direct = self.ordered.support[self.ordered.counts > 0]
-        ends = []
-        for end, inward in (
-            (low, np.searchsorted(direct, low)),
-            (high, np.searchsorted(direct, high, "right") - 1),
-        ):
-            close = 0 <= inward < len(direct) and abs(direct[inward] - end) < max(
-                0.03 * abs(end - self.value), 2e-3 * (high - low)
-            )
-            ends.append(float(direct[inward] if close and np.isfinite(end) else end))
-        return ends[0], ends[1]
+        return self.ordered.support[self.ordered.counts > 0].astype(float)
 
 
 @dataclass(frozen=True)

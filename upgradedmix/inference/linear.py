@@ -38,9 +38,10 @@ class Linear:
         """Return the values within ``half_width`` of the estimate on the scale of ``influence``."""
         return self.value - half_width, self.value + half_width
 
-    def snapped(self, low: float, high: float) -> tuple[float, float]:
-        """Return a profile interval that was found only roughly, as exactly as the atoms allow."""
-        return float(low), float(high)
+    @property
+    def jumps(self) -> Array | None:
+        """The sorted values at which the profile likelihood jumps; None if it is smooth."""
+        return None
 
 
 def undefined(reason: str, value: float = np.nan) -> Linear:

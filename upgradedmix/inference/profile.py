@@ -15,7 +15,7 @@ from upgradedmix.solver.fit import Fit
 
 _MAX_RELINEARISATIONS = 25
 _PROBES = 512
-_SECTIONS = np.linspace(0, 1, 65)
+_SECTIONS = np.linspace(0, 1, 257)
 
 
 class Profile:
@@ -123,7 +123,7 @@ def _edges(functions: Functions, probes: Array) -> Array:
     if not len(starts):
         return starts
     rows = np.arange(len(starts))
-    for _ in range(7):
+    for _ in range(3):
         path = starts + np.multiply.outer(_SECTIONS, ends - starts)
         path[-1] = ends
         along = functions(path.reshape(-1, *probes.shape[1:])).reshape(len(values), *path.shape[:2])

@@ -1,10 +1,23 @@
 """The ends of a likelihood-ratio interval."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
-_MAX_TRIALS = 40
+from upgradedmix._typing import Array
+
+_MAX_TRIALS = 50
+
+# How near the root of the deviance must come to its critical value, and how narrow the bracket
+# may get as a share of the distance from the estimate: if the deviance is smooth, and if it jumps.
+_SMOOTH, _JUMPY = (2e-3, 1e-5), (0.03, 0.03)
+
+
+@dataclass(frozen=True)
+class _Trial:
+    at: float
+    root: float
 
 
 def interval_end(
@@ -13,45 +26,61 @@ def interval_end(
     step: float,
     limit: float,
     critical: float,
-    *,
-    jumpy: bool,
+    jumps: Array | None = None,
 ) -> float:
     """Return where the root of ``deviance`` reaches ``critical``, first trying one ``step`` out.
 
-    The root is nearly linear in the distance, so the secant method needs few fits. If it is
-    ``jumpy`` the outer end of a narrow bracket is returned.
+    The root is nearly linear, so the secant method needs few fits. A quantile's deviance rises
+    just past each of the sorted ``jumps``; those are tried first, since most ends lie on one.
     """
-    direction, farthest = np.sign(step), abs(limit - estimate)
-    inner, outer = (0.0, 0.0), (farthest, np.inf)
-    distance = min(abs(step), 0.9 * farthest)
-    last = inner
-    for trial in range(_MAX_TRIALS):
-        if distance <= 0:
+    if step < 0:
+        mirrored = None if jumps is None else -jumps[::-1]
+        return -interval_end(lambda t: deviance(-t), -estimate, -step, -limit, critical, mirrored)
+    near, narrow = _SMOOTH if jumps is None else _JUMPY
+    inner = last = _Trial(estimate, 0.0)
+    outer = _Trial(limit, np.inf)
+    at = estimate + min(step, 0.9 * (limit - estimate))
+    for count in range(_MAX_TRIALS):
+        at = at if jumps is None else _towards_a_jump(at, inner.at, outer.at, jumps)
+        if not inner.at < at < outer.at:
             break
-        root = np.sqrt(deviance(estimate + direction * distance))
-        if root < critical:
-            inner = (distance, root)
-        else:
-            outer = (distance, root)
-        with np.errstate(all="ignore"):
-            guess = distance + (critical - root) * (distance - last[0]) / np.float64(root - last[1])
-        last = (distance, root) if np.isfinite(root) else inner
-        width = outer[0] - inner[0]
-        if abs(root - critical) < (0.03 if jumpy else 2e-3):
-            return estimate + direction * (distance if jumpy or not np.isfinite(guess) else guess)
-        if width < (0.03 if jumpy else 1e-5) * inner[0] or width < 1e-3 * abs(step) * (
-            1 if jumpy else 1e-3
-        ):
+        trial = _Trial(at, np.sqrt(deviance(at)))
+        if trial.root >= critical and at == np.nextafter(inner.at, np.inf):
+            return inner.at
+        inner, outer = (trial, outer) if trial.root < critical else (inner, trial)
+        bracketed = jumps is not None and outer.at != limit
+        guess = _secant(inner, outer, critical) if bracketed else _secant(last, trial, critical)
+        last = trial if np.isfinite(trial.root) else inner
+        if abs(trial.root - critical) < near:
+            return guess if jumps is None and np.isfinite(guess) else at
+        distance, width = inner.at - estimate, outer.at - inner.at
+        if width < narrow * max(distance, 0.03 * step):
             break
-        if outer == (farthest, np.inf):
-            guess = guess if distance < guess else np.inf
-            distance = min(1.02 * guess if jumpy else guess, 4 * distance, distance + 0.9 * width)
-            if distance > 1e6 * abs(step):
-                return limit
-        elif inner[0] + 0.01 * width < guess < outer[0] - 0.01 * width and not (
-            jumpy and trial % 3 == 2
-        ):
-            distance = guess
+        if outer.at == limit:
+            guess = guess + near * distance if guess > at else np.inf
+            at = min(guess, estimate + max(4 * distance, step), inner.at + 0.9 * width)
+            if distance > 1e6 * step:
+                break
+        elif jumps is None and inner.at < guess < outer.at:
+            at = guess
+        elif np.isfinite(guess) and jumps is not None and count % 4 < 3:
+            at = float(np.clip(guess, inner.at + 0.1 * width, outer.at - 0.1 * width))
         else:
-            distance = inner[0] + width / 2
-    return estimate + direction * outer[0]
+            at = inner.at + width / 2
+    return outer.at
+
+
+def _secant(first: _Trial, second: _Trial, critical: float) -> float:
+    rise = second.root - first.root
+    if not (np.isfinite(rise) and rise != 0):
+        return np.nan
+    return second.at + (critical - second.root) * (second.at - first.at) / rise
+
+
+def _towards_a_jump(at: float, inner: float, outer: float, jumps: Array) -> float:
+    """Return the jump in the bracket nearest ``at``; failing that, the point just past one."""
+    first, stop = np.searchsorted(jumps, inner, "right"), np.searchsorted(jumps, outer)
+    if first < stop:
+        above = np.clip(np.searchsorted(jumps, at), first, stop - 1)
+        return float(min(jumps[max(above - 1, first)], jumps[above], key=lambda t: abs(t - at)))
+    return float(np.nextafter(inner, np.inf)) if first and jumps[first - 1] == inner else at

@@ -113,6 +113,10 @@ class Route(ABC):
     def restated(self, rows: Rows, sample: Direct) -> "Route":
         """Return the same kind of route for other data."""
 
+    def admitted(self, measure: Measure) -> Measure:
+        """Return a start from another route with its atoms where this route would put them."""
+        return measure
+
     def sketch(self) -> "Route":
         """Return a route small enough for the cone program, with nearly the same optimum."""
         return self.restated(self.rows.thinned(SKETCH_SIZE), self.direct.thinned(SKETCH_SIZE))

@@ -7,7 +7,9 @@ import numpy as np
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.panels import run_starts
-from upgradedmix.routes.base import Peaks, Program, Route, Tilt
+from upgradedmix.routes.base import Peaks, Route, Tilt
+from upgradedmix.routes.program import Measure, Program
+from upgradedmix.routes.samples import tally
 
 
 def count_below(points: Array, values: Array, *, or_equal: bool = False) -> Array:
@@ -38,6 +40,14 @@ class CandidateRoute(Route):
         free[order] = places + np.arange(len(atoms))
         operator, row_counts = self._operator(points, atoms[order])
         return Program(operator, row_counts, points, np.insert(self.direct.counts, places, 0), free)
+
+    def admitted(self, measure: Measure) -> Measure:
+        if not len(self.candidates):
+            return measure.keeping(np.zeros(len(measure.masses), dtype=bool))
+        nearest = np.minimum(
+            np.searchsorted(self.candidates, measure.atoms), len(self.candidates) - 1
+        )
+        return Measure(measure.direct, *tally(self.candidates[nearest], measure.masses))
 
     def peaks(self, program: Program, weights: Array, tilt: Tilt | None = None) -> Peaks:
         edges = np.sort(tilt.edges) if tilt is not None and self.grid is None else np.empty(0)

@@ -60,7 +60,7 @@ class Stencil:
 
 
 def newton_climb(
-    surface: Surface, starts: Array, widths: Array, bounds: Bounds, enough: float
+    surface: Surface, starts: Array, widths: Array, bounds: Bounds, enough: float, steps: int
 ) -> tuple[Array, Array]:
     """Climb a smooth ``surface`` until under ``enough`` is left; return tops and heights."""
     shape = starts.shape[1:]
@@ -69,7 +69,7 @@ def newton_climb(
     best, heights = trial.copy(), np.full(len(trial), -np.inf)
     radius = np.full(len(trial), 0.25)
     active = np.arange(len(trial))
-    for _ in range(40):
+    for _ in range(steps):
         stencil = Stencil(trial[active], widths[active], bounds)
         points = np.concatenate([trial[None, active], stencil.points])
         values = surface(points.reshape(-1, *shape)).reshape(len(points), -1)

@@ -69,6 +69,15 @@ class Lattice:
         rising = (heights > padded[:-2]) | self._gaps[:-1]
         return np.flatnonzero(rising & ((heights >= padded[2:]) | self._gaps[1:]))
 
+    def vertices(self, heights: Array, summits: Array) -> Array:
+        """Return the top of the parabola through each scalar summit and its two neighbours."""
+        sides = np.stack([np.maximum(summits - 1, 0), np.minimum(summits + 1, len(heights) - 1)])
+        run, drop = self.points[sides] - self.points[summits], heights[summits] - heights[sides]
+        with np.errstate(all="ignore"):
+            cross = run * drop[::-1]
+            shift = (run[0] * cross[0] - run[1] * cross[1]) / (2 * (cross[0] - cross[1]))
+        return self.points[summits] + np.clip(np.nan_to_num(shift), run[0] / 2, run[1] / 2)
+
     @cached_property
     def _is_uniform(self) -> bool:
         return bool(np.all(self.widths == self.widths[0]))

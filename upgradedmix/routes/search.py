@@ -83,13 +83,18 @@ class Search:
         summits = summits[heights[summits] > share * total]
         if self.on_grid:
             return Peaks(points[summits], heights[summits])
-        peaks = self.climb(dual, total, np.concatenate([points[summits], atoms]), tilt)
-        if tilt is None or not len(tilt.edges):
-            return peaks
-        at_edges = tilt.net(tilt.edges, self.columns.weighted_sums(tilt.edges, dual))
-        return Peaks(
-            np.concatenate([peaks.points, tilt.edges]), np.concatenate([peaks.heights, at_edges])
-        )
+        if tilt is None:
+            return self.climb(dual, total, np.concatenate([points[summits], atoms]))
+        # A likelihood ratio needs the peaks only roughly.
+        if points.ndim == 1:
+            found = self.lattice.vertices(heights, summits)
+        else:
+            found = self.climb(dual, total, points[summits], tilt).points
+        found = np.concatenate([points[summits], found, tilt.edges])
+        heights = tilt.net(found, self.columns.weighted_sums(found, dual))
+        coarse, fine = np.split(heights[: 2 * len(summits)], 2)
+        heights[: 2 * len(summits)][np.concatenate([coarse <= fine, fine < coarse])] = -np.inf
+        return Peaks(found, heights)
 
     def climb(self, dual: Array, total: float, starts: Array, tilt: Tilt | None = None) -> Peaks:
         """Return the peak above each of ``starts``."""
@@ -104,8 +109,8 @@ class Search:
         bounds = self.bounds if tilt is None else tilt.bounds
         if not self.rows.kernel.smooth:
             return Peaks(*compass_climb(surface, starts, widths / 16, bounds))
-        enough = 1e-13 * total if tilt is None else 1e-3
-        return Peaks(*newton_climb(surface, starts, widths, bounds, enough))
+        steps = 40 if tilt is None else 4
+        return Peaks(*newton_climb(surface, starts, widths, bounds, 1e-13 * total, steps))
 
     def corners(self, dual: Array, total: float) -> Peaks:
         """Return the highest corners of a rough D, which a climb can stop short of."""

@@ -14,7 +14,7 @@ from upgradedmix.solver.start import carried
 
 # In units of log-likelihood: the error left on one support, and the gain still to be had from
 # moving all the mass to a point outside it.
-_SOLVED, _SEARCHED = 1e-3, 0.05
+_SOLVED, _SEARCHED = 5e-3, 0.05
 _MAX_ROUNDS = 30
 
 

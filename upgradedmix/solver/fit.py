@@ -41,7 +41,7 @@ def fit(route: Route, tol: float, solver: str | None) -> Fit:
 
 def finish(route: Route, measure: Measure, tol: float, cone: ConeSolution | None = None) -> Fit:
     """Take ``measure`` to within ``tol`` of the optimum."""
-    measure = covered(route, measure)
+    measure = covered(route, route.admitted(measure))
     gap, steps, moving = 1.0, 0, route.movable
     # Moving atoms is quick but can fail; with them held still the problem is convex.
     tries = _MOVING_TRIES if route.rows.kernel.smooth else 1
