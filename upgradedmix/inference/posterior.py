@@ -26,7 +26,7 @@ def mixture(
         values = (
             np.empty((0, len(rule.nodes)))
             if functions is None
-            else panels.project(rule, weights, functions)[0]
+            else panels.project(rule, weights, functions)[1]
         )
         points, weights = rule.nodes, rule.weights
     elif functions is not None:

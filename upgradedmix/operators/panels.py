@@ -98,29 +98,44 @@ class Panels:
 
     def project(
         self, rule: Rule, weights: Array, functions: Callable[[Array], Array]
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Array, Array, Array]:
         """Split ``functions`` into polynomials on each panel and a remainder orthogonal to them.
 
-        ``rule`` is the rule of ``weights``, and ``functions`` maps k points to (p, k) values.
-        Returns the polynomials at the nodes, and the weighted (p, p) products of the remainders.
+        ``functions`` maps k points to (p, k) values. ``weights`` may differ from those of ``rule``
+        by a smooth factor. Returns the weights gathered onto its nodes, the polynomials there,
+        and the weighted (p, p) products of the remainders.
         """
-        gauss = rule.source < 0
-        exact = functions(self.points[rule.source[~gauss]])
-        moments = np.zeros((ORDER, len(exact), len(self.starts)))
+        exact = functions(self.points[self.kept])
+        moments = np.zeros((ORDER, 1 + len(exact), len(self.starts)))
         products = np.zeros((len(exact), len(exact)))
         for block in self._blocks():
             values = functions(self.points[block.points])
-            weighted = values * weights[block.points]
-            products += weighted @ values.T
+            weighted = np.empty((1 + len(values), len(block.local)))
+            weighted[0] = weights[block.points]
+            np.multiply(values, weighted[0], out=weighted[1:])
+            products += weighted[1:] @ values.T
             block.add_moments(weighted, moments)
-        polynomials = np.empty((len(exact), len(rule.nodes)))
-        polynomials[:, ~gauss] = exact
+        gathered = self._onto_nodes(
+            rule, moments, np.vstack([np.ones(len(self.kept)), exact]) * weights[self.kept]
+        )
+        polynomials = gathered[1:] / gathered[0]
+        return gathered[0], polynomials, products - gathered[1:] @ polynomials.T
+
+    def gather(self, rule: Rule, weights: Array) -> Array:
+        """Return weights on the nodes of ``rule`` that integrate cubics as ``weights`` do."""
+        moments = np.zeros((ORDER, 1, len(self.starts)))
+        for block in self._blocks():
+            block.add_moments(weights[None, block.points].copy(), moments)
+        return self._onto_nodes(rule, moments, weights[None, self.kept])[0]
+
+    def _onto_nodes(self, rule: Rule, moments: Array, kept: Array) -> Array:
+        gauss = rule.source < 0
         panel = rule.panel[gauss]
         lagrange = _lagrange_coefficients(self._local(rule.nodes[gauss], panel), panel)
-        polynomials[:, gauss] = (
-            np.einsum("jn,jpn->pn", lagrange, moments[:, :, panel]) / rule.weights[gauss]
-        )
-        return polynomials, products - (polynomials * rule.weights) @ polynomials.T
+        gathered = np.empty((len(kept), len(rule.nodes)))
+        gathered[:, gauss] = np.einsum("jn,jpn->pn", lagrange, moments[:, :, panel])
+        gathered[:, ~gauss] = kept
+        return gathered
 
     def interpolate(self, functions: Callable[[Array], Array]) -> Array:
         """Return smooth ``functions``, (..., k) at k points, from a few values on each panel."""

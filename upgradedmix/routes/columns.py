@@ -22,6 +22,7 @@ _MAX_STORED_SPARSE = 2.5e8
 _ALWAYS_DENSE = 3e5
 _SPARSE_SHARE = 0.15
 _BLOCK_ENTRIES = 1 << 16
+_TILE_LINES = 96
 
 # Keeps denormal numbers, which are slow, out of the products. It is far below rounding.
 _LOG_FLOOR = -100.0
@@ -83,12 +84,11 @@ class Columns:
     def _dense(self, points: Array) -> Array:
         _refuse_above(_MAX_STORED_SPARSE, len(self.x), len(points))
         matrix = np.empty((len(points), len(self.x)))
-        if len(points):
-            # Whole lines at a time: writing short pieces of many lines is slow.
-            lines = max(_BLOCK_ENTRIES // max(len(self.x), 1), 1)
-            for start in range(0, len(points), lines):
-                chosen = slice(start, start + lines)
-                self._block(points[chosen], slice(None), matrix[chosen])
+        # Tiles stay in cache, and spread the cost of a row's or a point's own terms.
+        for top in range(0, len(points), _TILE_LINES):
+            lines = slice(top, top + _TILE_LINES)
+            for rows in self._slices(points[lines]):
+                self._block(points[lines], rows, matrix[lines, rows])
         return matrix
 
     def _slices(self, points: Array) -> list[slice]:
@@ -167,7 +167,7 @@ class Columns:
 
 
 def _exp(logs: Array, out: Array | None) -> Array:
-    return np.exp(np.fmax(logs, _LOG_FLOOR, out=logs), out=logs if out is None else out)
+    return np.exp(np.maximum(logs, _LOG_FLOOR, out=logs), out=logs if out is None else out)
 
 
 def _by_size(sizes: Array) -> list[slice]:

@@ -198,25 +198,15 @@ class MatrixRoute(Route):
     def inverse_information(
         self, measure: Measure, precision: Measure, functions: Functions
     ) -> Array:
-        columns = self.search.columns
-        variances = 1 / precision.direct
+        variances, weights = 1 / precision.direct, measure.direct
         if self._panels is None:
-            operator, weights = self._direct_operator, measure.direct
             values, remainder = functions(self.sample.points), np.zeros(1)
         else:
             # The rows see a function only through its polynomial part on each panel.
-            rule = self._panels.rule(variances)
-            values, remainder = self._panels.project(rule, variances, functions)
-            fitted = self._panels.rule(measure.direct)
-            operator, weights, variances = (
-                columns.operator(fitted.nodes),
-                fitted.weights,
-                rule.weights,
-            )
-        lines = columns.matrix(measure.atoms)
+            variances, values, remainder = self._panels.project(self._rule, variances, functions)
+            weights = self._panels.gather(self._rule, weights)
+        operator, lines = self._direct_operator, self.search.columns.matrix(measure.atoms)
         density = operator.dot(weights) + measure.masses @ lines
-        if self._panels is not None:
-            operator = columns.operator(rule.nodes)
         lines, free_values, free_precision = self._pool(measure, precision, lines, functions)
         diagonal = np.concatenate([1 / variances, free_precision])
         curvature = Curvature(self.rows.counts / density**2, diagonal, diagonal)

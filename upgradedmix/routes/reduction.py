@@ -15,8 +15,10 @@ STEP = 0.25
 
 _FEW_POINTS = 300
 _FEW_PAIRS = 3000
-# In units of the panel width: the side of a product rule's cell, and its span in log precision.
-_CELL, _BAND = 4.0, 1.4
+# Product rules, in units of the panel width: the side of a cell along x, and along the logarithm
+# of a per-row argument, with the nodes on each.
+_CELL, _BAND = 6.0, 2.8
+_CELL_NODES, _BAND_NODES = 13, 10
 
 
 def reduce_rows(rows: Rows, step: float, *, always: bool = False) -> Rows:
@@ -37,8 +39,9 @@ def reduce_rows(rows: Rows, step: float, *, always: bool = False) -> Rows:
     if rows.x.ndim == 1 and tuple(kernel.per_row) == kernel.row_arguments[:1]:
         return _reduce_with_argument(rows, step)
     if rows.x.shape[1:] == (2,) and not kernel.per_row:
-        cells = np.floor(kernel.row_position(rows.x).T / (_CELL * step)).astype(int)
-        nodes, weights, kept = tensor_rule(np.ascontiguousarray(rows.x.T), rows.counts, cells)
+        cells = np.floor(kernel.row_position(rows.x).T / (_CELL * step))
+        points, orders = np.ascontiguousarray(rows.x.T), (_CELL_NODES, _CELL_NODES)
+        nodes, weights, kept = tensor_rule(points, rows.counts, cells, orders)
         x = np.concatenate([nodes.T, rows.x[kept]])
         return Rows(kernel, x, np.concatenate([weights, rows.counts[kept]]))
     return rows
@@ -48,11 +51,13 @@ def _reduce_with_argument(rows: Rows, step: float) -> Rows:
     """Reduce in the plane of each row's location and its one argument, such as a scale."""
     kernel = rows.kernel
     ((name, argument),) = kernel.per_row.items()
-    bands = np.floor(np.log(argument) / (_BAND * step))
+    bands = np.floor(np.log(argument / argument.min()) / (_BAND * step))
     location = kernel.locate(rows.x)
-    position = kernel.replace(**{name: np.exp(bands * (_BAND * step))}).stabilise(location)
-    cells = np.stack([bands, np.floor(position / (_CELL * step))]).astype(int)
-    nodes, weights, kept = tensor_rule(np.stack([argument, location]), rows.counts, cells)
+    middles = argument.min() * np.exp((bands + 0.5) * (_BAND * step))
+    position = kernel.replace(**{name: middles}).stabilise(location)
+    cells = np.stack([bands, np.floor(position / (_CELL * step))])
+    points, orders = np.stack([argument, location]), (_BAND_NODES, _CELL_NODES)
+    nodes, weights, kept = tensor_rule(points, rows.counts, cells, orders)
     x = kernel.replace(**{name: nodes[0]}).place(nodes[1])
     return Rows(
         kernel.replace(**{name: np.concatenate([nodes[0], argument[kept]])}),
