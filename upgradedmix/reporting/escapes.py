@@ -1,0 +1,38 @@
+"""Keeps text as text in LaTeX and in spreadsheets."""
+
+import re
+
+_NUMBER = re.compile(r"\(?-?(\d+\.?\d*(e[-+]\d+)?|inf)\)?\**")
+
+_LATEX = str.maketrans(
+    {
+        **{sign: "\\" + sign for sign in "#$%&_{}"},
+        # At the start of a row these would be read as arguments of the line break before it.
+        **{sign: "{" + sign + "}" for sign in "[*"},
+        "\\": r"\textbackslash{}",
+        "^": r"\textasciicircum{}",
+        "~": r"\textasciitilde{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "`": r"\textasciigrave{}",
+        "'": r"\textquotesingle{}",
+        '"': r'\texttt{"}',
+    }
+)
+
+
+def one_line(text: object) -> str:
+    return " ".join(str(text).split())
+
+
+def latex(text: str) -> str:
+    if _NUMBER.fullmatch(text):
+        return text.replace("-", "$-$")
+    return re.sub("-(?=-)", "-{}", one_line(text).translate(_LATEX))
+
+
+def spreadsheet(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    runs = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
+    return "'" + text if runs else text
