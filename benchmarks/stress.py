@@ -1,0 +1,187 @@
+"""Random fits across kernels, sizes and shapes, each judged from an independent density.
+
+    python benchmarks/stress.py --fits 10000
+    python benchmarks/stress.py --start 4711 --fits 1 --traceback
+
+A fit is clean if it is certified by the audit in tests/, or refused for a cause that is real.
+Seed k always makes the same problem.
+"""
+
+import argparse
+import signal
+import sys
+import time
+import traceback
+import warnings
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy import special
+
+from upgradedmix import UpgradedMixture
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from kernel_audit import audit
+from kernel_cases import CASES, SPACES, Case
+
+SECONDS = 30
+TOL = 1e-8
+SIZES = {0: 2, 1: 1, 2: 1, 5: 2, 20: 5, 60: 5, 200: 3, 500: 1, 4000: 0.15}
+NOISES = {1e-4: 1, 0.02: 1, 0.3: 2, 1.0: 6, 4.0: 2, 100.0: 1}
+SHAPES = {
+    "normal": lambda rng, size: rng.normal(size=size),
+    "skewed": lambda rng, size: rng.lognormal(size=size) - 1,
+    "heavy": lambda rng, size: rng.standard_cauchy(size),
+    "heaped": lambda rng, size: np.rint(2 * rng.normal(size=size)) / 2,
+    "two points": lambda rng, size: rng.choice([-1.0, 1.5], size),
+    "constant": lambda rng, size: np.full(size, 0.7),
+}
+FROM_LINE = {
+    "line": lambda g: g[:, 0],
+    "positive": lambda g: np.exp(np.arcsinh(g[:, 0])),
+    "unit": lambda g: special.expit(g[:, 0]),
+    "labels": lambda g: 1.0 * np.digitize(g[:, 0], [0, 1]),
+    "plane": lambda g: g[:, :2],
+    "space": lambda g: g,
+    "mean, sd": lambda g: np.c_[g[:, 0], 0.7 + np.tanh(g[:, 1]) / 2],
+    "natural 2": lambda g: np.tanh(g[:, :2]) * [1, 0.75] - [0, 1.25],
+    "natural 3": lambda g: np.tanh(g) * [1, 0.2, 0.1] - [0, 0.4, 0],
+}
+# These have a fixed noise, or a density that its own formula cannot give far from 0.
+UNSHIFTED = ("window", "natural normal")
+
+
+@dataclass(frozen=True)
+class Trial:
+    title: str
+    case: Case
+    x: np.ndarray
+    z: np.ndarray
+    support: object
+    grid: np.ndarray | None
+    method: str
+    rounding: float
+    """What an offset costs the atoms in precision, in widths of the noise."""
+
+
+def pick(rng, weights):
+    return list(weights)[
+        rng.choice(len(weights), p=np.divide(list(weights.values()), sum(weights.values())))
+    ]
+
+
+def make_trial(seed: int) -> Trial:
+    rng = np.random.default_rng(seed)
+    name, shape = list(CASES)[seed % len(CASES)], rng.choice([*SHAPES, "usual", "usual"])
+    m, n, noise = pick(rng, SIZES), pick(rng, SIZES), pick(rng, NOISES)
+    m = m or 10 * (n == 0)
+    u = rng.random(m)
+    space = CASES[name](1.0, u).space
+    if space not in ("line", "positive", "unit"):
+        m, n, u = min(m, 500), min(n, 500), u[:500]
+    unit, offset = 1.0, 0.0
+    if space in ("line", "plane", "space") and name not in UNSHIFTED:
+        unit = pick(rng, {1.0: 8, 1e-9: 1, 1e9: 1})
+        offset = unit * pick(rng, {0.0: 8, 1e3: 1, -1e6: 1})
+    case = CASES[name](noise * unit, u)
+    if shape == "usual":
+        truth = SPACES[space](rng, m + n)
+    else:
+        truth = FROM_LINE[space](SHAPES[shape](rng, (m + n, 3)))
+    truth = offset + unit * truth
+    z = truth[m:]
+    x = case.law.draw(truth[:m], rng) if m else np.empty((0, *case.kernel.x_shape))
+    low, high = truth.min(axis=0), truth.max(axis=0)
+    support, grid, extra = None, None, pick(rng, {"": 7, "bounded": 2, "grid": 1})
+    if space == "labels" or not np.all(low < high):
+        extra = ""
+    if extra == "bounded":
+        support = np.c_[low, high].squeeze().tolist()
+    if extra == "grid":
+        support = np.c_[low, high].squeeze().tolist()
+        grid = np.unique(
+            rng.uniform(low, high, (pick(rng, {3: 1, 40: 2, 1000: 1}), *z.shape[1:])), axis=0
+        )
+    method = pick(rng, {"conic": 1, "newton": 1})
+    title = f"{name}, {shape}, m={m} n={n} noise={noise:g} unit={unit:g} offset={offset:g} {extra} {method}"
+    rounding = np.spacing(np.abs(truth).max()) / (noise * unit)
+    return Trial(title, case, x, z, support, grid, method, rounding)
+
+
+def is_real(cause: str, trial: Trial) -> bool:
+    """Whether the data do have the fault that the refusal names."""
+    case, x, z = trial.case, trial.x, trial.z
+    if "No allowed z can produce" in cause and trial.grid is not None:
+        points = np.concatenate([trial.grid, z])
+        with np.errstate(all="ignore"):
+            return not (case.law.logpdf(x, points[:, None]) > -np.inf).any(axis=0).all()
+    if "no direct sd" in cause:
+        return not len(z)
+    if "can keep rising" in cause:
+        return trial.support is None and not (len(z) and np.all(np.ptp(z, axis=0) > 0))
+    if "no observations that say anything" in cause:
+        return not len(z) and bool(np.isinf(x).all())
+    return "x is 0" in cause and bool(np.any(x == 0))
+
+
+def judge(trial: Trial) -> str:
+    """Return "certified" or "refused"; raise on anything else."""
+    try:
+        model = UpgradedMixture(trial.x, trial.z, trial.case.kernel, support=trial.support)
+        res = model.fit(method=trial.method, grid=trial.grid)
+    except ValueError as error:
+        if is_real(str(error), trial):
+            return "refused"
+        raise
+    unexplained = ~np.isfinite(res.params + res.bse) & ~res.params.index.isin(res.nan_reasons.index)
+    assert not unexplained.any(), f"no reason for {res.params[unexplained].to_dict()}"
+    gap, llf = audit(trial.case, trial.x, trial.z, res, trial.grid)
+    slack = 50 * trial.rounding
+    assert gap <= TOL + slack, (
+        f"false convergence: gap {gap:.1e}, reported {res.optimality_gap:.1e}"
+    )
+    allowed = (1e-9 + slack) * (res.nobs + abs(llf))
+    assert abs(llf - res.llf) <= allowed, f"llf is {llf:.9g}, reported {res.llf:.9g}"
+    return "certified"
+
+
+def _hang(*_):
+    raise TimeoutError(f"over {SECONDS} s")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--fits", type=int, default=1000)
+    parser.add_argument("--start", type=int, default=0, help="the first seed")
+    parser.add_argument("--kernel", default="", help="only the cases whose name holds this")
+    parser.add_argument("--traceback", action="store_true")
+    options = parser.parse_args()
+    warnings.simplefilter("error")
+    signal.signal(signal.SIGVTALRM, _hang)
+    outcomes, slowest = Counter(), (0.0, "")
+    for seed in range(options.start, options.start + options.fits):
+        if options.kernel not in list(CASES)[seed % len(CASES)]:
+            continue
+        trial, began = make_trial(seed), time.process_time()
+        signal.setitimer(signal.ITIMER_VIRTUAL, SECONDS)
+        try:
+            outcomes[judge(trial)] += 1
+        except Exception as error:
+            outcomes["failed"] += 1
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            where = f"{Path(frame.filename).name}:{frame.lineno}"
+            print(f"{seed} {trial.title}: {str(error)[:70]} ({where})", flush=True)
+            if options.traceback:
+                traceback.print_exc()
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        slowest = max(slowest, (time.process_time() - began, f"{seed} {trial.title}"))
+    print(
+        dict(outcomes), f"in {time.process_time():.0f} s; slowest {slowest[0]:.1f} s: {slowest[1]}"
+    )
+    return 1 if outcomes["failed"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
