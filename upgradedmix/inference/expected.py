@@ -57,8 +57,7 @@ def expected_covariance(
     route = kernel.route(
         Rows(kernel, rows.x, m * rows.counts), Direct(points, n * weights), bounds, None
     )
-    none = np.empty(0)
+    # With n w direct observations at every atom, the observed information is the expected.
+    solved = Measure(route.direct.counts / n, points[:0], np.empty(0))
     with route.threads():
-        return route.inverse_information(
-            Measure(weights, points[:0], none), Measure(n / weights, points[:0], none), functions
-        )
+        return route.inverse_information(solved, weights, functions, None)

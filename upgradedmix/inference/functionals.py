@@ -10,7 +10,7 @@ from scipy import special
 from upgradedmix._messages import listing
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
-from upgradedmix.inference.linear import Function, Functional, Linear, undefined
+from upgradedmix.inference.linear import Function, Functional, Linear, Piecewise, undefined
 
 Variable = Any
 """None for z itself; a coordinate's position or name; a function of z; a formula expression."""
@@ -80,8 +80,9 @@ class _OfOneVariable(Functional):
 
     def linearise(self, distribution: Distribution) -> Linear:
         variable = scalar_function(self.of, distribution.names)
-        values = finite_on_support(variable, distribution)
-        linear = self._of_values(values, distribution, variable)
+        if variable is _as_numbers:
+            return self._of_values(variable(distribution.support), distribution, variable)
+        linear = self._of_values(finite_on_support(variable, distribution), distribution, variable)
         return replace(linear, influence=lambda z: linear.influence(variable(z)))
 
     @abstractmethod
@@ -116,7 +117,7 @@ class Mean(_OfOneVariable):
         mean = _mean(values, distribution.weights)
         if values[0] in (0, 1) and np.all((values == 0) | (values == 1)):
             return _probability(mean, lambda v: v)
-        return Linear(mean, lambda v: v - mean)
+        return Linear(mean, Piecewise(lambda v: v - mean, ()))
 
 
 @dataclass(frozen=True)
@@ -130,10 +131,13 @@ class Var(_OfOneVariable):
 
     def _of_values(self, values: Array, distribution: Distribution, variable: Function) -> Linear:
         mean = _mean(values, distribution.weights)
-        variance = float(distribution.weights @ np.square(values - mean))
+        deviations = values - mean
+        variance = float(distribution.weights @ np.square(deviations, out=deviations))
         if variance == 0:
             return undefined(_ONE_POINT, 0.0)
-        return Linear(variance, lambda v: np.square(v - mean) - variance, (0.0, np.inf))
+        return Linear(
+            variance, Piecewise(lambda v: np.square(v - mean) - variance, ()), (0.0, np.inf)
+        )
 
 
 @dataclass(frozen=True)
@@ -148,7 +152,11 @@ class Std(Var):
         std = float(np.sqrt(variance.value))
         if std == 0:
             return variance
-        return replace(variance, value=std, influence=lambda v: variance.influence(v) / (2 * std))
+        return replace(
+            variance,
+            value=std,
+            influence=Piecewise(lambda v: variance.influence(v) / (2 * std), ()),
+        )
 
 
 @dataclass(frozen=True)
@@ -175,9 +183,9 @@ class Cdf(Functional):
             return _probability(distribution.cdf(self.t), lambda z: (z <= self.t).all(axis=1))
         variable = scalar_function(self.of, distribution.names)
         if variable is _as_numbers:
-            value = distribution.cdf(self.t)
-        else:
-            value = distribution.weights @ (finite_on_support(variable, distribution) <= self.t)
+            linear = _probability(float(distribution.cdf(self.t)), lambda z: z <= self.t)
+            return replace(linear, influence=Piecewise(linear.influence, (self.t,)))
+        value = distribution.weights @ (finite_on_support(variable, distribution) <= self.t)
         return _probability(float(value), lambda z: variable(z) <= self.t)
 
 
@@ -262,7 +270,11 @@ class Quantile(_OfOneVariable):
             atom -= 1
         step, share = ordered.support[atom], float(cumulative[atom])
         return _QuantileLinear(
-            value, lambda v: (v <= step) - share, probability=self.p, level=self.p, ordered=ordered
+            value,
+            Piecewise(lambda v: (v <= step) - share, (step,)),
+            probability=self.p,
+            level=self.p,
+            ordered=ordered,
         )
 
     def restriction(self, distribution: Distribution, target: float) -> Function:

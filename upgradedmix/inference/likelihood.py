@@ -14,7 +14,7 @@ from upgradedmix.inference.expected import (
     expected_rows,
     require_random_sample,
 )
-from upgradedmix.inference.linear import Function, Functional, Linear, undefined
+from upgradedmix.inference.linear import Function, Functional, Linear, cuts_of, undefined
 from upgradedmix.inference.posterior import mixture
 from upgradedmix.inference.problem import Problem
 from upgradedmix.inference.profile import Profile
@@ -137,11 +137,13 @@ class MaximumLikelihood(Estimator):
     def covariance(self, influences: Sequence[Function]) -> Array:
         if self.cov_type == "expected" and self.n_indirect:
             return self._expected(influences, self.n_indirect, self.n_direct)
-        route, measure = self.solution.route, self.solution.certificate.measure
-        curvature = route.sample.counts / np.square(measure.direct)
-        precision = Measure(curvature, measure.atoms, np.zeros(len(measure.masses)))
+        route, weights = self.solution.route, self.solution.certificate.measure.direct
+        cuts = cuts_of(influences)
+        if cuts is not None:
+            cuts = cuts - self.problem.origin
         with route.threads():
-            return route.inverse_information(measure, precision, self._on_points(influences))
+            functions = self._on_points(influences)
+            return route.inverse_information(self.solution.solved, weights, functions, cuts)
 
     @cached_property
     def _expected_rows(self) -> Rows:

@@ -1,7 +1,7 @@
 """The interface of functionals: a value, and its first-order change with the distribution."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,26 @@ from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 
 Function = Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class Piecewise:
+    """A function of a scalar z that is a low polynomial between its ``cuts``.
+
+    Knowing this spares the standard errors a pass over a large direct sample.
+    """
+
+    function: Function
+    cuts: tuple[float, ...]
+
+    def __call__(self, z: Array) -> Array:
+        return self.function(z)
+
+
+def cuts_of(functions: Sequence[Function]) -> Array | None:
+    """Return the sorted cuts of all the ``functions``, or None unless each is `Piecewise`."""
+    known = [function.cuts for function in functions if isinstance(function, Piecewise)]
+    return np.sort(np.concatenate(known)) if len(known) == len(functions) else None
 
 
 @dataclass(frozen=True)

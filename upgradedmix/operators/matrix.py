@@ -15,9 +15,9 @@ from upgradedmix.operators.base import Curvature, LinearMap, Operator
 Matrix = Any
 """A dense or sparse array with one line per support point and one column per row of data."""
 
-# Multiply-adds up to which factoring the information beats conjugate gradients.
-_CHEAP_FACTOR = 2e8
-_SPARSE_SLOWDOWN = 30
+# Costs, in multiply-adds of a dense matrix product: of an entry in a pair of matrix-vector
+# products, of an operation on sparse matrices, and of the interpreter in one iteration.
+_VECTOR_COST, _SPARSE_COST, _STEP_OVERHEAD = 10, 60, 1e6
 
 
 class MatrixOperator(Operator):
@@ -35,13 +35,23 @@ class MatrixOperator(Operator):
     def factor_cost(self) -> float:
         points, rows = self.matrix.shape
         if sparse.issparse(self.matrix):
-            return _SPARSE_SLOWDOWN * self.matrix.nnz**2 / max(rows, 1)
-        return points**2 * (rows + points / 3)
+            return _SPARSE_COST * self.matrix.nnz**2 / max(rows, 1)
+        return points**2 * (rows + points / 3) / 2
+
+    @property
+    def step_cost(self) -> float:
+        unit = _SPARSE_COST if sparse.issparse(self.matrix) else _VECTOR_COST
+        return unit * self.matrix.size + _STEP_OVERHEAD
 
     def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
         if not len(curvature.columns):
             return np.copy, True
-        gram = (self.matrix * curvature.rows) @ self.matrix.T
+        if curvature.rows.min() >= 0:
+            # NumPy halves the work of a product with its own transpose.
+            root = self.matrix * np.sqrt(curvature.rows)
+            gram = root @ root.T
+        else:
+            gram = (self.matrix * curvature.rows) @ self.matrix.T
         invert = _sparse_inverse if sparse.issparse(gram) else dense_inverse
         return invert(gram, curvature.columns), True
 
@@ -97,12 +107,16 @@ def stack_lines(matrices: list[Matrix]) -> Matrix:
     return np.concatenate(matrices)
 
 
-def join(direct: Operator, size: int, free: Matrix) -> Operator:
-    """Return the operator with the ``size`` columns of ``direct``, then those of ``free``."""
-    if isinstance(direct, MatrixOperator) and (
-        direct.factor_cost <= _CHEAP_FACTOR or size <= free.shape[0]
-    ):
-        return MatrixOperator(stack_lines([direct.matrix, free]), direct.log_scale)
+def join(direct: Operator, size: int, free: Matrix, stiffness: float) -> Operator:
+    """Return the operator with the ``size`` columns of ``direct``, then those of ``free``.
+
+    It is one matrix if factoring that beats conjugate gradients, whose steps grow with
+    ``stiffness``: the number of indirect observations per direct one.
+    """
+    if isinstance(direct, MatrixOperator):
+        steps = min(3 + 3 * np.sqrt(stiffness), 100)
+        if direct.factor_cost <= steps * direct.step_cost or size <= free.shape[0]:
+            return MatrixOperator(stack_lines([direct.matrix, free]), direct.log_scale)
     return StackedOperator(direct, size, MatrixOperator(free))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -55,7 +56,7 @@ class Panels:
     @classmethod
     def of_width(cls, points: Array, position: Array, width: float) -> "Panels":
         """Cut wherever ``position``, which is monotone in the points, passes a multiple."""
-        cells = position / width
+        cells = position * (1 / width)
         return cls(points, run_starts(np.floor(cells, out=cells)))
 
     @cached_property
@@ -105,7 +106,7 @@ class Panels:
         by a smooth factor. Returns the weights gathered onto its nodes, the polynomials there,
         and the weighted (p, p) products of the remainders.
         """
-        exact = functions(self.points[self.kept])
+        gauss, exact = rule.source < 0, functions(self.points[self.kept])
         moments = np.zeros((ORDER, 1 + len(exact), len(self.starts)))
         products = np.zeros((len(exact), len(exact)))
         for block in self._blocks():
@@ -115,27 +116,13 @@ class Panels:
             np.multiply(values, weighted[0], out=weighted[1:])
             products += weighted[1:] @ values.T
             block.add_moments(weighted, moments)
-        gathered = self._onto_nodes(
-            rule, moments, np.vstack([np.ones(len(self.kept)), exact]) * weights[self.kept]
-        )
-        polynomials = gathered[1:] / gathered[0]
-        return gathered[0], polynomials, products - gathered[1:] @ polynomials.T
-
-    def gather(self, rule: Rule, weights: Array) -> Array:
-        """Return weights on the nodes of ``rule`` that integrate cubics as ``weights`` do."""
-        moments = np.zeros((ORDER, 1, len(self.starts)))
-        for block in self._blocks():
-            block.add_moments(weights[None, block.points].copy(), moments)
-        return self._onto_nodes(rule, moments, weights[None, self.kept])[0]
-
-    def _onto_nodes(self, rule: Rule, moments: Array, kept: Array) -> Array:
-        gauss = rule.source < 0
         panel = rule.panel[gauss]
         lagrange = _lagrange_coefficients(self._local(rule.nodes[gauss], panel), panel)
-        gathered = np.empty((len(kept), len(rule.nodes)))
+        gathered = np.empty((1 + len(exact), len(rule.nodes)))
         gathered[:, gauss] = np.einsum("jn,jpn->pn", lagrange, moments[:, :, panel])
-        gathered[:, ~gauss] = kept
-        return gathered
+        gathered[0, ~gauss], gathered[1:, ~gauss] = weights[self.kept], weights[self.kept] * exact
+        polynomials = gathered[1:] / gathered[0]
+        return gathered[0], polynomials, products - gathered[1:] @ polynomials.T
 
     def interpolate(self, functions: Callable[[Array], Array]) -> Array:
         """Return smooth ``functions``, (..., k) at k points, from a few values on each panel."""
@@ -164,15 +151,17 @@ class Panels:
 
     def _blocks(self) -> Iterator["_Block"]:
         """Walk the points in blocks that stay in cache."""
-        for begin in range(0, len(self.points), _BLOCK):
-            end = min(begin + _BLOCK, len(self.points))
-            first, last = self.panel_of(np.array([begin, end - 1]))
+        edges = np.append(np.arange(0, len(self.points), _BLOCK), len(self.points))
+        stops, scale = self.starts + self.sizes, 1 / self._half
+        owners = zip(self.panel_of(edges[:-1]), self.panel_of(edges[1:] - 1), strict=True)
+        for (begin, end), (first, last) in zip(pairwise(edges), owners, strict=True):
             panels = slice(first, last + 1)
-            starts = np.maximum(self.starts[panels] - begin, 0)
-            sizes = np.diff(starts, append=end - begin)
-            local = self.points[begin:end] - np.repeat(self._centre[panels], sizes)
-            local /= np.repeat(self._half[panels], sizes)
-            yield _Block(slice(begin, end), panels, starts, sizes, local)
+            starts = np.maximum(self.starts[panels], begin)
+            sizes = np.minimum(stops[panels], end) - starts
+            local = self._centre[panels].repeat(sizes)
+            np.subtract(self.points[begin:end], local, out=local)
+            local *= scale[panels].repeat(sizes)
+            yield _Block(slice(begin, end), panels, starts - begin, sizes, local)
 
 
 @dataclass(frozen=True)

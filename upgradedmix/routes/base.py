@@ -153,13 +153,12 @@ class Route(ABC):
         return self
 
     def inverse_information(
-        self, measure: Measure, precision: Measure, functions: Functions
+        self, solved: Measure, weights: Array, functions: Functions, cuts: Array | None
     ) -> Array:
-        """Return ``G I⁻¹ Gᵀ``, with G the ``functions`` on the support of ``measure``.
+        """Return ``G I⁻¹ Gᵀ``: the covariance of the integrals of the centred ``functions`` G.
 
-        ``measure`` weighs the unreduced sample. I is the information of the rows, plus the
-        diagonal that ``precision`` holds in place of weights.
+        I is the observed information at ``solved``, which has ``weights`` on the unreduced sample.
+        The functions are smooth but at the sorted ``cuts``; with None, perhaps nowhere.
         """
-        program = self.program(measure.atoms)
-        information = program.information(program.weights(measure), program.weights(precision))
-        return information.inverse_form(functions(program.points))
+        program = self.program(solved.atoms)
+        return program.information(program.weights(solved)).inverse_form(functions(program.points))

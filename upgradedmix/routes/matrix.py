@@ -4,7 +4,6 @@ from contextlib import AbstractContextManager
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Curvature, Information, Operator
@@ -21,6 +20,7 @@ from upgradedmix.routes.base import (
     Route,
     Tilt,
 )
+from upgradedmix.routes.information import project_rough_panels, tied_together
 from upgradedmix.routes.motion import Motion, groups_within, pooled
 from upgradedmix.routes.reduction import (
     STEP,
@@ -72,9 +72,16 @@ class MatrixRoute(Route):
     def threads(self) -> AbstractContextManager[object]:
         return threads_for(len(self.rows) * max(len(self.direct), len(self.search.lattice.points)))
 
+    @cached_property
+    def _stiffness(self) -> float:
+        return float(self.rows.counts.sum() / max(self.direct.counts.sum(), 1))
+
+    def _joined(self, lines: Matrix) -> Operator:
+        return join(self._direct_operator, len(self.direct), lines, self._stiffness)
+
     def program(self, atoms: Array) -> Program:
         return Program(
-            join(self._direct_operator, len(self.direct), self.search.columns.matrix(atoms)),
+            self._joined(self.search.columns.matrix(atoms)),
             self.rows.counts,
             np.concatenate([self.direct.points, atoms]),
             np.concatenate([self.direct.counts, np.zeros(len(atoms))]),
@@ -100,9 +107,7 @@ class MatrixRoute(Route):
 
     def motion(self, measure: Measure, dual: Array) -> Motion:
         widths = self.search.lattice.width_at(measure.atoms)
-        return Motion.of(
-            self.search.columns, self._direct_operator, measure, widths, self.bounds, dual
-        )
+        return Motion.of(self.search.columns, self._joined, measure, widths, self.bounds, dual)
 
     def merged(self, measure: Measure) -> Measure:
         labels = groups_within(
@@ -196,33 +201,20 @@ class MatrixRoute(Route):
         return self._with_panels(self._panels.cut(cuts)) if len(cuts) else self
 
     def inverse_information(
-        self, measure: Measure, precision: Measure, functions: Functions
+        self, solved: Measure, weights: Array, functions: Functions, cuts: Array | None
     ) -> Array:
-        variances, weights = 1 / precision.direct, measure.direct
-        if self._panels is None:
-            values, remainder = functions(self.sample.points), np.zeros(1)
-        else:
-            # The rows see a function only through its polynomial part on each panel.
-            variances, values, remainder = self._panels.project(self._rule, variances, functions)
-            weights = self._panels.gather(self._rule, weights)
-        operator, lines = self._direct_operator, self.search.columns.matrix(measure.atoms)
-        density = operator.dot(weights) + measure.masses @ lines
-        lines, free_values, free_precision = self._pool(measure, precision, lines, functions)
-        diagonal = np.concatenate([1 / variances, free_precision])
+        variances = np.square(solved.direct) / self.direct.counts
+        values, remainder = functions(self.direct.points), np.zeros(1)
+        if self._panels is not None:
+            nodes, gathered, polynomials, remainder = project_rough_panels(
+                self._panels, self._rule, self.sample.counts, weights, functions, cuts
+            )
+            variances[nodes], values[:, nodes] = gathered, polynomials
+        lines = self.search.columns.matrix(solved.atoms)
+        density = self._direct_operator.dot(solved.direct) + solved.masses @ lines
+        labels = groups_within(solved.atoms, self.search.lattice.width_at(solved.atoms), _SAME_ATOM)
+        lines, at_atoms = tied_together(labels, solved.masses, lines, functions(solved.atoms))
+        diagonal = np.concatenate([1 / variances, np.zeros(lines.shape[0])])
         curvature = Curvature(self.rows.counts / density**2, diagonal, diagonal)
-        information = Information(join(operator, len(variances), lines), curvature)
-        return remainder + information.inverse_form(np.concatenate([values, free_values], axis=1))
-
-    def _pool(
-        self, measure: Measure, precision: Measure, lines: Matrix, functions: Functions
-    ) -> tuple[Matrix, Array, Array]:
-        """Tie together the masses of neighbouring atoms, which the data cannot tell apart."""
-        labels = groups_within(
-            measure.atoms, self.search.lattice.width_at(measure.atoms), _SAME_ATOM
-        )
-        values = functions(measure.atoms)
-        if not len(labels) or labels.max() + 1 == len(labels):
-            return lines, values, precision.masses
-        shares = measure.masses / np.bincount(labels, measure.masses)[labels]
-        average = sparse.csr_array((shares, (labels, np.arange(len(labels)))))
-        return average @ lines, values @ average.T, average**2 @ precision.masses
+        information = Information(self._joined(lines), curvature)
+        return remainder + information.inverse_form(np.concatenate([values, at_atoms], axis=1))

@@ -1,5 +1,6 @@
 """Lets free atoms move, by giving the Newton system the slopes of their columns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy.spatial import KDTree
 
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
-from upgradedmix.operators.matrix import Matrix, join, stack_lines
+from upgradedmix.operators.matrix import Matrix, stack_lines
 from upgradedmix.routes.climb import DIFFERENCE_STEP, Stencil
 from upgradedmix.routes.columns import Columns
 from upgradedmix.routes.program import Measure
@@ -37,7 +38,7 @@ class Motion:
     def of(
         cls,
         columns: Columns,
-        direct: Operator,
+        joined: Callable[[Matrix], Operator],
         measure: Measure,
         widths: Array,
         bounds: Bounds,
@@ -63,7 +64,7 @@ class Motion:
         ]
         along = np.abs(np.vecdot(axes.mT, slope[:, None]))
         curvature = np.maximum(np.abs(curvatures), along / _LONGEST_MOVE) + 1e-12
-        operator = join(direct, len(measure.direct), stack_lines([at(len(points) - 1), *slopes]))
+        operator = joined(stack_lines([at(len(points) - 1), *slopes]))
         curvature = (curvature.T / measure.masses).ravel()
         return cls(operator, stack_lines(slopes), curvature, atoms, axes, widths, bounds)
 

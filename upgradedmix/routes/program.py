@@ -66,9 +66,9 @@ class Program:
         direct = self.counts[self._fixed] @ np.log(weights[self._fixed])
         return float(self.row_counts @ log_density + direct)
 
-    def information(self, weights: Array, columns: Array) -> Information:
-        """Return the rows' information at ``weights``, plus the diagonal ``columns``."""
+    def information(self, weights: Array) -> Information:
+        """Return the observed information in the ``weights``."""
         density = self.operator.dot(weights)
-        dual = self.row_counts / density
-        bound = columns + np.abs(self.operator.rdot(dual)) / weights
+        dual, columns = self.row_counts / density, self.counts / np.square(weights)
+        bound = columns + self.operator.rdot(dual) / weights
         return Information(self.operator, Curvature(dual / density, columns, bound))

@@ -65,7 +65,7 @@ def ascend(
     sides = np.empty((0, 0)) if constraint is None else constraint(point.program.points)
     duals: _Duals | None = None
     centring, errors = 0.1, [np.inf]
-    shrinking = np.zeros(len(point.program.free), dtype=bool)
+    before: tuple[Array, Array] | None = None
     for _ in range(_MAX_MOVING_STEPS if moving else _MAX_STEPS):
         program, weights = point.program, point.weights
         free = program.free
@@ -74,13 +74,13 @@ def ascend(
         excess = gradient - cost
         excess += program.counts / weights
         if constraint is None:
-            simpler = _simplified(route, point, excess, shrinking, moving)
+            simpler = _simplified(route, point, excess, before, moving)
             if simpler is not None:
                 point, duals = (
                     replace(Iterate.at(route, simpler, point.multipliers), steps=point.steps),
                     None,
                 )
-                shrinking = np.zeros(len(simpler.masses), dtype=bool)
+                before = None
                 continue
         if duals is None:
             duals = _first_duals(point, excess)
@@ -103,7 +103,7 @@ def ascend(
             break
         point, length = taken
         duals = step.next_duals(point, length)
-        shrinking = point.weights[free] < 0.7 * weights[free]
+        before = weights[free], excess[free]
         centring = max(0.01, min(0.5, (1 - length) ** 2))
     return point
 
@@ -117,16 +117,22 @@ def _error(point: Iterate, excess: Array, sides: Array, total: float) -> float:
 
 
 def _simplified(
-    route: Route, point: Iterate, excess: Array, shrinking: Array, moving: bool
+    route: Route, point: Iterate, excess: Array, before: tuple[Array, Array] | None, moving: bool
 ) -> Measure | None:
-    """Return the measure less its vanishing and doubled atoms, or None if it has none."""
+    """Return the measure less its vanishing and doubled atoms, or None if it has none.
+
+    ``before`` holds the atoms' masses and excesses one step ago.
+    """
     free = point.program.free
-    # An atom worth under 0.01 observations, at which D < N, holds under 1% of any row's density.
-    shortfall = np.sqrt(np.maximum(-excess[free], 0) / route.total)
-    dying = shrinking & (point.weights[free] * route.total < np.minimum(0.01, shortfall))
-    # Restating a large program costs as much as a step, so wait until few others will follow.
-    if dying.any() and (len(excess) < 1000 or dying.sum() >= 0.5 * shrinking.sum()):
-        return point.measure.keeping(~dying)
+    if before is not None:
+        masses, shortfall = point.weights[free], np.maximum(-excess[free], 0)
+        # As the barrier falls, an atom that belongs loses its shortfall; one that does not, its mass.
+        fading = (masses < 0.7 * before[0]) & (masses * -before[1] < 0.3 * shortfall * before[0])
+        # Worth under 0.01 observations, with D < N, it holds under 1% of any row's density.
+        dying = fading & (masses * route.total < np.minimum(0.01, np.sqrt(shortfall / route.total)))
+        # Restating a program costs about a step, so wait until few others will follow.
+        if dying.any() and dying.sum() >= 0.5 * fading.sum():
+            return point.measure.keeping(~dying)
     if moving and len(free) > 1:
         merged = route.merged(point.measure)
         if len(merged.masses) < len(free):
