@@ -8,7 +8,7 @@ from upgradedmix.inference.estimator import Estimator
 from upgradedmix.inference.functionals import Cdf
 
 _POINTS = 100
-_DRAWS = 10_000
+_DRAWS = 4000
 
 # Between the points at which it is seen, the maximum of a Brownian path is higher by about this
 # many standard deviations of one increment (Siegmund's correction).

@@ -138,9 +138,13 @@ class FunctionalEstimates(Estimates):
     def resampled(self, rng: np.random.Generator) -> "FunctionalEstimates":
         return FunctionalEstimates(self.estimator.resampled(rng), self.names, self.functionals)
 
+    @cached_property
+    def _default_methods(self) -> list[str]:
+        prefers_profile = self.estimator.prefers_profile
+        return ["profile" if prefers_profile(each) else each.wald_name for each in self.linears]
+
     def default_method(self, index: int) -> str:
-        linear = self.linears[index]
-        return "profile" if self.estimator.prefers_profile(linear) else linear.wald_name
+        return self._default_methods[index]
 
     def interval(self, index: int, alpha: float, method: str) -> tuple[float, float]:
         linear = self.linears[index]
@@ -149,17 +153,19 @@ class FunctionalEstimates(Estimates):
         if method == "wald":
             return super().interval(index, alpha, method)
         critical = critical_value(alpha)
-        guess = linear.interval(critical * np.sqrt(self.influence_covariance[index, index]))
-        if method != "profile":
-            return guess
+        low, high = linear.interval(critical * np.sqrt(self.influence_covariance[index, index]))
+        if method == "profile":
+            low, high = self._profile_interval(index, critical, (high - low) / 2)
+        first, last = linear.open_ends
+        return -np.inf if low <= first else low, np.inf if high >= last else high
+
+    def _profile_interval(self, index: int, critical: float, guess: float) -> tuple[float, float]:
+        linear = self.linears[index]
 
         def deviance(target: float) -> float:
             return self.deviance(np.eye(1, len(self.names), index), np.array([target]))
 
-        step = max(
-            (guess[1] - guess[0]) / 2,
-            critical * np.nan_to_num(self.covariance[index, index]) ** 0.5,
-        )
+        step = max(guess, critical * np.nan_to_num(self.covariance[index, index]) ** 0.5)
         step = step or self._smallest_step(index)
         low, high = (
             interval_end(deviance, linear.value, side * step, limit, critical, linear.jumps)

@@ -21,12 +21,13 @@ from upgradedmix.inference.profile import Profile
 from upgradedmix.kernels import Kernel
 from upgradedmix.routes.base import Functions
 from upgradedmix.routes.program import Measure
-from upgradedmix.routes.samples import Direct, Rows, sort_order
+from upgradedmix.routes.samples import Direct, Rows, tally
 from upgradedmix.solver.fit import Fit, finish, fit
 from upgradedmix.solver.start import carried
 
-WALD_FROM = 100
-"""Direct observations on each side of a threshold from which Wald intervals hold their level."""
+# Wald intervals hold their level with this many direct observations on each side of a threshold
+# (more if indirect ones outnumber them), and while a moment's estimate is skewed by less than this.
+_WALD_COUNT, _WALD_SKEWNESS = 50, 0.12
 
 
 class MaximumLikelihood(Estimator):
@@ -44,7 +45,7 @@ class MaximumLikelihood(Estimator):
     ) -> None:
         self.problem, self.solution, self.cov_type, self.tol = problem, solution, cov_type, tol
         self.n_direct, self.n_indirect = problem.n_direct, problem.n_indirect
-        self.points, weights, counts = _merged(problem.direct, solution.certificate.measure)
+        self.points, weights, counts = _merged(problem, solution.certificate.measure)
         """The coded support."""
         self.distribution = Distribution(problem.decode(self.points), weights, counts, names)
 
@@ -122,6 +123,14 @@ class MaximumLikelihood(Estimator):
             return undefined(
                 f"it depends on where the mass beyond {ends} lies, which censoring hides"
             )
+        if (
+            functional.is_step
+            and self.problem.kernel.z_labels is None
+            and cuts_of([linear.influence]) is not None
+        ):
+            # A quantile of z itself cannot leave the support.
+            low, high = self.problem.decode(np.array(self.problem.bounds))
+            return replace(linear, limits=(low, high), open_ends=self._open_ends)
         return linear
 
     def _on_points(self, functions: Sequence[Function]) -> Functions:
@@ -173,9 +182,20 @@ class MaximumLikelihood(Estimator):
         return self._expected(influences, m, n) if m else self.unit_covariance(influences) / n
 
     def prefers_profile(self, linear: Linear) -> bool:
-        if linear.probability is None:
+        n, m = self.n_direct, self.n_indirect
+        if linear.probability is not None:
+            rarer = n * min(linear.probability, 1 - linear.probability)
+            return rarer < _WALD_COUNT * np.sqrt(max(m / max(n, 1), 1))
+        if not linear.is_moment or self.no_standard_errors:
             return False
-        return self.n_direct * min(linear.probability, 1 - linear.probability) < WALD_FROM
+        values = self._on_points([linear.influence])(self.points)[0]
+        weighted = self.distribution.weights * values * values
+        variance, third = weighted.sum(), abs(weighted @ values)
+        # The estimate is about as skewed as a mean of as many draws as would match its variance.
+        if third <= _WALD_SKEWNESS * variance**1.5 * np.sqrt(n):
+            return False
+        spread = np.sqrt(self.covariance([linear.influence])[0, 0])
+        return bool(third * spread > _WALD_SKEWNESS * variance**2)
 
     @cached_property
     def _profile(self) -> Profile:
@@ -258,20 +278,17 @@ def resample(counts: Array, rng: np.random.Generator) -> Array:
     return rng.multinomial(total, counts / total).astype(float)
 
 
-def _merged(direct: Direct, measure: Measure) -> tuple[Array, Array, Array]:
+def _merged(problem: Problem, measure: Measure) -> tuple[Array, Array, Array]:
     """Return the whole support in order, with its weights and direct counts."""
+    direct = problem.direct
     if not len(measure.atoms):
         return direct.points, measure.direct, direct.counts
-    order = sort_order(measure.atoms)
-    parts = (
-        (direct.points, measure.atoms[order]),
-        (measure.direct, measure.masses[order]),
-        (direct.counts, np.zeros(len(order))),
-    )
-    if direct.points.ndim == 1:
-        places = np.searchsorted(direct.points, measure.atoms[order])
+    # Far from 0, points that differ when coded can be one number to the user.
+    atoms, masses = tally(measure.atoms + problem.origin - problem.origin, measure.masses)
+    parts = (direct.points, atoms), (measure.direct, masses), (direct.counts, np.zeros(len(atoms)))
+    if atoms.ndim == 1:
+        places = np.searchsorted(direct.points, atoms)
         points, weights, counts = (np.insert(fixed, places, free) for fixed, free in parts)
-        return points, weights, counts
-    points, weights, counts = (np.concatenate(part) for part in parts)
-    order = sort_order(points)
-    return points[order], weights[order], counts[order]
+    else:
+        points, weights, counts = (np.concatenate(part) for part in parts)
+    return *tally(points, weights), tally(points, counts)[1]

@@ -42,6 +42,10 @@ class Linear:
     limits: tuple[float, float] = (-np.inf, np.inf)
     probability: float | None = None
     """The probability of the event, if ``influence`` is a centred indicator."""
+    is_moment: bool = False
+    """Whether this is a mean or a spread, whose profile is cheap enough to be a default."""
+    open_ends: tuple[float, float] = (-np.inf, np.inf)
+    """An interval that reaches one of these is unbounded, since the data end there."""
     reason: str | None = None
     """Why there is no standard error, or no value, if that is so."""
 

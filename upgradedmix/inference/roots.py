@@ -59,7 +59,8 @@ def interval_end(
         if outer.at == limit:
             guess = guess + near * distance if guess > at else np.inf
             at = min(guess, estimate + max(4 * distance, step), inner.at + 0.9 * width)
-            if distance > 1e6 * step:
+            # Far beyond the data nothing changes any more.
+            if distance > (1e6 if jumps is None else 30) * step and not guess < 10 * distance + at:
                 break
         elif jumps is None and inner.at < guess < outer.at:
             at = guess

@@ -1,52 +1,92 @@
 """The operator of ``exp(-|x - t|)``: one recursion from each side."""
 
+from functools import cached_property
+
 import numpy as np
 from scipy.linalg import lapack
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap, Operator
+from upgradedmix.operators.ordered import OrderedOperator
 
-_ALWAYS_FACTOR = 30_000
-_FEW_LOOSE_COLUMNS = 200
+_ALWAYS_FACTOR = 10_000
+
+# Over a longer stretch the exponentials that rescale a running sum would overflow.
+_RESCALABLE = 1000.0
 
 
 class Sweep:
     """Running sums that decay by ``exp(-distance)`` along sorted ``points``."""
 
     def __init__(self, points: Array) -> None:
-        self.decay = np.exp(-np.diff(points))
-        self._band = np.zeros((2, len(points)), order="F")
-        self._band[1, :-1] = -self.decay
+        self._points = points
+        self._growth = None
+        if len(points) and points[-1] - points[0] < _RESCALABLE:
+            self._growth = np.exp(points - (points[0] + points[-1]) / 2)
+
+    @cached_property
+    def decay(self) -> Array:
+        return np.exp(-np.diff(self._points))
+
+    @cached_property
+    def _band(self) -> Array:
+        band = np.zeros((2, len(self._points)), order="F")
+        band[1, :-1] = -self.decay
+        return band
 
     def from_left(self, values: Array) -> Array:
-        return lapack.dtbtrs(self._band, values.T, uplo="L", diag="U")[0].T
+        if self._growth is None:
+            return lapack.dtbtrs(self._band, values.T, uplo="L", diag="U")[0].T
+        sums = values * self._growth
+        return np.divide(np.cumsum(sums, axis=-1, out=sums), self._growth, out=sums)
 
     def from_right(self, values: Array) -> Array:
-        return lapack.dtbtrs(self._band, values.T, uplo="L", trans="T", diag="U")[0].T
+        if self._growth is None:
+            return lapack.dtbtrs(self._band, values.T, uplo="L", trans="T", diag="U")[0].T
+        sums = values / self._growth
+        np.cumsum(sums[..., ::-1], axis=-1, out=sums[..., ::-1])
+        return np.multiply(sums, self._growth, out=sums)
 
 
-class LaplaceOperator(Operator):
-    """``K[i, k] = exp(-|x[i] - points[k]|)`` for sorted ``points``.
+class LaplaceOperator(OrderedOperator):
+    """``K[i, k] = exp(-|x[i] - points[k]|)`` for sorted ``points``, times ``exp(constant)``.
 
     ``cells[i]`` counts the points below ``x[i]``. With ``rescale`` each row's largest entry is 1.
     """
 
-    def __init__(self, x: Array, points: Array, cells: Array, *, rescale: bool = False) -> None:
-        self._sweep = Sweep(points)
-        self._size = len(points)
-        self._cells = cells
+    def __init__(
+        self, x: Array, points: Array, cells: Array, *, rescale: bool = False, constant: float = 0.0
+    ) -> None:
+        self._x, self._points, self._cells = x, points, cells
+        self._sweep, self._size = Sweep(points), len(points)
+        self._rescale, self._constant, self.log_scale = rescale, constant, constant
         padded = np.concatenate([[-np.inf], points, [np.inf]])
-        left, right = padded[cells] - x, x - padded[1:][cells]
+        left, right = padded.take(cells), padded[1:].take(cells)
+        left -= x
+        np.subtract(x, right, out=right)
         if rescale:
-            self.log_scale = np.maximum(left, right)
-            left, right = left - self.log_scale, right - self.log_scale
+            largest = np.maximum(left, right)
+            left, right, self.log_scale = left - largest, right - largest, constant + largest
         self._left, self._right = np.exp(left, out=left), np.exp(right, out=right)
+        self._below = cells - 1
+
+    def keeping(self, columns: Array) -> "LaplaceOperator":
+        cells = np.concatenate([[0], np.cumsum(columns)])[self._cells]
+        points = self._points[columns]
+        return LaplaceOperator(
+            self._x, points, cells, rescale=self._rescale, constant=self._constant
+        )
+
+    def _pooled(self, starts: Array) -> Operator:
+        middles = np.zeros(self._size, dtype=bool)
+        middles[starts + np.diff(starts, append=self._size) // 2] = True
+        return self.keeping(middles)
 
     def dot(self, weights: Array) -> Array:
         # Indices that wrap or clip at the ends meet a factor of zero.
         fitted = self._sweep.from_right(weights).take(self._cells, axis=-1, mode="clip")
         fitted *= self._right
-        below = self._sweep.from_left(weights).take(self._cells - 1, axis=-1)
+        below = self._sweep.from_left(weights).take(self._below, axis=-1)
         below *= self._left
         fitted += below
         return fitted
@@ -62,10 +102,8 @@ class LaplaceOperator(Operator):
         return np.bincount(self._cells, values, self._size + 1)
 
     def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
-        loose = np.count_nonzero(curvature.columns < 0.1 * curvature.bound)
-        if self._size > _ALWAYS_FACTOR and loose <= _FEW_LOOSE_COLUMNS:
-            return (lambda rhs: rhs / curvature.bound), False
-        return self._banded_inverse(curvature), True
+        two_level = self._two_level_inverse(curvature) if self._size > _ALWAYS_FACTOR else None
+        return (self._banded_inverse(curvature), True) if two_level is None else (two_level, False)
 
     def _banded_inverse(self, curvature: Curvature) -> LinearMap:
         """Solve exactly, as a banded system with both sweeps and their adjoints as unknowns."""

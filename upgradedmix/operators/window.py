@@ -1,31 +1,52 @@
 """The operator of kernels whose rows each cover one run of the sorted support."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.linalg import lapack
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap, Operator
+from upgradedmix.operators.matrix import dense_inverse
+from upgradedmix.operators.ordered import OrderedOperator
 
 _MAX_BAND_ENTRIES = 2e7
 _MAX_BAND_FLOPS = 1e9
-_FEW_LOOSE_COLUMNS = 30
+_MAX_DENSE = 2000
 
 
-class WindowOperator(Operator):
+class WindowOperator(OrderedOperator):
     """``K[i, k] = heights[k]`` for ``first[i] <= k < stop[i]``, and 0 elsewhere.
 
     In tail sums of the weights each row is a difference of two terms, so the information is a
     graph Laplacian: a path along the support, plus one chord per row.
     """
 
+    merged_into: Array | slice = slice(None)
+    """Where equal rows of data were made one: the row that each became."""
+
     def __init__(self, first: Array, stop: Array, size: int, heights: Array | None) -> None:
         self._first, self._stop, self._size, self._heights = first, stop, size, heights
-        self._one_sided = bool(np.all(stop == size))
+        self._one_sided = stop.min(initial=size) == size
+
+    def keeping(self, columns: Array) -> "WindowOperator":
+        ranks = np.concatenate([[0], np.cumsum(columns)])
+        heights = None if self._heights is None else self._heights[columns]
+        kept = WindowOperator(ranks[self._first], ranks[self._stop], ranks[-1], heights)
+        kept.merged_into = self.merged_into
+        return kept
+
+    def _pooled(self, starts: Array) -> Operator:
+        middles = starts + np.diff(starts, append=self._size) // 2
+        ranks = np.arange(len(starts) + 1).repeat(
+            np.diff(middles + 1, prepend=0, append=self._size + 1)
+        )
+        heights = None if self._heights is None else self._heights[middles]
+        return WindowOperator(ranks[self._first], ranks[self._stop], len(starts), heights)
 
     def dot(self, weights: Array) -> Array:
-        tails = np.zeros((*weights.shape[:-1], self._size + 1))
+        tails = np.empty((*weights.shape[:-1], self._size + 1))
+        tails[..., -1] = 0.0
         np.cumsum(self._scale(weights)[..., ::-1], axis=-1, out=tails[..., -2::-1])
         fitted = tails.take(self._first, axis=-1)
         if not self._one_sided:
@@ -41,12 +62,14 @@ class WindowOperator(Operator):
         return self._scale(np.cumsum(jumps, out=jumps))
 
     def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
-        needed = int(self._lengths.max(initial=1))
+        if self._size <= _MAX_DENSE and self._bandwidth > max(self._size // 3, 8):
+            return dense_inverse(self._gram(curvature.rows), curvature.columns), True
         affordable = min(_MAX_BAND_ENTRIES / self._size, np.sqrt(_MAX_BAND_FLOPS / self._size))
-        if needed <= max(affordable, 1):
-            return self._banded_inverse(curvature, needed), True
-        if np.count_nonzero(curvature.columns < 0.1 * curvature.bound) <= _FEW_LOOSE_COLUMNS:
-            return (lambda rhs: rhs / curvature.bound), False
+        if self._bandwidth <= max(affordable, 1):
+            return self._banded_inverse(curvature, self._bandwidth), True
+        two_level = self._two_level_inverse(curvature)
+        if two_level is not None:
+            return two_level, False
         # Each of these two inverses is good where the other is poor: add them.
         mostly_short = np.median(self._lengths[self._lengths > 0]) <= affordable
         banded = self._banded_inverse(curvature, max(int(affordable), 1) if mostly_short else 1)
@@ -55,7 +78,11 @@ class WindowOperator(Operator):
     @cached_property
     def _lengths(self) -> Array:
         """Span of each chord; one that ends past the support only adds to the diagonal."""
-        return np.where(self._stop < self._size, self._stop - self._first, 0)
+        return (self._stop - self._first) * (self._stop < self._size)
+
+    @cached_property
+    def _bandwidth(self) -> int:
+        return 1 if self._one_sided else int(self._lengths.max(initial=1))
 
     def _scale(self, vectors: Array) -> Array:
         return vectors if self._heights is None else vectors * self._heights
@@ -66,35 +93,52 @@ class WindowOperator(Operator):
     def _tally(self, columns: Array, values: Array) -> Array:
         return np.bincount(columns, values, self._size + 1)[:-1].astype(float, copy=False)
 
+    @cached_property
+    def _cells(self) -> Array:
+        return self._first * (self._size + 1) + self._stop
+
+    def _gram(self, rows: Array) -> Array:
+        """Return the upper triangle of ``Kᵀ diag(rows) K``, which is all that gets factored."""
+        size = self._size
+        table = np.bincount(self._cells, rows, (size + 1) ** 2).reshape(size + 1, -1)
+        gram = np.empty((size, size))
+        np.cumsum(table[:-1].cumsum(axis=0)[:, :0:-1], axis=1, out=gram[:, ::-1])
+        return self._scale(self._scale(gram).T).T
+
     def _banded_inverse(self, curvature: Curvature, bandwidth: int) -> LinearMap:
         """Factor the Laplacian, keeping only the diagonal of chords longer than ``bandwidth``."""
-        path = self._unscale(self._unscale(curvature.columns))
-        diagonal = path + self._tally(self._first, curvature.rows)
+        path, rows = self._unscale(self._unscale(curvature.columns)), curvature.rows
+        if self._one_sided:
+            band, diagonal = np.zeros((self._size, 2), order="F"), self._tally(self._first, rows)
+        else:
+            rows = rows * (self._first < self._stop)
+            diagonal = self._tally(self._first, rows) + self._tally(self._stop, rows)
+            cells = self._first * (bandwidth + 1) + self._lengths * (self._lengths <= bandwidth)
+            band = np.bincount(cells, -rows, (self._size + 1) * (bandwidth + 1))
+            band = band.reshape(-1, bandwidth + 1)[:-1]
+        diagonal += path
         diagonal[1:] += path[:-1]
-        band = np.zeros((self._size, bandwidth + 1))
-        if not self._one_sided:
-            diagonal += self._tally(self._stop, curvature.rows)
-            short = np.flatnonzero((self._lengths > 0) & (self._lengths <= bandwidth))
-            np.subtract.at(band, (self._first[short], self._lengths[short]), curvature.rows[short])
         band[:-1, 1] -= path[:-1]
-        for ridge in (0.0, 1e-14, 1e-11, 1e-8):
-            band[:, 0] = diagonal * (1 + ridge)
-            solve = _factor_band(band)
-            if solve is not None:
-                break
+        solve = _factor_band(band, diagonal)
 
         def inverse(rhs: Array) -> Array:
-            assert solve is not None
             tails = solve(np.diff(self._unscale(rhs), prepend=0.0))
-            return self._unscale(-np.diff(tails, append=0.0))
+            tails[..., :-1] -= tails[..., 1:]
+            return self._unscale(tails)
 
         return inverse
 
 
-def _factor_band(band: Array) -> LinearMap | None:
-    """Factor the symmetric matrix with ``band[k, j]`` at (k + j, k); None if not positive."""
-    if band.shape[1] == 2 and len(band) > 1:
-        diagonal, lower, failed = lapack.dpttrf(band[:, 0], band[:-1, 1])
-        return None if failed else lambda rhs: lapack.dpttrs(diagonal, lower, rhs.T)[0].T
-    factor, failed = lapack.dpbtrf(band.T, lower=True)
-    return None if failed else lambda rhs: lapack.dpbtrs(factor, rhs.T, lower=True)[0].T
+def _factor_band(band: Array, diagonal: Array) -> LinearMap:
+    """Factor the symmetric matrix with ``band[k, j]`` at (k + j, k), adding a ridge if need be."""
+    for ridge in np.logspace(-16, 2, 7):
+        band[:, 0] = diagonal * (1 + ridge) + np.finfo(float).tiny
+        if band.shape[1] == 2 and len(band) > 1:
+            *factors, failed = lapack.dpttrf(band[:, 0], band[:-1, 1])
+            solve = partial(lapack.dpttrs, *factors)
+        else:
+            factor, failed = lapack.dpbtrf(band.T, lower=True)
+            solve = partial(lapack.dpbtrs, factor, lower=True)
+        if not failed:
+            break
+    return lambda rhs: solve(rhs.T)[0].T

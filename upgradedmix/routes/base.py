@@ -113,6 +113,14 @@ class Route(ABC):
     def restated(self, rows: Rows, sample: Direct) -> "Route":
         """Return the same kind of route for other data."""
 
+    def keeping(self, program: Program, atoms: Array) -> Program:
+        """Return ``program`` with only the marked ones of its free ``atoms``."""
+        return self.program(program.points[program.free[atoms]])
+
+    def stages(self) -> list["Route"]:
+        """Return cheaper routes whose optimum is a much better start than the sketch's."""
+        return []
+
     def admitted(self, measure: Measure) -> Measure:
         """Return a start from another route with its atoms where this route would put them."""
         return measure

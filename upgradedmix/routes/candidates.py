@@ -1,21 +1,35 @@
 """Routes on a sorted support whose D can peak only at finitely many known points."""
 
 from abc import abstractmethod
+from typing import Literal
 
 import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Operator
+from upgradedmix.operators.ordered import OrderedOperator, graded_starts
 from upgradedmix.operators.panels import run_starts
 from upgradedmix.routes.base import Peaks, Route, Tilt
 from upgradedmix.routes.program import Measure, Program
-from upgradedmix.routes.samples import tally
+from upgradedmix.routes.samples import Direct, Rows, tally
+
+_LONG = 10_000
+_STAGE_ROWS, _STAGE_POINTS = 8000, 2000
 
 
 def count_below(points: Array, values: Array, *, or_equal: bool = False) -> Array:
     """Return how many of the sorted ``points`` lie below each of the sorted ``values``."""
+    side: Literal["left", "right"] = "right" if or_equal else "left"
+    if len(values) and values[0] == values[-1]:
+        return np.full(len(values), np.searchsorted(points, values[0], side))
+    if 4 * len(points) > len(values) > _LONG and len(points) < 4 * len(values):
+        # A stable sort merges two sorted runs in linear time, which bisection does not use.
+        first, second = (points, values) if or_equal else (values, points)
+        order = np.argsort(np.concatenate([first, second]), kind="stable")
+        places = np.flatnonzero(order >= len(first) if or_equal else order < len(first))
+        return np.subtract(places, np.arange(len(values)), out=places)
     if 4 * len(points) > len(values):
-        return np.searchsorted(points, values, "right" if or_equal else "left")
+        return np.searchsorted(points, values, side)
     passed = np.searchsorted(values, points, "left" if or_equal else "right")
     return np.repeat(np.arange(len(points) + 1), np.diff(passed, prepend=0, append=len(values)))
 
@@ -40,6 +54,30 @@ class CandidateRoute(Route):
         free[order] = places + np.arange(len(atoms))
         operator, row_counts = self._operator(points, atoms[order])
         return Program(operator, row_counts, points, np.insert(self.direct.counts, places, 0), free)
+
+    def keeping(self, program: Program, atoms: Array) -> Program:
+        assert isinstance(program.operator, OrderedOperator)
+        columns = program.arrange(np.ones(1), atoms) > 0
+        free = (np.cumsum(columns) - 1)[program.free[atoms]]
+        operator = program.operator.keeping(columns)
+        return Program(
+            operator, program.row_counts, program.points[columns], program.counts[columns], free
+        )
+
+    def stages(self) -> list[Route]:
+        rows, direct = self.rows, self.direct
+        if rows.x.ndim > 1 or rows.kernel.per_row or len(rows) + len(direct) < 6 * _STAGE_ROWS:
+            return []
+        (row_middles, row_counts), (middles, counts) = (
+            _pooled(rows.counts, _STAGE_ROWS),
+            _pooled(direct.counts, _STAGE_POINTS),
+        )
+        return [
+            self.restated(
+                Rows(rows.kernel, rows.x[row_middles], row_counts),
+                Direct(direct.points[middles], counts),
+            )
+        ]
 
     def admitted(self, measure: Measure) -> Measure:
         if not len(self.candidates):
@@ -75,3 +113,11 @@ class CandidateRoute(Route):
             heights[high] == np.repeat(np.maximum.reduceat(heights[high], starts), sizes)
         )
         return high[tops[np.searchsorted(tops, starts)]]
+
+
+def _pooled(counts: Array, groups: int) -> tuple[Array, Array]:
+    """Return the middle index, and the total count, of each run of a sorted sample."""
+    if len(counts) <= groups:
+        return np.arange(len(counts)), counts
+    starts = graded_starts(len(counts), groups)
+    return starts + np.diff(starts, append=len(counts)) // 2, np.add.reduceat(counts, starts)

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -10,16 +11,14 @@ from upgradedmix._typing import Array, Bounds
 
 Surface = Callable[[Array], Array]
 
-DIFFERENCE_STEP = 1e-3
-"""Step of finite differences, in kernel widths."""
+_DIFFERENCE_STEP = 1e-3
 
 
 @cache
-def _stencil(dim: int) -> Array:
-    """Return the centre, a step up each axis and each pair of axes, then the same steps down."""
+def _directions(dim: int) -> Array:
+    """Return each axis, then the sum of each pair of axes."""
     axes = np.eye(dim)
-    up = np.array([*axes, *(first + second for first, second in itertools.combinations(axes, 2))])
-    return np.concatenate([np.zeros((1, dim)), up, -up])
+    return np.array([*axes, *(first + second for first, second in itertools.combinations(axes, 2))])
 
 
 class Stencil:
@@ -27,35 +26,43 @@ class Stencil:
 
     def __init__(self, centres: Array, widths: Array, bounds: Bounds) -> None:
         low, high = bounds
-        step = np.minimum(DIFFERENCE_STEP * widths, np.subtract(high, low) / 2)
-        inside = np.clip(centres, low + step, high - step)
-        self.points = np.clip(inside + _stencil(centres.shape[1])[:, None] * step, low, high)
-        """(stencil, k, d); point ``1 + j`` and point ``1 + j + self.half`` straddle axis j."""
-        self.half = len(self.points) // 2
+        dim = centres.shape[1]
+        step = np.minimum(_DIFFERENCE_STEP * widths, np.subtract(high, low) / 4)
+        # Each axis takes one step either way or, beside a bound, two steps away from it.
+        first = np.where(centres + step > high, -step, step)
+        second = np.where((centres - step < low) | (first < 0), 2 * first, -first)
+        shifts = [_directions(dim)[:, None] * first, np.eye(dim)[:, None] * second]
+        self.points = np.concatenate([centres[None], *(centres + shift for shift in shifts)])
+        """(stencil, k, d), beginning with the centres."""
+        self._first, self._second = first.T / widths.T, second.T / widths.T
         self._at_low, self._at_high = centres <= low, centres >= high
-        self._offset = (centres - inside) / widths
+        self._dim, self._seconds = dim, len(self.points) - dim
+
+    def slope(self, axis: int, at: Callable[[int], Any]) -> Any:
+        """Return the slope of the lines ``at(point)``, one line per centre, along ``axis``."""
+        first, second = self._first[axis, :, None], self._second[axis, :, None]
+        slope = at(1 + axis) * (second / (first * (second - first)))
+        slope -= at(self._seconds + axis) * (first / (second * (second - first)))
+        if np.any(first + second):
+            slope -= at(0) * ((first + second) / (first * second))
+        return slope
 
     def derivatives(self, values: Array) -> tuple[Array, Array, Array]:
         """Return the slope, and the Hessian as eigenvalues and eigenvectors.
 
         A coordinate that presses against a bound is taken out of all three.
         """
-        dim = self.points.shape[2]
-        up, down = values[1 : 1 + self.half].T, values[1 + self.half :].T
-        second = (up + down - 2 * values[0][:, None]) / DIFFERENCE_STEP**2
-        hessian = second[:, :dim, None] * np.eye(dim)
+        dim, rises = self._dim, values[1:] - values[0]
+        near, far = rises[:dim] / self._first, rises[-dim:] / self._second
+        bend = (far - near) / (self._second - self._first)
+        slope = (near - bend * self._first).T
+        hessian = 2 * bend.T[:, :, None] * np.eye(dim)
         for pair, (i, j) in enumerate(itertools.combinations(range(dim), 2), start=dim):
-            hessian[:, i, j] = hessian[:, j, i] = (
-                second[:, pair] - second[:, i] - second[:, j]
-            ) / 2
-        slope = (up - down)[:, :dim] / (2 * DIFFERENCE_STEP) + np.vecdot(
-            hessian, self._offset[:, None]
-        )
+            mixed = (rises[pair] - rises[i] - rises[j]) / (self._first[i] * self._first[j])
+            hessian[:, i, j] = hessian[:, j, i] = mixed
         movable = ~((self._at_low & (slope <= 0)) | (self._at_high & (slope >= 0)))
         hessian *= movable[:, :, None] & movable[:, None, :]
-        curvatures, axes = (
-            (hessian[:, 0], np.ones_like(hessian)) if dim == 1 else np.linalg.eigh(hessian)
-        )
+        curvatures, axes = np.linalg.eigh(hessian) if dim > 1 else (hessian[:, 0], 1.0)
         return slope * movable, curvatures, axes * movable[:, :, None]
 
 
@@ -71,9 +78,8 @@ def newton_climb(
     active = np.arange(len(trial))
     for _ in range(steps):
         stencil = Stencil(trial[active], widths[active], bounds)
-        points = np.concatenate([trial[None, active], stencil.points])
-        values = surface(points.reshape(-1, *shape)).reshape(len(points), -1)
-        slope, curvatures, axes = stencil.derivatives(values[1:])
+        values = surface(stencil.points.reshape(-1, *shape)).reshape(len(stencil.points), -1)
+        slope, curvatures, axes = stencil.derivatives(values)
         along = np.vecdot(axes.mT, slope[:, None])
         step = along / (np.maximum(-curvatures, np.abs(along) / radius[active, None]) + 1e-300)
         better = values[0] > heights[active]
@@ -97,7 +103,7 @@ def compass_climb(
     shape = starts.shape[1:]
     best = starts.reshape(len(starts), -1).copy()
     steps = steps.reshape(best.shape)
-    moves = _stencil(best.shape[1])[1:]
+    moves = np.concatenate([_directions(best.shape[1]), -_directions(best.shape[1])])
     active = np.arange(len(best))
     heights, scale = surface(starts, active), np.ones(len(best))
     for _ in range(120):

@@ -1,13 +1,17 @@
 """The route of Laplace noise, whose D is convex between the values of x and so peaks at them."""
 
+from functools import cached_property
+
 import numpy as np
 
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.laplace import LaplaceOperator, Sweep
 from upgradedmix.operators.panels import Panels
-from upgradedmix.routes.base import Program
+from upgradedmix.routes.base import Functions
 from upgradedmix.routes.candidates import CandidateRoute, count_below
+from upgradedmix.routes.motion import COLLISION, groups_within, pooled
+from upgradedmix.routes.program import Measure, Program
 from upgradedmix.routes.reduction import STEP
 from upgradedmix.routes.samples import Direct, Rows, tally
 
@@ -21,43 +25,49 @@ class LaplaceRoute(CandidateRoute):
         self._scale, self.bounds, self.grid = scale, bounds, grid
         self.sample = self.direct = sample
         allowed = bounds if grid is None else np.quantile(np.append(grid, sample.points), [0, 1])
-        # Beyond the allowed points a row's likelihood changes only by a constant factor.
-        inside = np.clip(rows.x, *allowed)
-        beyond = np.sum(rows.counts * np.abs(rows.x - inside)) / rows.counts.sum()
-        self._log_scale = -np.log(2 * scale) - beyond / scale
-        self.rows = Rows(rows.kernel, *tally(inside, rows.counts))
+        self.rows = rows = rows.tallied()
+        self._log_scale = -np.log(2 * scale)
+        if rows.x[0] < allowed[0] or rows.x[-1] > allowed[1]:
+            # Beyond the allowed points a row's likelihood changes only by a constant factor.
+            inside = np.clip(rows.x, *allowed)
+            self._log_scale -= rows.counts @ np.abs(rows.x - inside) / rows.counts.sum() / scale
+            self.rows = Rows(rows.kernel, *tally(inside, np.array(rows.counts)))
         self._x = self.rows.x / scale
-        self._sweep = Sweep(self._x)
-        self._panels = Panels.of_width(self._x, self._x, STEP / 2)
         self._cells = count_below(sample.points, self.rows.x)
         self.candidates = self.rows.x if grid is None else np.unique(grid)
 
+    def _between(self, x: Array, scaled: Array, cells: Array) -> Operator:
+        return LaplaceOperator(
+            x, scaled, cells, rescale=self.grid is not None, constant=self._log_scale
+        )
+
     def _on_all_rows(self, points: Array, atoms: Array) -> Operator:
-        cells = self._cells + count_below(atoms, self.rows.x)
-        return LaplaceOperator(self._x, points / self._scale, cells, rescale=self.grid is not None)
+        cells = self._cells + count_below(atoms, self.rows.x) if len(atoms) else self._cells
+        return self._between(self._x, points / self._scale, cells)
+
+    @cached_property
+    def _panels(self) -> Panels:
+        return Panels.of_width(self._x, self._x, STEP / 2)
+
+    @cached_property
+    def _sweep(self) -> Sweep:
+        return Sweep(self._x)
 
     def _operator(self, points: Array, atoms: Array) -> tuple[Operator, Array]:
         counts = self.rows.counts
-        if 20 * (len(points) + len(self._panels.starts)) > len(counts):
-            operator = self._on_all_rows(points, atoms)
-        else:
-            # Between support points the likelihood is smooth in x.
-            scaled = points / self._scale
-            rule = self._panels.cut(np.searchsorted(self._x, scaled)).rule(counts)
-            cells = np.searchsorted(scaled, rule.nodes)
-            operator, counts = (
-                LaplaceOperator(rule.nodes, scaled, cells, rescale=self.grid is not None),
-                rule.weights,
-            )
-        operator.log_scale = operator.log_scale + self._log_scale
-        return operator, counts
+        if 20 * len(points) > len(counts) or 20 * len(self._panels.starts) > len(counts):
+            return self._on_all_rows(points, atoms), counts
+        # Between support points the likelihood is smooth in x.
+        scaled = points / self._scale
+        rule = self._panels.cut(np.searchsorted(self._x, scaled)).rule(counts)
+        return self._between(rule.nodes, scaled, np.searchsorted(scaled, rule.nodes)), rule.weights
 
     def _full(self, program: Program) -> Operator:
         if program.row_counts is self.rows.counts:
             return program.operator
-        operator = self._on_all_rows(program.points, np.sort(program.points[program.free]))
-        operator.log_scale = operator.log_scale + self._log_scale
-        return operator
+        return self._between(
+            self._x, program.points / self._scale, count_below(program.points, self.rows.x)
+        )
 
     def densities(self, program: Program, weights: Array) -> Array:
         if not len(weights):
@@ -95,7 +105,17 @@ class LaplaceRoute(CandidateRoute):
         at_extra += (
             (above < len(dual)) * from_right[beyond] * np.exp(-np.abs(scaled - self._x[beyond]))
         )
-        return from_left + from_right - dual, at_extra
+        from_left += from_right
+        return np.subtract(from_left, dual, out=from_left), at_extra
+
+    def inverse_information(
+        self, solved: Measure, weights: Array, functions: Functions, cuts: Array | None
+    ) -> Array:
+        # Neighbouring values of x can share one atom's mass, in a way that the data cannot fix.
+        if len(solved.atoms) > 1:
+            widths = np.full(len(solved.atoms), self._scale)
+            solved = pooled(solved, groups_within(solved.atoms, widths, COLLISION))
+        return super().inverse_information(solved, weights, functions, cuts)
 
     def restated(self, rows: Rows, sample: Direct) -> "LaplaceRoute":
         return LaplaceRoute(self._scale, rows, sample, self.bounds, self.grid)

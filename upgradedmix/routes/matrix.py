@@ -8,7 +8,7 @@ import numpy as np
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Curvature, Information, Operator
 from upgradedmix.operators.matrix import Matrix, join
-from upgradedmix.operators.panels import Panels
+from upgradedmix.operators.panels import Panels, run_starts
 from upgradedmix.operators.threads import threads_for
 from upgradedmix.routes.base import (
     SKETCH_SIZE,
@@ -21,7 +21,7 @@ from upgradedmix.routes.base import (
     Tilt,
 )
 from upgradedmix.routes.information import project_rough_panels, tied_together
-from upgradedmix.routes.motion import Motion, groups_within, pooled
+from upgradedmix.routes.motion import COLLISION, Motion, groups_within, pooled
 from upgradedmix.routes.reduction import (
     STEP,
     finer_step,
@@ -34,7 +34,6 @@ from upgradedmix.routes.search import Search
 
 # Free atoms this close, in widths, are one atom that a grid or a rough kernel has split.
 _SAME_ATOM = 0.2
-_COLLISION = 0.02
 
 
 class MatrixRoute(Route):
@@ -111,7 +110,7 @@ class MatrixRoute(Route):
 
     def merged(self, measure: Measure) -> Measure:
         labels = groups_within(
-            measure.atoms, self.search.lattice.width_at(measure.atoms), _COLLISION
+            measure.atoms, self.search.lattice.width_at(measure.atoms), COLLISION
         )
         return measure if labels.max() + 1 == len(labels) else pooled(measure, labels)
 
@@ -152,8 +151,14 @@ class MatrixRoute(Route):
             if self.grid is not None
             else search.climb(dual, self.total, near)
         )
-        at_direct = search.columns.weighted_sums(self.direct.points, dual)
-        at_direct += self.direct.counts / solved.direct * mass
+        # The change in D from one rule to the other is smooth: one node a panel samples it.
+        checked = np.arange(len(self.direct))
+        if self._panels is not None:
+            checked = np.union1d(
+                run_starts(self._rule.panel), np.flatnonzero(self._rule.source >= 0)
+            )
+        at_direct = search.columns.weighted_sums(self.direct.points[checked], dual)
+        at_direct += self.direct.counts[checked] / solved.direct[checked] * mass
         gap = np.concatenate([found.heights, at_direct]).max() / self.total - 1
         llf = self._fine_rows.counts @ (np.log(density) + search.columns.log_scale)
         return Certificate(
@@ -175,7 +180,9 @@ class MatrixRoute(Route):
     def _fine_rule(self, measure: Measure) -> tuple[Array, Array]:
         points, weights = self.sample.points, measure.direct
         if self._panels is not None:
-            rule = self._panels.split(self._panels.crowded, 2).rule(weights)
+            # Rows that need a product rule are checked on one, which tests the kernel's width too.
+            parts = 1 if self.rows.kernel.per_row and self.rows is not self._data else 2
+            rule = self._panels.split(self._panels.crowded, parts).rule(weights)
             points, weights = rule.nodes, rule.weights
         return np.concatenate([points, measure.atoms]), np.concatenate([weights, measure.masses])
 
@@ -192,6 +199,9 @@ class MatrixRoute(Route):
         route = MatrixRoute(self._data, self.sample, self.bounds, self.grid, self._step / 2)
         if self._panels is None or route._panels is None:
             return route
+        # A product rule is far the cruder of the two, so it is refined first.
+        if self.rows.kernel.per_row and self.rows is not self._data and self._step == STEP:
+            return route._with_panels(self._panels)
         return route._with_panels(route._panels.cut(self._panels.starts))
 
     def resolving(self, functions: Functions) -> Route:

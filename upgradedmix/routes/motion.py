@@ -11,9 +11,12 @@ from scipy.spatial import KDTree
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.matrix import Matrix, stack_lines
-from upgradedmix.routes.climb import DIFFERENCE_STEP, Stencil
+from upgradedmix.routes.climb import Stencil
 from upgradedmix.routes.columns import Columns
 from upgradedmix.routes.program import Measure
+
+COLLISION = 0.02
+"""Distance, in kernel widths, within which two free atoms are one."""
 
 _LONGEST_MOVE = 0.5
 
@@ -49,22 +52,20 @@ class Motion:
         size, dim = centres.shape
         widths = widths.reshape(centres.shape)
         stencil = Stencil(centres, widths, bounds)
-        points = np.concatenate([stencil.points, centres[None]])
-        lines = columns.matrix(points.reshape(-1, *atoms.shape[1:]))
-        slope, curvatures, axes = stencil.derivatives((lines @ dual).reshape(-1, size)[:-1])
+        lines = columns.matrix(stencil.points.reshape(-1, *atoms.shape[1:]))
+        slope, curvatures, axes = stencil.derivatives((lines @ dual).reshape(-1, size))
 
         def at(point: int) -> Matrix:
             return lines[point * size : (point + 1) * size]
 
-        partials = [at(1 + axis) - at(1 + axis + stencil.half) for axis in range(dim)]
-        scaled = axes / (2 * DIFFERENCE_STEP)
+        partials = [stencil.slope(axis, at) for axis in range(dim)]
         slopes = [
-            sum(partial * scaled[:, axis, turn, None] for axis, partial in enumerate(partials))
+            sum(partial * axes[:, axis, turn, None] for axis, partial in enumerate(partials))
             for turn in range(dim)
         ]
         along = np.abs(np.vecdot(axes.mT, slope[:, None]))
         curvature = np.maximum(np.abs(curvatures), along / _LONGEST_MOVE) + 1e-12
-        operator = joined(stack_lines([at(len(points) - 1), *slopes]))
+        operator = joined(stack_lines([at(0), *slopes]))
         curvature = (curvature.T / measure.masses).ravel()
         return cls(operator, stack_lines(slopes), curvature, atoms, axes, widths, bounds)
 

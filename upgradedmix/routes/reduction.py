@@ -17,7 +17,7 @@ _FEW_POINTS = 300
 _FEW_PAIRS = 3000
 # Product rules, in units of the panel width: the side of a cell along x, and along the logarithm
 # of a per-row argument, with the nodes on each.
-_CELL, _BAND = 6.0, 2.8
+_CELL, _BAND = 6.0, 2.0
 _CELL_NODES, _BAND_NODES = 13, 10
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -35,11 +36,6 @@ class WindowShape:
         return WindowOperator(first, np.maximum(first, stop), len(points), self.heights(points))
 
 
-class _GroupedOperator(WindowOperator):
-    group: Array | slice = slice(None)
-    """The operator's row for each of the route's rows."""
-
-
 class WindowRoute(CandidateRoute):
     """Rows are kept in the order of their left ends."""
 
@@ -58,7 +54,6 @@ class WindowRoute(CandidateRoute):
         self._first = count_below(sample.points, self._low)
         self._stop = count_below(sample.points, self._high, or_equal=True)
         self.candidates = self._corners() if grid is None else np.unique(grid)
-        self._ranks = self._rank(self.candidates)
         self._heights = shape.heights(self.candidates)
         self._row_high = high
         empty = np.flatnonzero(self._first >= self._in_row_order(self._stop))
@@ -86,7 +81,7 @@ class WindowRoute(CandidateRoute):
             ends = ends[np.isfinite(ends)]
             return np.union1d(ends, self._height_peaks(ends))
         # Turnbull's innermost intervals: a left end that a right end directly follows.
-        opened = np.searchsorted(low, high, "right")
+        opened = count_below(low, high, or_equal=True)
         inner = np.flatnonzero(np.diff(opened, prepend=0) > 0)
         inner = inner[self._first[opened[inner] - 1] >= self._stop[inner]]
         left, right = low[opened[inner] - 1], high[inner]
@@ -111,13 +106,20 @@ class WindowRoute(CandidateRoute):
         """Count the windows that have opened, and those that have closed, at sorted ``points``."""
         return count_below(self._low, points, or_equal=True), count_below(self._high, points)
 
+    @cached_property
+    def _ranks(self) -> tuple[Array, Array]:
+        return self._rank(self.candidates)
+
     def _candidates_in(self, rows: Array) -> tuple[Array, Array]:
         first = np.searchsorted(self.candidates, self._low[rows])
         return first, np.searchsorted(self.candidates, self._row_high[rows], "right")
 
     def _operator(self, points: Array, atoms: Array) -> tuple[Operator, Array]:
-        first = self._first + count_below(atoms, self._low)
-        stop = self._in_row_order(self._stop + count_below(atoms, self._high, or_equal=True))
+        first, stop = self._first, self._stop
+        if len(atoms):
+            first = first + count_below(atoms, self._low)
+            stop = stop + count_below(atoms, self._high, or_equal=True)
+        stop = self._in_row_order(stop)
         counts, size = self.rows.counts, len(points)
         group: Array | slice = slice(None)
         if 3 * size < len(first):
@@ -132,20 +134,19 @@ class WindowRoute(CandidateRoute):
                 used = np.flatnonzero(totals)
                 group = (np.cumsum(totals > 0) - 1)[cells]
                 (first, stop), counts = np.divmod(used, size + 1), totals[used]
-        operator = _GroupedOperator(first, stop, size, self._shape.heights(points))
-        operator.group = group
+        operator = WindowOperator(first, stop, size, self._shape.heights(points))
+        operator.merged_into = group
         return operator, counts
 
     def _fitted(self, program: Program, weights: Array) -> Array:
-        assert isinstance(program.operator, _GroupedOperator)
-        return program.operator.dot(weights)[program.operator.group]
+        assert isinstance(program.operator, WindowOperator)
+        return program.operator.dot(weights)[program.operator.merged_into]
 
     def densities(self, program: Program, weights: Array) -> Array:
         fitted = self._fitted(program, weights)
-        if self._heights is None or not len(self.candidates):
+        if self._shape.height is None or not len(self.candidates):
             return fitted
-        nearest = np.minimum(count_below(self.candidates, self._low), len(self.candidates) - 1)
-        return fitted / np.maximum(self._heights[nearest], 1e-300)
+        return fitted / self._shape.height(np.clip(self._low, *self.candidates[[0, -1]]))
 
     def homes(self, rows: Array) -> Array:
         first, stop = self._candidates_in(rows)
@@ -156,9 +157,8 @@ class WindowRoute(CandidateRoute):
 
     def _gradient(self, program: Program, weights: Array, extra: Array) -> tuple[Array, Array]:
         dual = self.rows.counts / self._fitted(program, weights)
-        opened = np.concatenate([[0], np.cumsum(dual)])
-        monotone = isinstance(self._by_high, slice)
-        closed = opened if monotone else np.concatenate([[0], np.cumsum(dual[self._by_high])])
+        opened = _running_total(dual)
+        closed = opened if isinstance(self._by_high, slice) else _running_total(dual[self._by_high])
 
         def at(ranks: tuple[Array, Array], heights: Array | None) -> Array:
             covering = opened[ranks[0]] - closed[ranks[1]]
@@ -168,6 +168,12 @@ class WindowRoute(CandidateRoute):
 
     def restated(self, rows: Rows, sample: Direct) -> "WindowRoute":
         return WindowRoute(self._shape, rows, sample, self.bounds, self.grid)
+
+
+def _running_total(values: Array) -> Array:
+    totals = np.zeros(len(values) + 1)
+    np.cumsum(values, out=totals[1:])
+    return totals
 
 
 def _order(values: Array) -> Array | slice:

@@ -1,6 +1,6 @@
 """The fit under constraints ``∫ g dη = 0``, to the accuracy that a likelihood ratio needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import linprog
@@ -38,9 +38,7 @@ def fit_restricted(
     """
     route = solution.route.resolving(functions)
     total = route.total
-    optimum = Iterate.at(
-        route, carried(solution.solved, solution.route.direct, route.direct), np.empty(0)
-    )
+    optimum = Iterate.at(route, carried(solution.solved, solution.route.direct, route.direct))
     if route is not solution.route:
         optimum = ascend(route, optimum, 1e-2 * _SOLVED / total)
     extra = edges if route.grid is None else route.grid[spaced(len(route.grid), 64)]
@@ -53,7 +51,10 @@ def fit_restricted(
     multipliers = np.zeros(len(sides))
     for _ in range(_MAX_ROUNDS):
         point = ascend(
-            route, Iterate.at(route, measure, multipliers), _SOLVED / total, constraint=functions
+            route,
+            replace(Iterate.at(route, measure), multipliers=multipliers),
+            _SOLVED / total,
+            constraint=functions,
         )
         multipliers, measure = point.multipliers, point.measure
         tilt = Tilt(lambda points, by=multipliers: by @ functions(points), edges, bounds)  # type: ignore[misc]

@@ -1,8 +1,6 @@
 """The whole fit: start, then alternate Newton steps with a search for atoms, until certified."""
 
-from dataclasses import dataclass
-
-import numpy as np
+from dataclasses import dataclass, replace
 
 from upgradedmix.routes.base import Certificate, Measure, Route
 from upgradedmix.solver.cone import ConeSolution
@@ -12,7 +10,7 @@ from upgradedmix.solver.start import carried, covered, sketch_start
 _MAX_ROUNDS = 100
 _PATIENCE = 12
 _MOVING_TRIES = 6
-_NO_MULTIPLIERS = np.empty(0)
+_STAGE_TOL = 1e-4
 
 
 @dataclass(frozen=True)
@@ -33,15 +31,18 @@ class Fit:
 
 def fit(route: Route, tol: float, solver: str | None) -> Fit:
     """Maximise the likelihood, starting from the cone program unless ``solver`` is None."""
-    sketch, measure, cone = sketch_start(route, solver)
-    if cone is None or cone.weights is None:
-        measure = ascend(sketch, Iterate.at(sketch, measure, _NO_MULTIPLIERS), 1e-4).measure
-    return finish(route, carried(measure, sketch.direct, route.direct), tol, cone)
+    coarse, measure, cone = sketch_start(route, solver)
+    for stage in route.stages():
+        coarse, measure = (
+            stage,
+            finish(stage, carried(measure, coarse.direct, stage.direct), _STAGE_TOL).solved,
+        )
+    return finish(route, carried(measure, coarse.direct, route.direct), tol, cone)
 
 
 def finish(route: Route, measure: Measure, tol: float, cone: ConeSolution | None = None) -> Fit:
     """Take ``measure`` to within ``tol`` of the optimum."""
-    measure = covered(route, route.admitted(measure))
+    point = covered(route, route.admitted(measure))
     gap, steps, moving = 1.0, 0, route.movable
     # Moving atoms is quick but can fail; with them held still the problem is convex.
     tries = _MOVING_TRIES if route.rows.kernel.smooth else 1
@@ -50,7 +51,7 @@ def finish(route: Route, measure: Measure, tol: float, cone: ConeSolution | None
         goal = _goal(route, tol)
         # Until the support is settled, solving on it exactly is wasted.
         aim = goal if moving else max(goal, min(1e-3, gap / 100))
-        point = ascend(route, Iterate.at(route, measure, _NO_MULTIPLIERS), aim, moving=moving)
+        point = ascend(route, replace(point, steps=0), aim, moving=moving)
         steps, measure = steps + point.steps, point.measure
         peaks = route.peaks(point.program, point.weights)
         gap = max(peaks.heights.max(initial=0) / route.total - 1, 0)
@@ -66,10 +67,12 @@ def finish(route: Route, measure: Measure, tol: float, cone: ConeSolution | None
                 break
             finer, peaks = route.refined(measure, certificate, tol), certificate.peaks
             if finer is not route:
-                route, measure, errors = finer, carried(measure, route.direct, finer.direct), []
+                point = Iterate.at(finer, carried(measure, route.direct, finer.direct))
+                route, errors = finer, []
                 continue
         violated = peaks.heights > route.total * (1 + tol / 4)
-        measure = measure.adding(peaks.points[violated], 0.1 / route.total)
+        if violated.any():
+            point = Iterate.at(route, measure.adding(peaks.points[violated], 0.1 / route.total))
     return Fit(route, point.measure, certificate, certificate.gap <= tol, rounds, steps, cone)
 
 

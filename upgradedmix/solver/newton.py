@@ -4,7 +4,7 @@ At the optimum ``w (N - D) = c`` at every point. A free atom, with c = 0, is giv
 that shrinks to nothing, which makes this an interior-point method.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -24,16 +24,19 @@ class Iterate:
     program: Program
     weights: Array
     density: Array
-    multipliers: Array
+    multipliers: Array = field(default_factory=lambda: np.empty(0))
     error: float = np.inf
     """The largest violation of optimality on this support, relative to N."""
     steps: int = 0
 
     @classmethod
-    def at(cls, route: Route, measure: Measure, multipliers: Array) -> "Iterate":
-        program = route.program(measure.atoms)
+    def on(cls, program: Program, measure: Measure) -> "Iterate":
         weights = program.weights(measure)
-        return cls(program, weights, program.operator.dot(weights), multipliers)
+        return cls(program, weights, program.operator.dot(weights))
+
+    @classmethod
+    def at(cls, route: Route, measure: Measure) -> "Iterate":
+        return cls.on(route.program(measure.atoms), measure)
 
     @property
     def measure(self) -> Measure:
@@ -76,15 +79,10 @@ def ascend(
         if constraint is None:
             simpler = _simplified(route, point, excess, before, moving)
             if simpler is not None:
-                point, duals = (
-                    replace(Iterate.at(route, simpler, point.multipliers), steps=point.steps),
-                    None,
-                )
-                before = None
+                point, duals, before = replace(simpler, steps=point.steps), None, None
                 continue
-        if duals is None:
-            duals = _first_duals(point, excess)
-        motion = route.motion(point.measure, duals.rows) if moving and len(free) else None
+        rows = program.row_counts / point.density if duals is None else duals.rows
+        motion = route.motion(point.measure, rows) if moving and len(free) else None
         pull = (
             np.empty(0) if motion is None else motion.slopes @ (program.row_counts / point.density)
         )
@@ -95,6 +93,7 @@ def ascend(
         stalled = len(errors) > 4 and errors[-1] > 0.7 * errors[-4] and errors[-1] < 1e-11
         if error <= goal or stalled:
             break
+        duals = duals or _first_duals(point, excess)
         barrier = centring * (weights[free] @ duals.slack[free]) / max(len(free), 1)
         step = _Step(route, point, duals, gradient, barrier, sides, motion)
         step.aim(excess, pull, rtol=max(min(0.03, error), 0.1 * goal / error))
@@ -118,25 +117,25 @@ def _error(point: Iterate, excess: Array, sides: Array, total: float) -> float:
 
 def _simplified(
     route: Route, point: Iterate, excess: Array, before: tuple[Array, Array] | None, moving: bool
-) -> Measure | None:
-    """Return the measure less its vanishing and doubled atoms, or None if it has none.
+) -> Iterate | None:
+    """Return the point less its vanishing and doubled atoms, or None if it has none.
 
     ``before`` holds the atoms' masses and excesses one step ago.
     """
     free = point.program.free
     if before is not None:
         masses, shortfall = point.weights[free], np.maximum(-excess[free], 0)
-        # As the barrier falls, an atom that belongs loses its shortfall; one that does not, its mass.
+        # As the barrier falls an atom that belongs loses its shortfall, and any other its mass.
         fading = (masses < 0.7 * before[0]) & (masses * -before[1] < 0.3 * shortfall * before[0])
         # Worth under 0.01 observations, with D < N, it holds under 1% of any row's density.
         dying = fading & (masses * route.total < np.minimum(0.01, np.sqrt(shortfall / route.total)))
         # Restating a program costs about a step, so wait until few others will follow.
         if dying.any() and dying.sum() >= 0.5 * fading.sum():
-            return point.measure.keeping(~dying)
+            return Iterate.on(route.keeping(point.program, ~dying), point.measure.keeping(~dying))
     if moving and len(free) > 1:
         merged = route.merged(point.measure)
         if len(merged.masses) < len(free):
-            return merged
+            return Iterate.on(route.program(merged.atoms), merged)
     return None
 
 

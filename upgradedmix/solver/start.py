@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from upgradedmix._typing import Array
 from upgradedmix.routes.base import SKETCH_SIZE, Measure, Route
 from upgradedmix.routes.samples import Direct, distinct, spaced
 from upgradedmix.solver.cone import ConeSolution, solve_cone
+from upgradedmix.solver.newton import Iterate, ascend
 
 # At the optimum each row has at least 1/N of the most density that any z could give it.
 _STARVED = 0.05
 
 
-def cold_start(route: Route, grid_size: int) -> Measure:
+def cold_start(route: Route, grid_size: int) -> Iterate:
     """Give each sample its share of the mass, the indirect one on a coarse grid."""
     rows = spaced(len(route.rows), grid_size)
     atoms = distinct(route.homes(rows))
@@ -21,19 +21,16 @@ def cold_start(route: Route, grid_size: int) -> Measure:
 
 
 def sketch_start(route: Route, solver: str | None) -> tuple[Route, Measure, ConeSolution | None]:
-    """Return a sketch of the route and a start on it: the cone program's, given a ``solver``."""
+    """Return a sketch of the route and its optimum: the cone program's, given a ``solver``."""
     sketch = route.sketch()
-    measure = cold_start(sketch, SKETCH_SIZE)
-    if solver is None:
-        return sketch, measure, None
-    program = sketch.program(measure.atoms)
-    cone = solve_cone(program, program.weights(measure), solver)
-    if cone.weights is not None and cone.weights.sum() > 0:
-        solved = program.measure(cone.weights / cone.weights.sum())
-        direct = np.maximum(solved.direct, sketch.direct.counts / sketch.total)
-        measure = Measure(direct, solved.atoms, solved.masses)
-        measure = measure.keeping(measure.masses > min(1e-4, 0.1 / sketch.total) + 1e-7)
-    return sketch, measure, cone
+    point = cold_start(sketch, SKETCH_SIZE)
+    cone = None if solver is None else solve_cone(point.program, point.weights, solver)
+    if cone is None or cone.weights is None or not cone.weights.sum() > 0:
+        return sketch, ascend(sketch, point, 1e-4).measure, cone
+    solved = point.program.measure(cone.weights / cone.weights.sum())
+    direct = np.maximum(solved.direct, sketch.direct.counts / sketch.total)
+    held = solved.masses > min(1e-4, 0.1 / sketch.total) + 1e-7
+    return sketch, Measure(direct, solved.atoms, solved.masses).keeping(held), cone
 
 
 def carried(measure: Measure, old: Direct, new: Direct) -> Measure:
@@ -50,19 +47,18 @@ def carried(measure: Measure, old: Direct, new: Direct) -> Measure:
     return Measure(weights, measure.atoms, measure.masses)
 
 
-def covered(route: Route, measure: Measure) -> Measure:
+def covered(route: Route, measure: Measure) -> Iterate:
     """Add atoms, a few at a time, until no row has far too little density."""
+    starved = np.arange(len(route.rows))
     while True:
-        starved: Array = np.arange(len(route.rows))
-        if len(measure.direct) + len(measure.masses):
-            program = route.program(measure.atoms)
-            densities = route.densities(program, program.weights(measure))
-            starved = np.flatnonzero(densities * route.total < _STARVED)
+        size = len(measure.masses)
+        if len(measure.direct) + size:
+            point = Iterate.at(route, measure)
+            starved = np.flatnonzero(
+                route.densities(point.program, point.weights) < _STARVED / route.total
+            )
         homes = distinct(route.homes(starved))
-        chosen = homes[spaced(len(homes), max(16, 3 * len(measure.masses)))]
-        if not len(chosen):
-            return measure
-        mass = max(np.abs(route.rows.counts[starved]).sum() / len(homes), 1.0) / route.total
-        size, measure = len(measure.masses), measure.adding(chosen, mass)
-        if len(chosen) == len(homes) or len(measure.masses) == size:
-            return measure
+        mass = max(np.abs(route.rows.counts[starved]).sum() / max(len(homes), 1), 1.0) / route.total
+        measure = measure.adding(homes[spaced(len(homes), max(16, 3 * size))], mass)
+        if len(measure.masses) == size:
+            return point
