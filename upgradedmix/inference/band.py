@@ -3,11 +3,11 @@
 import numpy as np
 
 from upgradedmix._typing import Array
-from upgradedmix.inference.estimates import FunctionalEstimates
 from upgradedmix.inference.estimator import Estimator
 from upgradedmix.inference.functionals import Cdf
 
 _POINTS = 100
+_LARGE_SUPPORT = 50_000
 _DRAWS = 4000
 
 # Between the points at which it is seen, the maximum of a Brownian path is higher by about this
@@ -21,23 +21,41 @@ def band_half_width(estimator: Estimator, alpha: float) -> float:
     distribution.require_scalar("cdf_band")
     if estimator.no_standard_errors is not None:
         return np.nan
-    atoms = np.unique(distribution.rank(np.arange(1, _POINTS) / _POINTS))
-    if len(distribution.weights) <= _POINTS:
-        atoms = np.arange(len(distribution.weights))
+    atoms = np.arange(len(distribution.weights))
+    if len(atoms) > _POINTS:
+        points = _POINTS if len(atoms) < _LARGE_SUPPORT else _POINTS // 4
+        atoms = np.unique(distribution.rank(np.arange(1, points) / points))
     atoms = atoms[np.isfinite(distribution.support[atoms])]
-    functionals = [Cdf(float(t)) for t in distribution.support[atoms]]
-    covariance = FunctionalEstimates(
-        estimator, list(map(str, atoms)), functionals
-    ).influence_covariance
+    if not len(atoms):
+        return np.nan
+    covariance = _covariance(estimator, distribution.support[atoms])
     variances, axes = np.linalg.eigh(covariance)
     normals = np.random.default_rng(0).standard_normal((_DRAWS, len(atoms)))
     paths = normals @ (axes * np.sqrt(np.maximum(variances, 0))).T
+    # Ties mark a discrete z, whose error is all seen. A continuous one has error between the
+    # atoms, and crosses each step of the estimate half-way.
+    untied = (distribution.counts <= 1) & np.isfinite(distribution.support)
+    unseen = np.where(untied[atoms], 1, 1 - 1 / np.sqrt(np.diff(atoms, prepend=-1)))
     increments = np.diff(paths, axis=1, prepend=0).std(axis=0)
-    unseen = 1 - 1 / np.sqrt(np.diff(atoms, prepend=-1))
     largest = (np.abs(paths) + _OVERSHOOT * increments * unseen).max(axis=1)
-    # A continuous distribution function crosses each step of the estimate half-way.
-    untied = distribution.weights[(distribution.counts <= 1) & np.isfinite(distribution.support)]
-    return float(np.quantile(largest, 1 - alpha) + untied.max(initial=0) / 2)
+    half_width = np.quantile(largest, 1 - alpha) + distribution.weights[untied].max(initial=0) / 2
+    cdf, n = distribution.cumulative[atoms], max(estimator.n_direct, 1)
+    if np.all(covariance.diagonal() <= cdf * (1 - cdf) / n * (1 + 1e-6) + 1e-15):
+        # Nowhere less precise than z alone, so the Dvoretzky-Kiefer-Wolfowitz width suffices.
+        half_width = min(half_width, np.sqrt(np.log(2 / alpha) / (2 * n)))
+    return float(half_width)
+
+
+def _covariance(estimator: Estimator, thresholds: Array) -> Array:
+    """Return the expected covariance of the distribution function, or else the observed.
+
+    Under a rough kernel the observed one spikes between close atoms, which a maximum would find.
+    """
+    influences = [estimator.linearise(Cdf(float(t))).influence for t in thresholds]
+    try:
+        return estimator.planned_covariance(influences, estimator.n_indirect, estimator.n_direct)
+    except ValueError:
+        return estimator.covariance(influences)
 
 
 def band(estimator: Estimator, alpha: float) -> tuple[Array, Array, Array, Array]:

@@ -51,6 +51,7 @@ def expected_covariance(
     m: float,
     n: float,
     functions: Functions,
+    cuts: Array | None = None,
 ) -> Array:
     """Return ``B (n diag(w) + m E[P Pᵀ])⁻¹ Bᵀ``, given the `expected_rows` of the distribution."""
     kernel = rows.kernel
@@ -60,4 +61,4 @@ def expected_covariance(
     # With n w direct observations at every atom, the observed information is the expected.
     solved = Measure(route.direct.counts / n, points[:0], np.empty(0))
     with route.threads():
-        return route.inverse_information(solved, weights, functions, None)
+        return route.inverse_information(solved, weights, functions, cuts)

@@ -143,15 +143,16 @@ class MaximumLikelihood(Estimator):
 
         return evaluate
 
+    def _cuts(self, functions: Sequence[Function]) -> Array | None:
+        cuts = cuts_of(functions)
+        return None if cuts is None else cuts - self.problem.origin
+
     def covariance(self, influences: Sequence[Function]) -> Array:
         if self.cov_type == "expected" and self.n_indirect:
             return self._expected(influences, self.n_indirect, self.n_direct)
         route, weights = self.solution.route, self.solution.certificate.measure.direct
-        cuts = cuts_of(influences)
-        if cuts is not None:
-            cuts = cuts - self.problem.origin
+        functions, cuts = self._on_points(influences), self._cuts(influences)
         with route.threads():
-            functions = self._on_points(influences)
             return route.inverse_information(self.solution.solved, weights, functions, cuts)
 
     @cached_property
@@ -171,6 +172,7 @@ class MaximumLikelihood(Estimator):
             m,
             max(n, 1e-9),
             functions,
+            self._cuts(influences),
         )
 
     def direct_covariance(self, influences: Sequence[Function]) -> Array:
