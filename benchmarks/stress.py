@@ -105,7 +105,7 @@ def make_trial(seed: int) -> Trial:
             rng.uniform(low, high, (pick(rng, {3: 1, 40: 2, 1000: 1}), *z.shape[1:])), axis=0
         )
     method = pick(rng, {"conic": 1, "newton": 1})
-    title = f"{name}, {shape}, m={m} n={n} noise={noise:g} unit={unit:g} offset={offset:g} {extra} {method}"
+    title = f"{name}, {shape}, {m=} {n=} {noise=:g} {unit=:g} {offset=:g} {extra} {method}"
     rounding = np.spacing(np.abs(truth).max()) / (noise * unit)
     return Trial(title, case, x, z, support, grid, method, rounding)
 

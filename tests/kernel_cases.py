@@ -276,6 +276,7 @@ CASES = {
     "cauchy": lambda s, u: additive(stats.cauchy(scale=0.2 * s), 0),
     "triangular": lambda s, u: additive(stats.triang(0.25, -s / 2, 2 * s), -s / 2, 0, 1.5 * s),
     "exponential noise": lambda s, u: additive(stats.expon(scale=0.5 * s), 0),
+    "uniform noise": lambda s, u: additive(stats.uniform(-s / 2, s), -0.499999 * s, 0.499999 * s),
     "bimodal": lambda s, u: bimodal(s),
     "poisson": lambda s, u: poisson(1 / s),
     "poisson by row": lambda s, u: poisson((0.5 + 4 * u) / s),
@@ -330,6 +331,8 @@ CASES = {
         f"rounded {name}": lambda s, u, name=name: rounded(CASES[name](s, u), s)
         for name in ("normal", "normal by row", "laplace", "t")
     },
+    "rounded line": lambda s, u: rounded(CASES["normal line"](s, u), s / 100),
+    "rounded coarsely": lambda s, u: rounded(CASES["logistic"](s / 10, u), s),
     "rounded gamma": lambda s, u: rounded(gamma(4.0), s / 2),
     "rounded uniform scale": lambda s, u: rounded(CASES["uniform scale"](s, u), s / 4),
     "rounded shifted uniform": lambda s, u: rounded(CASES["shifted uniform"](s, u), s / 4),

@@ -10,9 +10,10 @@ from upgradedmix.kernels._gamma import Gamma
 from upgradedmix.kernels._location_scale import NormalLocationScale
 from upgradedmix.kernels._misclassification import Misclassification
 from upgradedmix.kernels._multivariate import MultivariateNormal
-from upgradedmix.kernels._noise import Laplace, Logistic, Normal, StudentT
+from upgradedmix.kernels._noise_families import Laplace, Logistic, Normal, StudentT
 from upgradedmix.kernels._rounded import Rounded
-from upgradedmix.kernels._windows import ShiftedUniform, UniformScale, Window
+from upgradedmix.kernels._uniform import ShiftedUniform, UniformScale
+from upgradedmix.kernels._window import Window
 
 __all__ = [
     "Additive",

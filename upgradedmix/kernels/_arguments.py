@@ -1,4 +1,4 @@
-"""Checks of a kernel's numeric arguments."""
+"""Checks and descriptions of a kernel's arguments."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -70,7 +70,29 @@ def shared(name: str, value: object, rule: Rule = POSITIVE) -> float:
     return checked
 
 
+def required(name: str, value: Argument) -> Argument:
+    """Return an argument that cannot be left to be estimated."""
+    if value is None:
+        raise TypeError(f"{name} must be given: it cannot be estimated from pairs.")
+    return value
+
+
 def function(name: str, value: object) -> Callable[..., Any]:
     if not callable(value):
         raise TypeError(f"{name} must be a function of NumPy arrays; got {value!r}.")
     return value
+
+
+def brief(value: Any) -> str:
+    """Return an argument as it appears in a kernel's one-line description."""
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    if isinstance(value, np.ndarray) and value.size <= 9:
+        return np.array2string(value, separator=", ", formatter={"float": brief}).replace("\n", "")
+    if hasattr(value, "shape") and isinstance(value.shape, tuple):
+        return f"<{' x '.join(map(str, value.shape))}>"
+    if hasattr(value, "dist"):
+        given = [*map(brief, value.args), *(f"{k}={brief(v)}" for k, v in value.kwds.items())]
+        return f"{value.dist.name}({', '.join(given)})"
+    text = repr(value) if isinstance(value, str) else str(value)
+    return getattr(value, "__name__", None) or " ".join(text.split())

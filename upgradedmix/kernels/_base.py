@@ -1,21 +1,24 @@
 """The base class of kernels."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from upgradedmix._messages import refuse_rows
 from upgradedmix._typing import Array, Bounds
-from upgradedmix.kernels._arguments import Argument, Rule
-from upgradedmix.kernels._quadrature import XRule, between, discovered
+from upgradedmix.kernels._arguments import Argument, Rule, brief
+from upgradedmix.kernels._bins import Bins, quantile_edges
+from upgradedmix.kernels._numerical import discovered_rule, numerical_cdf, numerical_draw
+from upgradedmix.kernels._quadrature import XRule, log_integral
 from upgradedmix.operators.base import Operator
 from upgradedmix.routes.base import Route
 from upgradedmix.routes.columns import Columns
 from upgradedmix.routes.density import Density
 from upgradedmix.routes.matrix import MatrixRoute
-from upgradedmix.routes.samples import Direct, Rows, tally
+from upgradedmix.routes.samples import Direct, Rows, distinct, tally
 
 
 @dataclass(frozen=True)
@@ -27,20 +30,11 @@ class Fault:
     remedy: str = "Correct or drop those rows."
 
 
-@dataclass(frozen=True)
-class Bins:
-    """A partition of the values of x."""
-
-    index: Callable[[Array], Array]
-    """Maps x to its bin."""
-    probabilities: Callable[["Kernel", Array], Array]
-    """Maps a kernel with shared arguments, and k values of z, to (bins, k) probabilities."""
-
-
 class Kernel(Density):
     """The density p(x | z) of an indirect measurement.
 
-    A subclass needs only `logpdf`. If x is z plus smooth noise, also set ``width`` to the noise's
+    A subclass needs only ``logpdf(x, z)``, which must broadcast. Every other method has a default
+    that works from it numerically. If x is z plus smooth noise, also set ``width`` to the noise's
     scale and ``smooth = True``, and large samples are reduced before they are fitted.
     """
 
@@ -72,11 +66,14 @@ class Kernel(Density):
     row_index: Any = None
     """The pandas index that came with a per-row argument."""
 
+    # Arguments
+
     def __init_subclass__(cls) -> None:
         if "rules" in vars(cls):
             cls.row_arguments = tuple(cls.rules)
 
     def _set(self, **arguments: Argument) -> None:
+        """Check each argument by its rule, and store it."""
         for name, value in arguments.items():
             setattr(self, name, None if value is None else self.rules[name].check(name, value))
             if hasattr(value, "axes"):
@@ -116,35 +113,34 @@ class Kernel(Density):
                 given[name] = value
         return given
 
+    def strata(self, counts: Array, most: int) -> list[tuple["Kernel", float]]:
+        """Return at most ``most`` kernels with shared arguments, and the share of rows in each."""
+        per_row = self.per_row
+        if not per_row:
+            return [(self, 1.0)]
+        table = np.column_stack(list(per_row.values()))
+        values, totals = tally(table[:, 0] if len(per_row) == 1 else table, counts)
+        typical = Direct(values.reshape(len(values), -1), totals).thinned(most)
+        return [
+            (self.replace(**dict(zip(per_row, map(float, row), strict=True))), count / totals.sum())
+            for row, count in zip(typical.points, typical.counts, strict=True)
+        ]
+
     def __repr__(self) -> str:
         shown = [
-            f"{name}={'<per row>' if name in self.per_row else _brief(value)}"
+            f"{name}={'<per row>' if name in self.per_row else brief(value)}"
             for name, value in self.arguments().items()
         ]
         return f"{type(self).__name__}({', '.join(shown)})"
 
-    def rvs(self, z: Any, rng: Any = None) -> Array:
-        """Draw one x for each z. ``rng`` is a seed or a NumPy generator."""
-        if not self.is_known or self.column_names:
-            raise ValueError(f"{self!r} cannot draw x until its arguments are numbers.")
-        return self.draw(np.asarray(z, dtype=float), np.random.default_rng(rng))
-
-    def draw(self, z: Array, rng: np.random.Generator) -> Array:
-        """Draw one x for each z; by default by inverting the numerical distribution function."""
-        nodes, lengths = self.x_rule(tally(z, np.ones(len(z)))[0])
-        chosen = np.empty(len(z), dtype=int)
-        for block in np.array_split(np.arange(len(z)), len(z) * len(nodes) // 2**20 + 1):
-            cumulative = np.cumsum(np.exp(self.logpdf(nodes, z[block, None])) * lengths, axis=1)
-            chosen[block] = (cumulative < rng.random((len(block), 1)) * cumulative[:, -1:]).sum(1)
-        if np.all(lengths == 1):
-            return nodes[chosen]
-        return nodes[chosen] + (rng.random(len(z)) - 0.5) * lengths[chosen] / 2
+    # The data
 
     def x_faults(self, x: Array) -> Iterator[Fault]:
         """Yield the ways in which x can lie outside the sample space."""
         yield Fault(~np.isfinite(x), "x is infinite")
 
     def z_faults(self, z: Array) -> Iterator[Fault]:
+        """Yield the ways in which z can lie outside the `domain`."""
         low, high = self.domain
         yield Fault(~np.isfinite(z), "z is infinite")
         yield Fault(
@@ -158,6 +154,8 @@ class Kernel(Density):
     def empty_rows(self, x: Array) -> Array | None:
         """Mark the rows that say nothing about z."""
         return None
+
+    # The fit, in the order in which it calls them
 
     def origin(self, x: Array, z: Array) -> Any:
         """Return a value to subtract from z, where a large offset would cost precision."""
@@ -175,83 +173,64 @@ class Kernel(Density):
         """Return this kernel with whatever of its geometry depends on the support."""
         return self
 
+    def route(self, rows: Rows, direct: Direct, bounds: Bounds, grid: Array | None) -> Route:
+        """Return the likelihood in the form in which it is cheapest to maximise."""
+        return MatrixRoute(rows, direct, bounds, grid)
+
     def open_ends(self, rows: Rows, direct: Direct) -> tuple[float, float]:
         """Return the values beyond which the data tell how much mass lies, but not where."""
         return -np.inf, np.inf
-
-    def route(self, rows: Rows, direct: Direct, bounds: Bounds, grid: Array | None) -> Route:
-        return MatrixRoute(rows, direct, bounds, grid)
 
     def operator(self, x: Array, points: Array) -> Operator:
         """Return the likelihood of each x, in order, at the sorted ``points``."""
         return Columns(self, x).operator(points, store=False)
 
-    def x_rule(self, points: Array) -> XRule:
-        """Return a rule that integrates over the x that ``points`` can produce."""
-        return discovered(self.logpdf, points, repr(self))
+    # The distribution of x given z
 
-    def log_between(self, low: Array, high: Array, z: Array) -> Array:
-        """Return log P(low < X <= high | z), broadcasting; by default by quadrature."""
-        nodes, lengths = between(np.linspace(0, 1, 9))
-        logs = [
-            self.logpdf(low + node * (high - low), z) + np.log(length)
-            for node, length in zip(nodes, lengths, strict=True)
-        ]
-        return np.logaddexp.reduce(logs) + np.log(high - low)
+    def rvs(self, z: Any, rng: Any = None) -> Array:
+        """Draw one x for each z.
+
+        Parameters
+        ----------
+        z : array_like
+            True values, one row each.
+        rng : int or numpy.random.Generator, optional
+        """
+        if not self.is_known or self.column_names:
+            raise ValueError(f"{self!r} cannot draw x until its arguments are numbers.")
+        z = np.array(z, dtype=float, ndmin=1 + (self.dim > 1))
+        if z.shape[1:] != (self.dim,) * (self.dim > 1):
+            raise ValueError(f"z must hold {self.dim} number(s) a row; got shape {z.shape}.")
+        for name, values in self.per_row.items():
+            if len(values) != len(z):
+                raise ValueError(f"{name} has {len(values):,} values, and z {len(z):,} rows.")
+        for fault in (Fault(np.isnan(z), "z is missing (NaN)"), *self.z_faults(z)):
+            rows = fault.rows if fault.rows.ndim == 1 else np.any(fault.rows, axis=1)
+            refuse_rows(rows, None, fault.text, fault.remedy, z)
+        return self.draw(z, np.random.default_rng(rng)) if len(z) else np.empty((0, *self.x_shape))
+
+    def draw(self, z: Array, rng: np.random.Generator) -> Array:
+        """Draw one x for each of the checked values ``z``."""
+        return numerical_draw(self, self.x_rule(distinct(z)), z, rng)
+
+    def x_rule(self, points: Array) -> XRule:
+        """Return nodes and weights that integrate over the x that sorted ``points`` can produce."""
+        self._require_scalar_x()
+        return discovered_rule(self, points, self.discrete)
 
     def cdf(self, x: Array, z: Array) -> Array:
         """Return P(X <= x | z), as (z, x) for x of shape (j,) and z of shape (k, 1, ...)."""
-        nodes, lengths = self.x_rule(z[:, 0])
-        if np.all(lengths == 1):
-            below = nodes[:, None] <= x
-        else:
-            below = np.clip((x - nodes[:, None]) / lengths[:, None] + 0.5, 0, 1)
-        operator = Columns(self, nodes, np.zeros(len(nodes))).operator(z[:, 0], store=False)
-        return operator.rdot(below.T * lengths).T
+        return numerical_cdf(self, self.x_rule(distinct(z[:, 0])), x, z[:, 0])
+
+    def log_between(self, low: Array, high: Array, z: Array) -> Array:
+        """Return log P(low < X <= high | z), broadcasting."""
+        return log_integral(lambda x: self.logpdf(x, z), low, high, panels=8)
 
     def bins(self, rows: Rows, count: int) -> Bins:
         """Cut x into about ``count`` bins of equal frequency."""
-        edges = quantile_edges(rows.x, rows.counts, count)
+        self._require_scalar_x()
+        return Bins.closed_by(quantile_edges(rows.x, rows.counts, count))
 
-        def probabilities(kernel: Kernel, z: Array) -> Array:
-            return np.diff(kernel.cdf(edges, z[:, None]), prepend=0, append=1).T
-
-        return Bins(
-            lambda x: sum((x > edge for edge in edges), np.zeros(len(x), np.int8)), probabilities
-        )
-
-    def strata(self, counts: Array, most: int) -> list[tuple["Kernel", float]]:
-        """Return at most ``most`` kernels with shared arguments, and the share of rows in each."""
-        per_row = self.per_row
-        if not per_row:
-            return [(self, 1.0)]
-        table = np.column_stack(list(per_row.values()))
-        values, totals = tally(table[:, 0] if len(per_row) == 1 else table, counts)
-        typical = Direct(values.reshape(len(values), -1), totals).thinned(most)
-        return [
-            (self.replace(**dict(zip(per_row, map(float, row), strict=True))), count / totals.sum())
-            for row, count in zip(typical.points, typical.counts, strict=True)
-        ]
-
-
-def quantile_edges(x: Array, counts: Array, bins: int) -> Array:
-    """Return the values of x that close ``bins`` bins of about equal frequency."""
-    stride = max(len(x) // 50_000, 1)
-    values, totals = tally(x[::stride], counts[::stride])
-    cumulative = np.cumsum(totals)
-    if len(values) <= bins:
-        return values[:-1]
-    closing = np.unique(np.searchsorted(cumulative, cumulative[-1] * np.arange(1, bins) / bins))
-    return values[closing[closing < len(values) - 1]]
-
-
-def _brief(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.4g}"
-    if isinstance(value, np.ndarray) and value.size <= 9:
-        return np.array2string(value, separator=", ", formatter={"float": _brief}).replace("\n", "")
-    if hasattr(value, "shape"):
-        return f"<{' x '.join(map(str, value.shape))}>"
-    if hasattr(value, "dist"):
-        return value.dist.name
-    return getattr(value, "__name__", None) or " ".join(repr(value).split())
+    def _require_scalar_x(self) -> None:
+        if self.x_shape:
+            raise ValueError(f"This needs an integral over x, which under {self!r} is a vector.")

@@ -6,7 +6,7 @@ import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.kernels._base import Fault
-from upgradedmix.kernels._windows import IntervalKernel
+from upgradedmix.kernels._interval import IntervalKernel
 from upgradedmix.routes.samples import Direct, Rows
 
 _CLOSED = ("right", "left", "both", "neither")
@@ -15,9 +15,13 @@ _CLOSED = ("right", "left", "both", "neither")
 class Censored(IntervalKernel):
     """``x = (left, right)`` bounds z. Either bound may be infinite; equal bounds are exact.
 
-    ``closed`` says which bounds z may equal: "right", "left", "both" or "neither". Within an
-    interval that the data do not divide, mass stands at the right end if that is closed, else at
-    the left end if that is, else in the middle.
+    Within an interval that the data do not divide, mass stands at the right end if that is closed,
+    else at the left end if that is, else in the middle.
+
+    Parameters
+    ----------
+    closed : {"right", "left", "both", "neither"}
+        The bounds that z may equal.
     """
 
     x_shape = (2,)
@@ -56,14 +60,7 @@ class Censored(IntervalKernel):
         if not len(rows):
             return -np.inf, np.inf
         low, high = self.ends(rows.x)
-        last, first = low.max(), high.min()
-        above = last > max(
-            high[high < np.inf].max(initial=-np.inf), direct.points.max(initial=-np.inf)
-        )
-        below = first < min(
-            low[low > -np.inf].min(initial=np.inf), direct.points.min(initial=np.inf)
-        )
-        return first if below else -np.inf, last if above else np.inf
+        return -_open_from(-high, -low, -direct.points), _open_from(low, high, direct.points)
 
     def draw(self, z: Array, rng: np.random.Generator) -> Array:
         """Return, for each z, the gap that holds it among four visits drawn from ``z`` itself.
@@ -75,3 +72,9 @@ class Censored(IntervalKernel):
         padded = np.pad(visits, ((0, 0), (1, 1)), constant_values=((0, 0), (-np.inf, np.inf)))
         before = (visits < z[:, None]).sum(axis=1, keepdims=True)
         return np.take_along_axis(padded, before + np.arange(2), axis=1)
+
+
+def _open_from(low: Array, high: Array, exact: Array) -> float:
+    """Return the last lower bound if nothing finite lies beyond it, and otherwise infinity."""
+    finite = max(high.max(initial=-np.inf, where=high < np.inf), exact.max(initial=-np.inf))
+    return low.max() if low.max() > finite else np.inf

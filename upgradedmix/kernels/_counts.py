@@ -7,12 +7,21 @@ import numpy as np
 from scipy import special
 
 from upgradedmix._typing import Array
-from upgradedmix.kernels._arguments import EXPOSURE, TRIALS, Argument, Rule
+from upgradedmix.kernels._arguments import EXPOSURE, TRIALS, Argument, Rule, required
 from upgradedmix.kernels._base import Fault, Kernel
 from upgradedmix.kernels._quadrature import XRule, whole_numbers
 
 # On the stabilised scale the log-likelihood falls by at least a quarter of the squared distance.
 _REACH = 13.5
+
+LARGE_COUNT = 1e5
+"""From here the terms of a plain log-likelihood cancel to fewer than ten digits."""
+
+
+def log_ratio_to_peak(count: Array, mean: Array) -> Array:
+    """Return the Poisson log-likelihood of ``mean`` less its maximum, precisely at any count."""
+    excess = mean - count
+    return special.xlog1py(count, np.maximum(excess / np.maximum(count, 1e-100), -1)) - excess
 
 
 def _times_log(count: Array, value: Array) -> Array:
@@ -23,13 +32,12 @@ def _times_log(count: Array, value: Array) -> Array:
 
 
 class _CountKernel(Kernel):
+    """x has mean ``size * z``, where the size is the kernel's one argument."""
+
     smooth = True
     discrete = True
+    located = True
     reach = _REACH
-
-    @property
-    def located(self) -> bool:
-        return True
 
     @property
     def _size(self) -> Any:
@@ -55,16 +63,26 @@ class _CountKernel(Kernel):
 
 
 class Poisson(_CountKernel):
-    """x is a Poisson count with mean ``exposure * z``."""
+    """x is a Poisson count with mean ``exposure * z``, so that z is a rate.
+
+    Parameters
+    ----------
+    exposure : optional
+        A number, one number per row, or with a formula the name of a column. A row whose exposure
+        is 0 says nothing.
+    """
 
     rules: ClassVar[dict[str, Rule]] = {"exposure": EXPOSURE}
     domain = (0.0, np.inf)
     exposure: Argument
 
     def __init__(self, exposure: Argument = 1) -> None:
-        self._set(exposure=exposure)
+        self._set(exposure=required("exposure", exposure))
 
     def logpdf(self, x: Array, z: Array) -> Array:
+        if np.max(x, initial=0) > LARGE_COUNT:
+            peak = special.xlogy(x, x) - x - special.gammaln(x + 1)
+            return log_ratio_to_peak(x, self.exposure * z) + peak
         constant = x * np.log(self.exposure) - special.gammaln(x + 1)
         return _times_log(x, z) - self.exposure * z + constant
 
@@ -94,7 +112,14 @@ class Poisson(_CountKernel):
 
 
 class Binomial(_CountKernel):
-    """x counts the successes in ``trials`` trials, each of probability z."""
+    """x counts the successes in ``trials`` trials, each of probability z.
+
+    Parameters
+    ----------
+    trials
+        A whole number, one per row, or with a formula the name of a column. A row with no trials
+        says nothing.
+    """
 
     rules: ClassVar[dict[str, Rule]] = {"trials": TRIALS}
     domain = (0.0, 1.0)
@@ -105,12 +130,19 @@ class Binomial(_CountKernel):
     )
 
     def __init__(self, trials: Argument) -> None:
-        self._set(trials=trials)
+        self._set(trials=required("trials", trials))
 
     def logpdf(self, x: Array, z: Array) -> Array:
         failures = self.trials - x
         constant = -np.log(self.trials + 1) - special.betaln(x + 1, failures + 1)
-        return _times_log(x, z) + _times_log(failures, 1 - z) + constant
+        if np.max(self.trials, initial=0) <= LARGE_COUNT:
+            return _times_log(x, z) + _times_log(failures, 1 - z) + constant
+        sides = (x, z), (failures, 1 - z)
+        return constant + sum(
+            log_ratio_to_peak(count, self.trials * share)
+            + special.xlogy(count, count / self.trials)
+            for count, share in sides
+        )
 
     def cdf(self, x: Array, z: Array) -> Array:
         below = np.clip(np.floor(x), 0, self.trials - 1)
@@ -137,4 +169,6 @@ class Binomial(_CountKernel):
         return share - low + 1e-12, high - share + 1e-12
 
     def x_rule(self, points: Array) -> XRule:
-        return whole_numbers(0, self.trials)
+        low, high = self.trials * points[[0, -1]]
+        margin = 10 * np.sqrt(self.trials)
+        return whole_numbers(max(low - margin, 0), min(high + margin, self.trials))

@@ -11,23 +11,37 @@ from upgradedmix.kernels._base import Kernel
 
 
 class Custom(Kernel):
-    """Any ``logpdf(x, z)`` that broadcasts. No smoothness is assumed, so nothing is reduced.
+    """Any log-density. No smoothness is assumed, so every row meets every support point.
 
-    NaN counts as zero density, as where z is outside the function's domain. If z is a vector,
-    give its ``dim``; if x is one, its ``x_dim``. Coordinates then lie along the last axis.
+    Parameters
+    ----------
+    logpdf : callable
+        ``logpdf(x, z)``, which must broadcast. NaN counts as zero density, as where z is outside
+        the function's domain.
+    dim, x_dim : int
+        The number of coordinates of z, up to 3, and of x. Coordinates lie along the last axis.
+    discrete : bool
+        Whether x takes only whole numbers. Without it, that is inferred where it matters.
     """
 
     def __init__(
-        self, logpdf: Callable[[Array, Array], Any], *, dim: int = 1, x_dim: int = 1
+        self,
+        logpdf: Callable[[Array, Array], Any],
+        *,
+        dim: int = 1,
+        x_dim: int = 1,
+        discrete: bool = False,
     ) -> None:
         self._function = function("logpdf", logpdf)
         if dim not in (1, 2, 3):
             raise ValueError(f"dim must be 1, 2 or 3; got {dim!r}.")
-        self.dim, self.x_shape = dim, () if x_dim == 1 else (x_dim,)
+        if not (isinstance(x_dim, int | np.integer) and x_dim > 0):
+            raise ValueError(f"x_dim must be a positive whole number; got {x_dim!r}.")
+        self.dim, self.x_dim, self.discrete = dim, x_dim, discrete
+        self.x_shape = () if x_dim == 1 else (x_dim,)
 
     def arguments(self) -> dict[str, Any]:
-        given = {**super().arguments(), "logpdf": self._function}
-        return {**given, "x_dim": self.x_shape[0]} if self.x_shape else given
+        return {**super().arguments(), "logpdf": self._function}
 
     def logpdf(self, x: Array, z: Array) -> Array:
         x, z = np.asarray(x), np.asarray(z)

@@ -1,69 +1,67 @@
 """The gamma kernel."""
 
-from collections.abc import Iterator
 from typing import ClassVar
 
 import numpy as np
 from scipy import special
 
 from upgradedmix._typing import Array, Bounds
-from upgradedmix.kernels._arguments import POSITIVE, Argument, Rule
-from upgradedmix.kernels._base import Fault, Kernel
-from upgradedmix.kernels._quadrature import XRule, between, edges_around, log_between
-
-ZERO_REMEDY = (
-    "There the likelihood is unbounded or zero. If the zeros are rounded values, wrap the kernel "
-    "in kernels.Rounded; otherwise drop those rows."
+from upgradedmix.kernels._arguments import POSITIVE, Argument, Rule, required
+from upgradedmix.kernels._counts import LARGE_COUNT, log_ratio_to_peak
+from upgradedmix.kernels._quadrature import (
+    XRule,
+    between,
+    edges_around,
+    log_smaller_tails,
+    log_tail_difference,
 )
+from upgradedmix.kernels._scale import ScaleKernel
+
+# Stands for a mean of 0, where the search may step, without overflow.
+_SMALLEST_MEAN = 1e-150
 
 
-class Gamma(Kernel):
-    """x has a gamma distribution with mean z and the given ``shape``; shape 1 is exponential."""
+class Gamma(ScaleKernel):
+    """x has a gamma distribution with mean z.
+
+    Parameters
+    ----------
+    shape
+        A number, one number per row, or with a formula the name of a column. Shape 1 is the
+        exponential distribution, and a sample variance on d degrees of freedom has shape d / 2.
+    """
 
     rules: ClassVar[dict[str, Rule]] = {"shape": POSITIVE}
-    domain = (0.0, np.inf)
     smooth = True
+    located = True
     shape: Argument
 
     def __init__(self, shape: Argument) -> None:
-        self._set(shape=shape)
-
-    @property
-    def located(self) -> bool:
-        return True
+        self._set(shape=required("shape", shape))
 
     def logpdf(self, x: Array, z: Array) -> Array:
-        shape, z = self.shape, np.maximum(z, np.finfo(float).tiny)
-        constant = shape * np.log(shape) - special.gammaln(shape) + special.xlogy(shape - 1, x)
-        with np.errstate(over="ignore"):
-            return constant - shape * (x / z + np.log(z))
+        shape, z = self.shape, np.maximum(z, _SMALLEST_MEAN)
+        constant = shape * np.log(shape) - special.gammaln(shape)
+        if np.max(shape, initial=0) > LARGE_COUNT:
+            return log_ratio_to_peak(shape, shape * x / z) + (constant - shape - np.log(x))
+        return constant + special.xlogy(shape - 1, x) - shape * (x / z + np.log(z))
 
     def cdf(self, x: Array, z: Array) -> Array:
         return special.gammainc(self.shape, self._scaled(x, z))
 
     def log_between(self, low: Array, high: Array, z: Array) -> Array:
         low = np.maximum(low, 0)
-        ends = self._scaled(low, z), self._scaled(high, z)
-        tails = tuple(
-            tail(self.shape, end) for tail in (special.gammainc, special.gammaincc) for end in ends
-        )
-        return log_between(lambda x: self.logpdf(x, z), low, high, tails)
+        first, last = self._scaled(low, z), self._scaled(high, z)
+        below = special.gammainc(self.shape, first), special.gammainc(self.shape, last)
+        above = special.gammaincc(self.shape, first), special.gammaincc(self.shape, last)
+        tails = log_smaller_tails(below, above)
+        return log_tail_difference(lambda x: self.logpdf(x, z), low, high, *tails)
 
     def _scaled(self, x: Array, z: Array) -> Array:
-        with np.errstate(over="ignore"):
-            return self.shape * np.maximum(x, 0) / np.maximum(z, np.finfo(float).tiny)
+        return self.shape * np.maximum(x, 0) / np.maximum(z, _SMALLEST_MEAN)
 
     def draw(self, z: Array, rng: np.random.Generator) -> Array:
         return rng.gamma(self.shape, z / self.shape)
-
-    def x_faults(self, x: Array) -> Iterator[Fault]:
-        yield from super().x_faults(x)
-        yield Fault(x < 0, "x is negative")
-        yield Fault(x == 0, "x is 0", ZERO_REMEDY)
-
-    def z_faults(self, z: Array) -> Iterator[Fault]:
-        yield from super().z_faults(z)
-        yield Fault(z == 0, "z, a gamma mean, is 0")
 
     @property
     def _precision(self) -> Array:

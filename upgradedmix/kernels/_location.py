@@ -1,6 +1,7 @@
 """What kernels share when x is z plus noise."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,23 +12,26 @@ from upgradedmix.routes.samples import Direct, Rows, are_ones
 
 # Past this many widths from 0, rounding a Gauss node starts to show in the gap.
 _FAR_FROM_ZERO = 1e4
+_PROBES = 100
+
+# In 1e-6 of its draws a t with 5 df strays 23 standard widths, and exponential noise 16.
+_HEAVY = 20
+
+QuantileFunction = Callable[[Array], Array]
 
 
 class LocationKernel(Kernel):
-    heavy_tailed: bool = False
-    """Whether the noise is likely to produce outliers, which would earn atoms of their own."""
+    """A kernel whose likelihood has one shape, wherever x lies."""
 
-    @property
-    def located(self) -> bool:
-        return True
+    located = True
 
     @abstractmethod
     def spread(self, x: Array) -> Array | float: ...
 
     def origin(self, x: Array, z: Array) -> Any:
-        probes = slice(None, None, max(len(x) // 100, 1))
+        probes = slice(None, None, max(len(x) // _PROBES, 1))
         kernel = self.take(probes)
-        values = np.concatenate([kernel.locate(x[probes]), z[:: max(len(z) // 100, 1)]])
+        values = np.concatenate([kernel.locate(x[probes]), z[:: max(len(z) // _PROBES, 1)]])
         middle = np.quantile(values, 0.5, axis=0, method="lower")
         width = np.min(kernel.spread(x[probes]), initial=np.inf)
         # Subtraction is exact among numbers within a factor 2 of each other.
@@ -37,18 +41,32 @@ class LocationKernel(Kernel):
     def standardised(self, x: Array, origin: Any) -> tuple[Kernel, Array, Array | float]:
         return self, x - origin if np.any(origin) else x, 0.0
 
-    def default_support(self, rows: Rows, direct: Direct, stated: Bounds) -> Bounds:
-        if not (self.heavy_tailed and len(rows) and len(direct)):
-            return stated
-        # The range of z, widened to the bulk of x: all but about √m rows at either end.
-        share = min(1 / np.sqrt(rows.counts.sum()), 0.25)
-        share = max(share, 1 / (1 + direct.counts.sum()) ** 2)
-        weights = None if are_ones(rows.counts) else rows.counts
-        bulk = np.quantile(
-            self.locate(rows.x), [share, 1 - share], weights=weights, method="inverted_cdf"
-        )
-        hull = min(bulk[0], direct.points[0]), max(bulk[1], direct.points[-1])
-        low, high = (
-            limit if np.isfinite(limit) else end for limit, end in zip(stated, hull, strict=True)
-        )
-        return (low, high) if low < high else stated
+
+def heavy_tails(noise_quantile: QuantileFunction) -> Array:
+    """Return whether the noise is likely to produce outliers below, and above."""
+    least, lower, median, upper, most = noise_quantile(np.array([1e-6, 0.25, 0.5, 0.75, 1 - 1e-6]))
+    return np.array([median - least, most - median]) > _HEAVY * (upper - lower) / 1.35
+
+
+def support_without_outliers(
+    rows: Rows, direct: Direct, stated: Bounds, noise_quantile: QuantileFunction, heavy: Array
+) -> Bounds:
+    """Limit z on each ``heavy`` side that has no limit, so that outliers get no atoms of their own.
+
+    ``noise_quantile`` is that of ``locate(x) - z``. The rule is tried in benchmarks/heavy_tails.py.
+    """
+    open_sides = heavy & np.isinf(stated)
+    if not (open_sides.any() and len(rows) and len(direct)):
+        return stated
+    m, n = rows.counts.sum(), direct.counts.sum()
+    share = min(m**-0.5, 0.25)
+    levels = np.array([share, 0.5, 1 - share])
+    weights = None if are_ones(rows.counts) else rows.counts
+    bulk = np.quantile(rows.kernel.locate(rows.x), levels, weights=weights, method="inverted_cdf")
+    # z is known to reach its direct values, and as far as the bulk of x goes beyond its noise.
+    reached = np.concatenate([bulk - noise_quantile(levels), direct.points[[0, -1]]])
+    centre, hull = reached[1], np.array([reached.min(), reached.max()])
+    # Chance outliers cost less as m grows, while the tails that z has missed cost the same.
+    stretch = max(((1 + m / n) / 2) ** 0.25 - 1, 0)
+    low, high = np.where(open_sides, hull + stretch * (hull - centre), stated)
+    return (float(low), float(high)) if low < high else stated

@@ -8,7 +8,7 @@ from scipy import special
 
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.kernels._base import Fault, Kernel
-from upgradedmix.kernels._noise import Normal
+from upgradedmix.kernels._noise_families import Normal
 from upgradedmix.kernels._quadrature import XRule, between
 from upgradedmix.routes.samples import Direct, Rows
 
@@ -16,12 +16,13 @@ from upgradedmix.routes.samples import Direct, Rows
 class NormalLocationScale(Kernel):
     """x is normal, and ``z = (mean, sd)``.
 
-    The likelihood is unbounded as sd falls to 0, so sd has a floor: the lower limit in
+    The likelihood is unbounded as sd falls to 0, so sd has a floor: its lower limit in
     ``support``, or else the smallest direct sd.
     """
 
     dim = 2
     smooth = True
+    located = True
     domain = (np.array([-np.inf, 0.0]), np.array([np.inf, np.inf]))
     unidentified = (
         "a normal is itself a mixture of narrower normals, so x alone does not determine the "
@@ -29,10 +30,7 @@ class NormalLocationScale(Kernel):
     )
     _floor = 0.0
     _means = (-np.inf, np.inf)
-
-    @property
-    def located(self) -> bool:
-        return True
+    """The least sd and the limits of the mean, which `within` takes from the support."""
 
     def logpdf(self, x: Array, z: Array) -> Array:
         mean, sd = z[..., 0], z[..., 1]
@@ -94,9 +92,11 @@ class NormalLocationScale(Kernel):
             if np.isfinite(end)
         ]
         points = np.clip(np.concatenate(seeds), *bounds)
-        return points, points[:, 1:] * np.array([0.5, 0.5])
+        return points, np.repeat(points[:, 1:] / 2, 2, axis=1)
 
     def x_rule(self, points: Array) -> XRule:
         mean, sd = points.T
+        # Steps that are powers of two nest, so that neighbouring points share their edges.
         step = np.exp2(np.floor(np.log2(sd)))[:, None]
-        return between(np.unique((np.rint(mean[:, None] / step) + np.arange(-14, 15)) * step))
+        cells = np.rint(mean[:, None] / step) + np.arange(-14, 15)
+        return between(np.unique(cells * step))

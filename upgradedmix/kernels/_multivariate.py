@@ -6,7 +6,8 @@ import numpy as np
 from scipy import special
 
 from upgradedmix._typing import Array
-from upgradedmix.kernels._base import Bins, Kernel, quantile_edges
+from upgradedmix.kernels._base import Kernel
+from upgradedmix.kernels._bins import Bins, quantile_edges
 from upgradedmix.kernels._location import LocationKernel
 from upgradedmix.kernels._quadrature import XRule
 from upgradedmix.operators.base import Operator
@@ -15,13 +16,20 @@ from upgradedmix.routes.samples import Rows, distinct
 
 _SMALL_MATRIX = 2e6
 _X_STEP = 0.7
+# Within this many widths of a common centre, expanding a square keeps twelve digits.
+_NEAR = 60
 
 
 class MultivariateNormal(LocationKernel):
-    """``x = intercept + slope @ z + noise`` in 2 or 3 dimensions, with noise of covariance ``cov``.
+    """``x = intercept + slope @ z + noise``, with normal noise in 2 or 3 dimensions.
 
-    Given ``cov`` the kernel is known, with intercept 0 and the identity as slope unless they are
-    given. Without it, every argument that is left out is estimated from pairs.
+    Parameters
+    ----------
+    cov : array_like, optional
+        The covariance of the noise. Without it, every argument that is left out is estimated from
+        pairs.
+    intercept, slope : array_like, optional
+        A vector and an invertible matrix: 0 and the identity by default, when ``cov`` is given.
     """
 
     smooth = True
@@ -31,21 +39,8 @@ class MultivariateNormal(LocationKernel):
         self.cov, self.intercept, self.slope = cov, intercept, slope
         if cov is None:
             return
-        self.cov = np.array(cov, dtype=float)
-        if self.cov.shape not in ((2, 2), (3, 3)):
-            raise ValueError(f"cov must be a 2 x 2 or 3 x 3 matrix; got shape {self.cov.shape}.")
+        self.cov = _checked_covariance(cov)
         self.dim, self.x_shape = len(self.cov), (len(self.cov),)
-        variances = np.abs(self.cov.diagonal())
-        with np.errstate(all="ignore"):
-            correlation = self.cov / np.sqrt(np.outer(variances, variances))
-        if not (
-            np.all(np.isfinite(correlation))
-            and np.allclose(correlation, correlation.T)
-            and np.linalg.eigvalsh(correlation)[0] > 1e-10
-        ):
-            raise ValueError(
-                f"cov must be symmetric and positive definite; got {self.cov.tolist()}."
-            )
         self._root = np.linalg.cholesky(self.cov)
         self._whiten = np.linalg.inv(self._root).T
         self._constant = -np.log(self._root.diagonal()).sum() - self.dim * np.log(2 * np.pi) / 2
@@ -53,7 +48,7 @@ class MultivariateNormal(LocationKernel):
         self._map = np.eye(self.dim) if slope is None else np.array(slope, dtype=float)
         if self._shift.shape != self.x_shape or not np.all(np.isfinite(self._shift)):
             raise ValueError(f"intercept must hold {self.dim} finite numbers; got {intercept!r}.")
-        if self._map.shape != self.cov.shape or not abs(np.linalg.det(self._map)) > 0:
+        if self._map.shape != self.cov.shape or not 0 < abs(np.linalg.det(self._map)) < np.inf:
             raise ValueError(f"slope must be an invertible {self.dim} x {self.dim} matrix.")
 
     @property
@@ -81,21 +76,19 @@ class MultivariateNormal(LocationKernel):
         return 1 / np.linalg.norm(self._map.T @ self._whiten, axis=1)
 
     def logpdf(self, x: Array, z: Array) -> Array:
-        first, second = np.asarray(x) @ self._whiten, self.stabilise(np.asarray(z))
-        if first.ndim == 2 and second.shape[1:-1] == (1,) and len(second):
-            # Expanding the square makes one matrix product, which is safe near a common centre.
-            centre = second[len(second) // 2]
-            rows, points = first - centre, second[:, 0] - centre
-            if np.abs(points).max() < 60:
-                left = np.column_stack(
-                    [points, np.ones(len(points)), -np.vecdot(points, points) / 2]
-                )
-                right = np.vstack(
-                    [rows.T, self._constant - np.vecdot(rows, rows) / 2, np.ones(len(rows))]
-                )
-                return left @ right
-        squares = sum((first[..., j] - second[..., j]) ** 2 for j in range(self.dim))
+        rows, points = np.asarray(x) @ self._whiten, self.stabilise(np.asarray(z))
+        if rows.ndim == 2 and points.shape[1:-1] == (1,) and len(points):
+            centre = points[len(points) // 2]
+            if np.abs(points - centre).max() < _NEAR:
+                return self._log_table(rows - centre, points[:, 0] - centre)
+        squares = sum((rows[..., j] - points[..., j]) ** 2 for j in range(self.dim))
         return self._constant - np.asarray(squares) / 2
+
+    def _log_table(self, rows: Array, points: Array) -> Array:
+        """Return the log-density of all whitened pairs, expanded into one matrix product."""
+        left = [*points.T, np.ones(len(points)), -np.vecdot(points, points) / 2]
+        right = [*rows.T, self._constant - np.vecdot(rows, rows) / 2, np.ones(len(rows))]
+        return np.column_stack(left) @ np.vstack(right)
 
     def draw(self, z: Array, rng: np.random.Generator) -> Array:
         return self.place(z) + rng.standard_normal(z.shape) @ self._root.T
@@ -103,7 +96,8 @@ class MultivariateNormal(LocationKernel):
     def standardised(self, x: Array, origin: Any) -> tuple[Kernel, Array, Array | float]:
         inverse = np.linalg.inv(self._map)
         plain = self if self._is_plain else MultivariateNormal(inverse @ self.cov @ inverse.T)
-        return plain, super().standardised(self.locate(x), origin)[1], np.linalg.slogdet(inverse)[1]
+        _, shifted, _ = super().standardised(self.locate(x), origin)
+        return plain, shifted, np.linalg.slogdet(inverse)[1]
 
     def fast_operator(self, x: Array, points: Array, log_scale: Array | None) -> Operator | None:
         if self.dim != 2 or log_scale is None or len(x) * len(points) < _SMALL_MATRIX:
@@ -124,9 +118,8 @@ class MultivariateNormal(LocationKernel):
         # The trapezoid rule on whitened axes, grown outward from the points one axis at a time.
         cells = distinct(np.rint(self.stabilise(points) / _X_STEP))
         for axis in np.eye(self.dim):
-            cells = distinct(
-                (cells[:, None] + np.arange(-7, 8)[:, None] * axis).reshape(-1, self.dim)
-            )
+            grown = cells[:, None] + np.outer(np.arange(-7, 8), axis)
+            cells = distinct(grown.reshape(-1, self.dim))
         volume = _X_STEP**self.dim * np.prod(self._root.diagonal())
         return _X_STEP * cells @ self._root.T, np.full(len(cells), volume)
 
@@ -149,3 +142,19 @@ class MultivariateNormal(LocationKernel):
             return joint
 
         return Bins(index, probabilities)
+
+
+def _checked_covariance(cov: Any) -> Array:
+    cov = np.array(cov, dtype=float)
+    if cov.shape not in ((2, 2), (3, 3)):
+        raise ValueError(f"cov must be a 2 x 2 or 3 x 3 matrix; got shape {cov.shape}.")
+    variances = np.abs(cov.diagonal())
+    with np.errstate(all="ignore"):
+        correlation = cov / np.sqrt(np.outer(variances, variances))
+    if not (
+        np.all(np.isfinite(correlation))
+        and np.allclose(correlation, correlation.T)
+        and np.linalg.eigvalsh(correlation)[0] > 1e-10
+    ):
+        raise ValueError(f"cov must be symmetric and positive definite; got {cov.tolist()}.")
+    return cov

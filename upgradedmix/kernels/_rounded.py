@@ -10,11 +10,23 @@ from upgradedmix.kernels._arguments import shared
 from upgradedmix.kernels._base import Fault, Kernel
 from upgradedmix.kernels._location import LocationKernel
 from upgradedmix.kernels._quadrature import XRule
+from upgradedmix.kernels._scale import ScaleKernel
 from upgradedmix.routes.samples import Direct, Rows
+
+# How far, in steps, a recorded value may be from a multiple of the step.
+_SLACK = 1e-3
+_MAX_VALUES = 1e5
 
 
 class Rounded(Kernel):
-    """The x of ``kernel``, recorded to the nearest multiple of ``step``."""
+    """The x of ``kernel``, recorded to the nearest multiple of ``step``.
+
+    Parameters
+    ----------
+    kernel : Kernel
+        A known kernel whose x is one continuous number. It may have per-row arguments.
+    step : float
+    """
 
     discrete = True
     unidentified = (
@@ -23,12 +35,8 @@ class Rounded(Kernel):
     )
 
     def __init__(self, kernel: Kernel, step: float) -> None:
-        if (
-            not isinstance(kernel, Kernel)
-            or kernel.discrete
-            or kernel.x_shape
-            or not kernel.is_known
-        ):
+        known = isinstance(kernel, Kernel) and kernel.is_known
+        if not known or kernel.discrete or kernel.x_shape:
             raise ValueError(
                 f"Rounded needs a known kernel with a continuous scalar x; got {kernel!r}."
             )
@@ -61,7 +69,7 @@ class Rounded(Kernel):
         return self.kernel.log_between(x - self.step / 2, x + self.step / 2, z)
 
     def cdf(self, x: Array, z: Array) -> Array:
-        return self.kernel.cdf((np.floor(x / self.step + 1e-6) + 0.5) * self.step, z)
+        return self.kernel.cdf((np.floor(x / self.step + _SLACK) + 0.5) * self.step, z)
 
     def draw(self, z: Array, rng: np.random.Generator) -> Array:
         return np.rint(self.kernel.draw(z, rng) / self.step) * self.step
@@ -69,15 +77,31 @@ class Rounded(Kernel):
     def x_faults(self, x: Array) -> Iterator[Fault]:
         yield from super().x_faults(x)
         steps = x / self.step
-        off = np.abs(steps - np.rint(steps)) > 1e-3 + 1e-7 * np.abs(steps)
+        off = np.abs(steps - np.rint(steps)) > _SLACK + 1e-7 * np.abs(steps)
         yield Fault(off, f"x is not a multiple of step={self.step:g}", "Correct step, or round x.")
         yield from self.kernel.x_faults(x + self.step / 2)
+        noiseless = self.kernel.exact_rows(x)
+        if noiseless is not None:
+            remedy = "Such a row is an interval: use kernels.Censored, or a small positive scale."
+            yield Fault(noiseless, "x is rounded but has a scale of 0", remedy)
 
     def z_faults(self, z: Array) -> Iterator[Fault]:
-        return self.kernel.z_faults(z)
+        # A scale of 0 has no density, but it does give the recorded value 0 a probability.
+        return (
+            super().z_faults(z) if isinstance(self.kernel, ScaleKernel) else self.kernel.z_faults(z)
+        )
 
     def empty_rows(self, x: Array) -> Array | None:
         return self.kernel.empty_rows(x)
+
+    def origin(self, x: Array, z: Array) -> Any:
+        # x must move with z, and by whole steps.
+        if not (self.located and np.all(getattr(self.kernel, "slope", None) == 1)):
+            return 0.0
+        return np.rint(self.kernel.origin(x, z) / self.step) * self.step
+
+    def standardised(self, x: Array, origin: Any) -> tuple[Kernel, Array, Array | float]:
+        return self, (np.rint((x - origin) / self.step) * self.step if np.any(origin) else x), 0.0
 
     def default_support(self, rows: Rows, direct: Direct, stated: Bounds) -> Bounds:
         return self.kernel.default_support(rows, direct, stated)
@@ -99,11 +123,14 @@ class Rounded(Kernel):
     def stabilise(self, z: Array) -> Array:
         return self.kernel.stabilise(z)
 
+    def row_position(self, x: Array) -> Array:
+        # Positions rise with x, even where the slope is negative.
+        return self.kernel.row_position(x) * np.sign(getattr(self.kernel, "slope", 1))
+
     def search_seeds(self, x: Array, bounds: Bounds) -> tuple[Array, Array]:
         shifts = np.linspace(-0.5, 0.5, 5) * self.step
-        seeds, widths = zip(
-            *(self.kernel.search_seeds(x + shift, bounds) for shift in shifts), strict=True
-        )
+        found = [self.kernel.search_seeds(x + shift, bounds) for shift in shifts]
+        seeds, widths = zip(*found, strict=True)
         return np.concatenate(seeds), np.concatenate(widths)
 
     def kinks(self, x: Array) -> Array:
@@ -111,10 +138,8 @@ class Rounded(Kernel):
 
     def x_rule(self, points: Array) -> XRule:
         nodes, lengths = self.kernel.x_rule(points)
-        # Each recorded value where the inner rule is finer than the step; beyond, a sample of them.
-        cells = np.unique(
-            np.rint(np.concatenate([nodes - lengths / 2, nodes, nodes + lengths / 2]) / self.step)
-        )
-        if cells[-1] - cells[0] < 1e5:
+        cells = np.unique(np.rint((nodes + np.outer([-0.5, 0, 0.5], lengths)) / self.step))
+        # Every recorded value if they are few; otherwise each stands for those around it.
+        if cells[-1] - cells[0] < _MAX_VALUES:
             cells = np.arange(cells[0], cells[-1] + 1)
         return cells * self.step, np.gradient(cells) if len(cells) > 1 else np.ones(1)

@@ -1,0 +1,98 @@
+"""The geometry of an exponential family, found numerically from its log-partition function."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+from upgradedmix._typing import Array, Bounds
+from upgradedmix.routes.density import Density
+from upgradedmix.routes.survey import box_grid
+
+Function = Callable[[Array], Any]
+
+_TABLE_SIZE = 2048
+
+
+def quietly(function: Function, values: Array) -> Array:
+    """Return a user's function of ``values``, some of which may lie outside its domain."""
+    with np.errstate(all="ignore"):
+        return np.asarray(function(values), dtype=float)
+
+
+class Natural(Density):
+    """The density of the sufficient statistic, less its base measure."""
+
+    smooth = True
+
+    def __init__(self, log_partition: Function, dim: int) -> None:
+        self._log_partition, self.dim = log_partition, dim
+
+    def logpdf(self, x: Array, z: Array) -> Array:
+        with np.errstate(all="ignore"):
+            terms = [x * z] if self.dim == 1 else [x[..., j] * z[..., j] for j in range(self.dim)]
+            return np.fmax(sum(terms, -self._log_partition(z)), -np.inf)
+
+
+class ScalarNatural(Natural):
+    """One parameter on a bounded support, with the statistic's mean and width tabulated."""
+
+    located = True
+
+    def __init__(self, log_partition: Function, bounds: Bounds) -> None:
+        super().__init__(log_partition, 1)
+        edges, step = np.linspace(*bounds, _TABLE_SIZE + 1, retstep=True)
+        values = quietly(log_partition, edges)
+        if not np.all(np.isfinite(values)):
+            raise ValueError(f"log_partition must be finite on all of the support {bounds}.")
+        self._z, self._means = edges, np.gradient(values, step, edge_order=2)
+        information = np.pad(np.diff(values, 2) / step**2, 1, mode="edge")
+        self._widths = np.fmax(information, (2 / np.ptp(edges)) ** 2) ** -0.5
+
+    def locate(self, x: Array) -> Array:
+        return np.interp(x, self._means, self._z)
+
+    def spread(self, x: Array) -> Array:
+        return np.interp(x, self._means, self._widths)
+
+    def stabilise(self, z: Array) -> Array:
+        return z / self._widths.min()
+
+    def row_position(self, x: Array) -> Array:
+        return x * self._widths.max()
+
+
+def proved_reach(
+    family: Natural, statistic: Array, start: float, step: float, drop: float
+) -> float:
+    """Return the first z from ``start`` whose log-likelihood is within ``drop`` of the maximum.
+
+    The search for the maximum, which may lie at infinity, begins with a ``step``.
+    """
+
+    def loss(steps: Any) -> float:
+        z = start + step * np.maximum(np.reshape(steps, 1), 0)
+        return min(-family.logpdf(statistic, z).item(), 1e300)
+
+    options = {"initial_simplex": [[0.0], [0.1]], "maxfev": 60, "xatol": np.inf, "fatol": 1e-3}
+    best = optimize.minimize(loss, [0.0], method="Nelder-Mead", options=options)
+    if loss(0.0) <= best.fun + drop:
+        return start
+    return start + step * optimize.brentq(lambda t: loss(t) - best.fun - drop, 0, best.x[0])
+
+
+def widened(log_partition: Function, hull: Array, share: float) -> Array:
+    """Move each side of the (2, dim) box ``hull`` out by up to ``share`` of its length."""
+    box = hull.copy()
+    margins = np.outer([-share, share], hull[1] - hull[0])
+    for side in np.ndindex(box.shape):
+        # Go at most half-way to the edge of the parameter space, where the family degenerates.
+        for margin in margins[side] / 2.0 ** np.arange(8):
+            trial = box.copy()
+            trial[side] += 2 * margin
+            corners = box_grid(trial[0].squeeze(), trial[1].squeeze(), 8)
+            if np.all(np.isfinite(quietly(log_partition, corners))):
+                box[side] += margin
+                break
+    return box

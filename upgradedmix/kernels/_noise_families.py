@@ -1,0 +1,166 @@
+"""Normal, logistic, Laplace and Student's t noise around a line."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import special
+
+from upgradedmix._typing import Array, Bounds
+from upgradedmix.kernels._arguments import POSITIVE, Argument, Rule
+from upgradedmix.kernels._location import heavy_tails, support_without_outliers
+from upgradedmix.kernels._noise import NoiseKernel
+from upgradedmix.operators.base import Operator
+from upgradedmix.operators.laplace import LaplaceOperator
+from upgradedmix.routes.base import Route
+from upgradedmix.routes.laplace import LaplaceRoute
+from upgradedmix.routes.samples import Direct, Rows, spaced
+
+_MAX_CORNERS = 5000
+
+
+class Normal(NoiseKernel):
+    """``x = intercept + slope * z + noise``, with normal noise.
+
+    Each argument is a number, one number per row, or with a formula the name of a column.
+
+    Parameters
+    ----------
+    scale : optional
+        The standard deviation of the noise. A row whose scale is 0 is exact, and one whose scale
+        is infinite says nothing. Without ``scale``, every argument that is left out is estimated
+        from pairs.
+    intercept, slope : optional
+        0 and 1 by default, when ``scale`` is given.
+    """
+
+    reach = 9.5
+
+    def noise_logpdf(self, noise: Array) -> Array:
+        noise *= noise
+        noise *= -0.5
+        noise -= np.log(2 * np.pi) / 2
+        return noise
+
+    def noise_logcdf(self, noise: Array) -> Array:
+        return special.log_ndtr(noise)
+
+    def draw_noise(self, size: int, rng: np.random.Generator) -> Array:
+        return rng.standard_normal(size)
+
+
+class Logistic(NoiseKernel):
+    """``x = intercept + slope * z + noise``, with logistic noise.
+
+    The arguments are those of `Normal`. The noise's standard deviation is ``scale * π / √3``.
+    """
+
+    reach = 25.0
+    _unit_width = 1.8
+
+    def noise_logpdf(self, noise: Array) -> Array:
+        exponent = -np.abs(noise)
+        # The floor keeps denormal numbers, which are slow, out of log1p.
+        return exponent - 2 * np.log1p(np.exp(np.maximum(exponent, -100)))
+
+    def noise_logcdf(self, noise: Array) -> Array:
+        return special.log_expit(noise)
+
+    def draw_noise(self, size: int, rng: np.random.Generator) -> Array:
+        return rng.logistic(size=size)
+
+
+class Laplace(NoiseKernel):
+    """``x = intercept + slope * z + noise``, with Laplace noise.
+
+    The arguments are those of `Normal`. The noise's standard deviation is ``scale * √2``.
+    """
+
+    smooth = False
+    reach = 44.0
+
+    def noise_logpdf(self, noise: Array) -> Array:
+        return -np.abs(noise) - np.log(2)
+
+    def noise_logcdf(self, noise: Array) -> Array:
+        return np.where(noise < 0, noise - np.log(2), np.log1p(-np.exp(-np.abs(noise)) / 2))
+
+    def draw_noise(self, size: int, rng: np.random.Generator) -> Array:
+        return rng.laplace(size=size)
+
+    @property
+    def _has_recursion(self) -> bool:
+        return self._is_plain and not self.per_row
+
+    def route(self, rows: Rows, direct: Direct, bounds: Bounds, grid: Array | None) -> Route:
+        if not self._has_recursion:
+            return super().route(rows, direct, bounds, grid)
+        return LaplaceRoute(self.scale, rows, direct, bounds, grid)
+
+    def operator(self, x: Array, points: Array) -> Operator:
+        if not self._has_recursion:
+            return super().operator(x, points)
+        cells = np.searchsorted(points, x)
+        operator = LaplaceOperator(x / self.scale, points / self.scale, cells, rescale=True)
+        operator.log_scale = operator.log_scale - np.log(2 * self.scale)
+        return operator
+
+    def _x_edges(self, points: Array) -> Array:
+        corners = self.place(points[spaced(len(points), _MAX_CORNERS)])
+        return np.union1d(super()._x_edges(points), corners)
+
+
+class StudentT(NoiseKernel):
+    """``x = intercept + slope * z + scale * noise``, with Student's t noise.
+
+    With ``df`` of 5 or less and a direct sample, the default support is bounded, so that outliers
+    are put down to the noise. See ``support_limits`` on the results.
+
+    Parameters
+    ----------
+    scale, intercept, slope : optional
+        As for `Normal`.
+    df : optional
+        The degrees of freedom, which a known ``scale`` needs.
+    """
+
+    rules: ClassVar[dict[str, Rule]] = {**NoiseKernel.rules, "df": POSITIVE}
+    df: Argument
+
+    def __init__(
+        self,
+        scale: Argument = None,
+        df: Argument = None,
+        *,
+        intercept: Argument = None,
+        slope: Argument = None,
+    ) -> None:
+        if scale is not None and df is None:
+            raise ValueError("StudentT with a scale needs df too. Leave out both to estimate them.")
+        super().__init__(scale, intercept=intercept, slope=slope)
+        self._set(df=df)
+
+    @property
+    def _unit_width(self) -> Any:
+        return np.sqrt(np.minimum(self.df, 1.0))
+
+    def noise_logpdf(self, noise: Array) -> Array:
+        constant = np.log(special.poch(self.df / 2, 0.5)) - np.log(np.pi * self.df) / 2
+        return constant - (self.df + 1) / 2 * np.log1p(noise * noise / self.df)
+
+    def noise_logcdf(self, noise: Array) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.log(special.stdtr(self.df, noise))
+
+    def draw_noise(self, size: int, rng: np.random.Generator) -> Array:
+        return rng.standard_t(self.df, size)
+
+    def default_support(self, rows: Rows, direct: Direct, stated: Bounds) -> Bounds:
+        if not len(rows):
+            return stated
+        # The heaviest tail among the rows decides where outliers begin.
+        df, scale = np.min(self.df), np.median(self.scale / np.abs(self.slope))
+
+        def quantile(levels: Array) -> Array:
+            return scale * special.stdtrit(df, levels)
+
+        return support_without_outliers(rows, direct, stated, quantile, heavy_tails(quantile))

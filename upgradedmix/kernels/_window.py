@@ -1,0 +1,90 @@
+"""A window on z whose ends are functions of x."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from upgradedmix._typing import Array
+from upgradedmix.kernels._arguments import function
+from upgradedmix.kernels._base import Fault
+from upgradedmix.kernels._uniform import UniformKernel
+
+
+class Window(UniformKernel):
+    """``p(x | z) = weight(z)`` where ``lower(x) <= z <= upper(x)``, and 0 otherwise.
+
+    Parameters
+    ----------
+    lower, upper : callable or float
+        Increasing functions of x. One of them may instead be -inf or inf.
+    weight : callable, optional
+        A positive function of z, 1 by default. Whatever integrates over x, such as
+        ``cov_type="expected"``, needs it to make the density integrate to 1.
+    """
+
+    def __init__(
+        self, lower: Any, upper: Any, weight: Callable[[Array], Any] | None = None
+    ) -> None:
+        self.lower = lower if np.isscalar(lower) and lower == -np.inf else function("lower", lower)
+        self.upper = upper if np.isscalar(upper) and upper == np.inf else function("upper", upper)
+        if not (callable(lower) or callable(upper)):
+            raise ValueError("lower or upper must be a function of x, or x says nothing about z.")
+        self.weight = weight
+        if weight is not None:
+            function("weight", weight)
+            self.height, self.stand = self._height, "search"
+
+    def _height(self, z: Array) -> Array:
+        heights = _evaluated(self.weight or 1.0, z)
+        bad = ~((heights > 0) & (heights < np.inf))
+        if bad.any():
+            raise ValueError(
+                f"weight must be positive and finite, and is not at z = {z[bad].flat[0]:.6g}. "
+                "Exclude such values with support=."
+            )
+        return heights
+
+    def ends(self, x: Array) -> tuple[Array, Array]:
+        return _evaluated(self.lower, x), _evaluated(self.upper, x)
+
+    def x_faults(self, x: Array) -> Iterator[Fault]:
+        yield from super().x_faults(x)
+        low, high = self.ends(x)
+        yield Fault(~(low <= high), "lower(x) is not at most upper(x)")
+
+    def x_range(self, z: Array) -> tuple[Array, Array]:
+        """Invert the two ends by bisection; the weight gives a side that neither bounds."""
+        # An end is NaN where x is below its domain, as with a logarithm.
+        high = _last_true(lambda x: ~(_evaluated(self.lower, x) > z), z.shape)
+        low = _last_true(lambda x: ~(_evaluated(self.upper, x) >= z), z.shape)
+        length = 1 / self._height(z)
+        low = np.where(np.isinf(low), high - length, low)
+        high = np.where(np.isinf(high), low + length, high)
+        with np.errstate(invalid="ignore"):
+            normalised = np.abs(high - low - length) <= 1e-6 * length + 1e-13 * np.abs(high)
+        if not normalised.all():
+            raise ValueError(
+                f"This needs an integral over x, and at z = {z[~normalised].flat[0]:.6g} the "
+                f"density of {self!r} does not integrate to 1. Make lower and upper increasing, "
+                "and weight(z) one over the length of the range of x."
+            )
+        return low, high
+
+
+def _evaluated(function: Any, values: Array) -> Array:
+    """Return a function's values, or a constant, in the shape of ``values``."""
+    with np.errstate(all="ignore"):
+        result = function(values) if callable(function) else function
+    return np.broadcast_to(np.asarray(result, dtype=float), np.shape(values))
+
+
+def _last_true(holds: Callable[[Array], Array], shape: tuple[int, ...]) -> Array:
+    """Return where a condition that is true for small x turns false; ±inf if it never does."""
+    # Bisecting arcsinh(x) reaches any magnitude in the same number of steps.
+    low, high = np.full(shape, -60.0), np.full(shape, 60.0)
+    for _ in range(64):
+        middle = (low + high) / 2
+        true = holds(np.sinh(middle))
+        low, high = np.where(true, middle, low), np.where(true, high, middle)
+    return np.where(np.abs(low) > 59, np.sign(low) * np.inf, np.sinh(low))
