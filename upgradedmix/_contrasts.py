@@ -13,6 +13,7 @@ from statsmodels.tools.sm_exceptions import ValueWarning
 from upgradedmix._messages import listing
 from upgradedmix._typing import Array
 from upgradedmix.inference.estimates import Estimates
+from upgradedmix.validation.groups import blocks_of
 
 
 def read_constraints(constraints: Any, names: list[str]) -> tuple[Array, Array]:
@@ -43,6 +44,11 @@ class ArrayResults(LikelihoodModelResults):
     @cached_property
     def cov_params_default(self) -> Array:
         return self._estimates.covariance
+
+    @cached_property
+    def bse(self) -> Array:
+        parts = blocks_of(self._estimates)
+        return np.sqrt(np.concatenate([part.covariance.diagonal() for part in parts]))
 
     def conf_int(self, alpha: float = 0.05) -> Array:
         """Return the plain Wald intervals."""

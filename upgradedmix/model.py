@@ -1,17 +1,15 @@
 """The model: two samples and a kernel."""
 
-import warnings
 from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from statsmodels.base.model import LikelihoodModel
-from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
+from upgradedmix._model_fit import ModelFit
 from upgradedmix._typing import Array
-from upgradedmix.inference.estimates import FunctionalEstimates
-from upgradedmix.inference.likelihood import MaximumLikelihood
 from upgradedmix.inference.objective import Objective
 from upgradedmix.inference.problem import Problem
 from upgradedmix.inputs.columns import Column, aligned, read_column
@@ -19,11 +17,12 @@ from upgradedmix.inputs.formula import split_table
 from upgradedmix.inputs.options import check_choice, check_share, read_grid
 from upgradedmix.inputs.parameters import Variables, default_parameters, read_parameters
 from upgradedmix.inputs.study import check_kernel, read_study, z_shape
+from upgradedmix.inputs.table import Grouping
 from upgradedmix.inputs.terms import caller_environment
 from upgradedmix.kernels import Censored, Kernel
 from upgradedmix.results import UpgradedMixtureResults
-from upgradedmix.routes.base import ImpossibleRows
 from upgradedmix.solver.cone import check_solver
+from upgradedmix.validation.fit import ESTIMATORS, Settings, chosen_estimator
 
 
 class UpgradedMixture(LikelihoodModel):
@@ -42,7 +41,8 @@ class UpgradedMixture(LikelihoodModel):
     x_freq, z_freq : array_like, optional
         How many times each row was observed. Whole numbers, not survey weights.
     pairs : (x, z) or (x, z, frequencies), optional
-        Units measured both ways. Under a known kernel each is one direct observation.
+        Units measured both ways. Each is one direct observation, and they estimate whatever
+        arguments the kernel leaves out, as ``Normal()`` does.
     missing : {"raise", "drop"}
         What to do with rows that hold NaN.
     """
@@ -60,8 +60,8 @@ class UpgradedMixture(LikelihoodModel):
         missing: Literal["raise", "drop"] = "raise",
     ) -> None:
         self._study = study = read_study(x, z, kernel, support, x_freq, z_freq, pairs, missing)
-        self._problem = study.problem()
-        self._variables = Variables.of(kernel, study.z_names)
+        self._grouping: Grouping | None = None
+        self._variables = Variables.of(study.kernel, study.z_names)
         self.kernel = study.kernel
         self.formula: str | None = None
         # statsmodels needs one numeric Series; it cannot hold two samples of unequal length.
@@ -79,6 +79,8 @@ class UpgradedMixture(LikelihoodModel):
         subset: Any = None,
         support: Any = None,
         freq_weights: Any = None,
+        by: Any = None,
+        selection_prob: Any = None,
     ) -> Self:
         """Build the model from a table, by a formula that reads as the kernel does: ``"x ~ z"``.
 
@@ -98,9 +100,16 @@ class UpgradedMixture(LikelihoodModel):
             Limits on z after any transform.
         freq_weights : str or array_like, optional
             How many times each row was observed.
+        by : str, list of str or array_like, optional
+            Fit each group on its own, with its own estimated kernel. Parameters are then named
+            as ``mean[F]``, and the results' ``pooled()`` combines the groups.
+        selection_prob : str or array_like, optional
+            The known probability with which each row was chosen to be measured exactly.
         """
         check_kernel(kernel)
-        split = split_table(formula, data, kernel, subset, freq_weights, caller_environment(1))
+        split = split_table(
+            formula, data, kernel, subset, freq_weights, by, selection_prob, caller_environment(1)
+        )
         model = cls(
             split.x,
             split.z,
@@ -111,8 +120,10 @@ class UpgradedMixture(LikelihoodModel):
             pairs=split.pairs,
         )
         model.formula = formula
-        model._study = replace(model._study, dropped=split.dropped)
+        model._study = replace(model._study, dropped=split.dropped, selection=split.selection)
+        model._grouping = split.grouping
         model._variables = Variables(list(split.z.columns), split.own_scales)
+        model.data.ynames = ", ".join(split.z.columns)
         return model
 
     @classmethod
@@ -138,7 +149,7 @@ class UpgradedMixture(LikelihoodModel):
         grid: Any = None,
         solver: str | None = None,
         cov_type: Literal["observed", "expected"] = "observed",
-        estimator: Literal["auto", "mle"] = "auto",
+        estimator: Literal["auto", "mle", "assisted", "direct", "naive"] = "auto",
         tol: float = 1e-8,
     ) -> UpgradedMixtureResults:
         """Maximise the likelihood over all distributions of z.
@@ -159,58 +170,59 @@ class UpgradedMixture(LikelihoodModel):
             The cvxpy solver of the cone program. By default Clarabel.
         cov_type : {"observed", "expected"}
             The information from which standard errors come.
-        estimator : {"auto", "mle"}
+        estimator : {"auto", "mle", "assisted", "direct", "naive"}
+            "mle" relies on the kernel. "assisted" corrects the mean over the exact rows with
+            guesses from x, and holds under a wrong kernel. "direct" uses z alone, and "naive"
+            takes every x for z. "auto" is "assisted" if the kernel is estimated or there is a
+            ``selection_prob``, and otherwise "mle".
         tol : float
             The optimality gap to reach. N times the gap bounds the log-likelihood still to gain.
         """
         check_choice("method", method, ("conic", "newton"))
         check_choice("cov_type", cov_type, ("observed", "expected"))
-        check_choice("estimator", estimator, ("auto", "mle"))
+        check_choice("estimator", estimator, ESTIMATORS)
         check_share("tol", tol)
         if method == "newton" and solver is not None:
             raise ValueError("solver chooses the cone solver, which method='newton' leaves out.")
         parameters = default_parameters(self.kernel, self._variables)
         if functionals is not None:
             parameters = read_parameters(functionals, self._variables, caller_environment(1))
-        problem = (
-            self._problem
-            if grid is None
-            else replace(self._problem, grid=read_grid(grid, self._problem))
+        options = {
+            "method": method,
+            "grid": grid,
+            "solver": solver,
+            "cov_type": cov_type,
+            "estimator": estimator,
+            "tol": tol,
+        }
+        name = chosen_estimator(estimator, self.kernel, self._study.selection is not None, cov_type)
+        settings = Settings(
+            check_solver(solver) if method == "conic" else None,
+            cov_type,
+            tol,
+            self._variables.names,
+            None if grid is None else partial(read_grid, grid),
         )
-        solver = check_solver(solver) if method == "conic" else None
-        likelihood = self._maximise(problem, solver, cov_type, tol)
-        estimates = FunctionalEstimates(likelihood, *zip(*parameters, strict=True))
-        return UpgradedMixtureResults(self, estimates, likelihood)
+        fit = ModelFit.of(self._study, self._grouping, name, settings, options)
+        return UpgradedMixtureResults(self, fit.estimates(parameters), fit)
 
-    def _maximise(
-        self, problem: Problem, solver: str | None, cov_type: str, tol: float
-    ) -> MaximumLikelihood:
-        try:
-            likelihood = MaximumLikelihood.fitted(
-                problem, solver=solver, cov_type=cov_type, tol=tol, names=self._variables.names
+    @cached_property
+    def _problem(self) -> Problem:
+        if self._grouping or self._study.selection is not None or not self.kernel.is_known:
+            raise ValueError(
+                "loglike, score and hessian are those of one distribution under a known kernel, "
+                "without by= or selection_prob=. Build a model with the results' kernel."
             )
-        except ImpossibleRows as error:
-            self._study.refuse_impossible(error, problem)
-            raise
-        if not likelihood.solution.converged:
-            gap = likelihood.solution.certificate.gap
-            warnings.warn(
-                f"The fit stopped at an optimality gap of {gap:.1e}, above tol={tol:.1e}, so up to "
-                f"{gap * likelihood.solution.route.total:.1e} of log-likelihood is still to gain. "
-                "If that is negligible, raise tol. Otherwise narrow support=, or fix the atoms "
-                "with grid=.",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
-        return likelihood
+        return self._study.design.problem(self.kernel)
 
     def _objective(self, weights: Any, support: Any) -> Objective:
+        problem = self._problem
         masses = read_column("weights", weights, ())
         points = read_column("support", support, z_shape(self.kernel), self.kernel.z_labels)
         aligned("weights", None, len(masses), points)
         for column in (masses, points):
             column.refuse_missing("Give a number for every atom.")
-        return Objective(self._problem, points.values - self._problem.origin, masses.values)
+        return Objective(problem, points.values - problem.origin, masses.values)
 
     def loglike(self, weights: Any, support: Any) -> float:
         """Return the log-likelihood of the distribution with these ``weights`` on ``support``.

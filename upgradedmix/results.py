@@ -1,7 +1,7 @@
 """Fitted parameters, with their inference."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Literal
 
@@ -10,42 +10,44 @@ import pandas as pd
 from statsmodels.base.model import LikelihoodResultsWrapper
 
 from upgradedmix._contrasts import ArrayResults, read_constraints
-from upgradedmix._messages import refuse_rows
-from upgradedmix._typing import Array
-from upgradedmix.inference.band import band
+from upgradedmix._fit_facts import FitFacts
+from upgradedmix._model_fit import ModelFit
 from upgradedmix.inference.bootstrap import bootstrap_intervals
-from upgradedmix.inference.distribution import Distribution
-from upgradedmix.inference.estimates import Estimates, FunctionalEstimates
-from upgradedmix.inference.functionals import Cdf, Mean, Quantile, Sf
+from upgradedmix.inference.estimates import Estimates
+from upgradedmix.inference.functionals import Cdf, Quantile, Sf
 from upgradedmix.inference.hypothesis import ChiSquareTest
-from upgradedmix.inference.likelihood import MaximumLikelihood
 from upgradedmix.inference.linear import Functional
 from upgradedmix.inference.planning import sample_sizes
-from upgradedmix.inference.specification import specification_test
 from upgradedmix.inference.transformed import TransformedEstimates
-from upgradedmix.inputs.options import check_choice, check_count, check_share
-from upgradedmix.inputs.parameters import Parameters, default_parameters, read_parameters
-from upgradedmix.inputs.study import check_kernel, read_indirect
+from upgradedmix.inputs.options import (
+    check_choice,
+    check_count,
+    check_share,
+    read_points,
+    read_widths,
+)
+from upgradedmix.inputs.parameters import Parameters, read_parameters
 from upgradedmix.inputs.terms import caller_environment
-from upgradedmix.kernels import Kernel
+from upgradedmix.inputs.transform import Transform
 from upgradedmix.reporting import Reporting
+from upgradedmix.validation.groups import blocks_of
 
 
-class UpgradedMixtureResults(Reporting, LikelihoodResultsWrapper):
+class UpgradedMixtureResults(Reporting, FitFacts, LikelihoodResultsWrapper):
     """The result of `UpgradedMixture.fit`.
 
     ``params`` are functionals of the fitted distribution. As on any statsmodels results there are
     also ``bse``, ``tvalues``, ``pvalues``, ``t_test``, ``wald_test`` and ``f_test``.
     """
 
-    def __init__(self, model: Any, estimates: Estimates, likelihood: MaximumLikelihood) -> None:
+    def __init__(self, model: Any, estimates: Estimates, fit: ModelFit) -> None:
         # statsmodels takes parameter names from the model, so each result has its own view of it.
         view = copy.copy(model)
         view.data = copy.copy(model.data)
         view.data._cache = {"xnames": estimates.names, "ynames": model.data.ynames}
         self._results = ArrayResults(view, estimates)
-        self._results.cov_type = likelihood.cov_type
-        self._estimates, self._likelihood = estimates, likelihood
+        self._results.cov_type = fit.fit_options["cov_type"]
+        self._estimates, self._fit = estimates, fit
         self._intervals: dict[tuple[float, str], pd.DataFrame] = {}
 
     def __dir__(self) -> list[str]:
@@ -55,73 +57,6 @@ class UpgradedMixtureResults(Reporting, LikelihoodResultsWrapper):
         return pd.Series(values, index=self._estimates.names, name=name, copy=True)
 
     @property
-    def distribution(self) -> Distribution:
-        """The fitted distribution of z."""
-        return self._likelihood.distribution
-
-    @property
-    def kernel(self) -> Kernel:
-        """The kernel that was used."""
-        return self._likelihood.problem.stated_kernel
-
-    @property
-    def support_limits(self) -> tuple[Any, Any]:
-        """The lower and upper limits within which the distribution was sought."""
-        problem = self._likelihood.problem
-        return problem.bounds[0] + problem.origin, problem.bounds[1] + problem.origin
-
-    @property
-    def llf(self) -> float:
-        """The maximised log-likelihood."""
-        return self._likelihood.llf
-
-    @property
-    def converged(self) -> bool:
-        """Whether `optimality_gap` is within the fit's ``tol``."""
-        return bool(self._likelihood.solution.converged)
-
-    @property
-    def optimality_gap(self) -> float:
-        """The certificate: `nobs` times this bounds the log-likelihood that is still to gain."""
-        return max(float(self._likelihood.solution.certificate.gap), 0.0)
-
-    @property
-    def mle_retvals(self) -> dict[str, Any]:
-        """How the fit went: the cone solver and its status, and the work that followed."""
-        solution = self._likelihood.solution
-        cone = solution.cone
-        return {
-            "converged": self.converged,
-            "optimality_gap": self.optimality_gap,
-            "method": "newton" if cone is None else "conic",
-            "solver": None if cone is None else cone.solver,
-            "status": None if cone is None else cone.status,
-            "iterations": solution.steps,
-            "rounds": solution.rounds,
-            "free_atoms": len(solution.solved.masses),
-        }
-
-    @property
-    def nobs_direct(self) -> int:
-        """The number of exact observations, pairs included."""
-        return self._likelihood.n_direct
-
-    @property
-    def nobs_indirect(self) -> int:
-        """The number of indirect observations that say anything about z."""
-        return self._likelihood.n_indirect
-
-    @property
-    def nobs(self) -> int:
-        return self.nobs_direct + self.nobs_indirect
-
-    @property
-    def nobs_dropped(self) -> int:
-        """The number of observations left out because they were missing or said nothing."""
-        study = self.model._study
-        return study.dropped + study.x.size + study.z.size + study.paired_z.size - self.nobs
-
-    @property
     def nan_reasons(self) -> pd.Series:
         """Why a value or standard error is NaN, for each parameter where one is."""
         return self._series(np.array(self._estimates.reasons, dtype=object)).dropna()
@@ -129,10 +64,9 @@ class UpgradedMixtureResults(Reporting, LikelihoodResultsWrapper):
     @property
     def relative_efficiency(self) -> pd.Series:
         """Per parameter: the variance from z alone divided by the variance here."""
-        alone, here = (
-            self._estimates.direct_covariance.diagonal(),
-            self._estimates.covariance.diagonal(),
-        )
+        parts = blocks_of(self._estimates)
+        alone = np.concatenate([part.direct_covariance.diagonal() for part in parts])
+        here = np.square(self._results.bse)
         return self._series(alone / np.where(here > 0, here, np.nan), "relative_efficiency")
 
     def cov_params(
@@ -221,27 +155,40 @@ class UpgradedMixtureResults(Reporting, LikelihoodResultsWrapper):
             self._results.warn_undefined(matrix)
         return ChiSquareTest("likelihood-ratio test", statistic, int(np.linalg.matrix_rank(matrix)))
 
-    def spec_test(self) -> ChiSquareTest:
-        """Test that both samples fit one distribution through this kernel."""
-        return self._specification
+    def _with(self, parameters: Parameters, fit: ModelFit) -> "UpgradedMixtureResults":
+        return UpgradedMixtureResults(self.model, fit.estimates(parameters), fit)
+
+    @property
+    def _functionals(self) -> Any:
+        """The estimates before any `transform`."""
+        estimates = self._estimates
+        while isinstance(estimates, TransformedEstimates):
+            estimates = estimates.base
+        return estimates
+
+    @property
+    def _parameters(self) -> Parameters:
+        first: Any = blocks_of(self._functionals)[0]
+        return list(zip(first.names, first.functionals, strict=True))
 
     @cached_property
-    def _specification(self) -> ChiSquareTest:
-        return specification_test(self._likelihood.problem, self._likelihood.points)
+    def groups(self) -> dict[Any, "UpgradedMixtureResults"]:
+        """With ``by=``, each group's own results, before any `transform`."""
+        fits = self._fit.groups
+        if self.is_pooled or not fits:
+            return {label: self._with(self._parameters, fit) for label, fit in fits.items()}
+        parts = zip(fits.items(), blocks_of(self._functionals), strict=True)
+        return {
+            label: UpgradedMixtureResults(self.model, part, fit) for (label, fit), part in parts
+        }
 
-    def cdf_band(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return ``cdf`` with a simultaneous band, ``lower`` to ``upper``, indexed by z.
-
-        Each row holds from its z up to the next.
-        """
-        check_share("alpha", alpha)
-        support, *columns = band(self._likelihood, alpha)
-        index = pd.Index(support, name=self.distribution.names[0])
-        return pd.DataFrame(dict(zip(("cdf", "lower", "upper"), columns, strict=True)), index)
-
-    def _with(self, parameters: Parameters) -> "UpgradedMixtureResults":
-        estimates = FunctionalEstimates(self._likelihood, *zip(*parameters, strict=True))
-        return UpgradedMixtureResults(self.model, estimates, self._likelihood)
+    def pooled(self) -> "UpgradedMixtureResults":
+        """Return these parameters for all groups together, each counting by its number of rows."""
+        if self.by is None:
+            raise ValueError("pooled() combines groups, and the model was built without by=.")
+        if self._functionals is not self._estimates:
+            raise ValueError("pooled() cannot follow transform(). Pool first, then transform.")
+        return self._with(self._parameters, self._fit.pooled())
 
     def functional(self, h: Any) -> "UpgradedMixtureResults":
         """Return results for other parameters of the same fit.
@@ -250,30 +197,26 @@ class UpgradedMixtureResults(Reporting, LikelihoodResultsWrapper):
         one parameter per term; an object from `upgradedmix.functionals`; or a list or dict of
         these.
         """
-        return self._with(read_parameters(h, self.model._variables, caller_environment(1)))
+        return self._with(
+            read_parameters(h, self.model._variables, caller_environment(1)), self._fit
+        )
 
     def _each(
-        self, kind: Callable[[Any], Functional], values: Any, dim: int = 1
+        self, kind: Callable[[Any], Functional], points: list[Any]
     ) -> "UpgradedMixtureResults":
-        points = np.asarray(values, dtype=float)
-        if points.ndim > 1 + (dim > 1) or (dim > 1 and points.shape[-1:] != (dim,)):
-            raise ValueError(
-                f"Give one point of {dim} number(s), or a list of points; got {values!r}."
-            )
-        each = points.ravel().tolist() if dim == 1 else map(tuple, points.reshape(-1, dim).tolist())
-        return self.functional([kind(point) for point in each])
+        return self.functional([kind(point) for point in points])
 
     def cdf(self, t: Any) -> "UpgradedMixtureResults":
         """Return results for P(Z <= t) at each ``t``."""
-        return self._each(Cdf, t, self.kernel.dim)
+        return self._each(Cdf, read_points("t", t, self.kernel.dim))
 
     def sf(self, t: Any) -> "UpgradedMixtureResults":
         """Return results for ``1 - cdf(t)`` at each ``t``."""
-        return self._each(Sf, t, self.kernel.dim)
+        return self._each(Sf, read_points("t", t, self.kernel.dim))
 
     def quantile(self, p: Any) -> "UpgradedMixtureResults":
         """Return results for the quantile at each level ``p``."""
-        return self._each(Quantile, p)
+        return self._each(Quantile, read_points("p", p, 1))
 
     def transform(self, func: Any) -> "UpgradedMixtureResults":
         """Return results for a function of ``params``, by the delta method.
@@ -281,35 +224,10 @@ class UpgradedMixtureResults(Reporting, LikelihoodResultsWrapper):
         ``func`` takes ``params`` as a Series and returns a number, an array, a Series or a dict.
         It may also be a dict of functions that each return a number.
         """
-        names = self._estimates.names
-
-        def named(values: Array) -> pd.Series:
-            params = pd.Series(values, names, copy=True)
-            with np.errstate(all="ignore"):
-                if isinstance(func, Mapping):
-                    return pd.Series(
-                        {name: each(params) for name, each in func.items()}, dtype=float
-                    )
-                result = func(params)
-            if isinstance(result, Mapping | pd.Series):
-                return pd.Series(result, dtype=float)
-            stem = getattr(func, "__name__", "<lambda>").replace("<lambda>", "f")
-            numbers = np.ravel(np.asarray(result, dtype=float))
-            return pd.Series(
-                numbers,
-                [stem] if len(numbers) == 1 else [f"{stem}_{j + 1}" for j in range(len(numbers))],
-            )
-
-        try:
-            new_names = [str(name) for name in named(self._estimates.values).index]
-        except KeyError as error:
-            raise ValueError(
-                f"func asks for the parameter {error}, and the parameters are {names}."
-            ) from error
-        estimates = TransformedEstimates(
-            self._estimates, new_names, lambda values: named(values).to_numpy()
-        )
-        return UpgradedMixtureResults(self.model, estimates, self._likelihood)
+        function = Transform(func, self._estimates.names)
+        names = function.names(self._estimates.values)
+        estimates = TransformedEstimates(self._estimates, names, function)
+        return UpgradedMixtureResults(self.model, estimates, self._fit)
 
     def sample_size(
         self, half_width: Any, m: int | None = None, *, alpha: float = 0.05
@@ -317,64 +235,13 @@ class UpgradedMixtureResults(Reporting, LikelihoodResultsWrapper):
         """Return the direct observations at which each Wald interval has this ``half_width``.
 
         ``m`` is the number of indirect observations, by default the present one. ``half_width``
-        is one number, or one per parameter.
+        is one number, or one per parameter. Under the assisted estimator the direct observations
+        are pairs drawn at random; with ``by=`` both numbers are per group.
         """
         check_share("alpha", alpha)
         if m is not None:
             check_count("m", m, 0)
-        names = self._estimates.names
-        if isinstance(half_width, Mapping | pd.Series):
-            half_width = pd.Series(half_width).reindex(names)
-        widths = np.asarray(half_width, dtype=float)
-        if widths.shape not in ((), (len(names),)) or not np.all(widths > 0):
-            raise ValueError(
-                f"half_width must be positive: one number, or one for each of {names}."
-            )
-        return self._series(
-            sample_sizes(self._estimates, np.broadcast_to(widths, len(names)), m, alpha),
-            "nobs_direct",
-        )
-
-    def predict(
-        self, x: Any = None, h: Any = None, *, kernel: Kernel | None = None
-    ) -> pd.Series | pd.DataFrame:
-        """Return E[h(Z) | X = x]: the best guess of each unit's true value.
-
-        Parameters
-        ----------
-        x : array_like, optional
-            On the model's scale, after any transform. By default the indirect sample.
-        h : optional
-            A function of z, a formula, or a list or dict of these. By default z itself, or for
-            categories the indicator of each. Several give a DataFrame.
-        kernel : Kernel, optional
-            For new rows under a kernel with per-row arguments: the kernel with theirs.
-        """
-        variables = self.model._variables
-        if h is not None:
-            parameters = read_parameters(h, variables, caller_environment(1))
-        elif self.kernel.z_labels is not None:
-            parameters = default_parameters(self.kernel, variables)
-        else:
-            parameters = [(name, Mean(j)) for j, name in enumerate(variables.names)]
-        kernel = self.kernel if kernel is None else kernel
-        check_kernel(kernel)
-        column = self.model._study.x.column
-        if x is not None:
-            rows = x if pd.api.types.is_list_like(x) and np.ndim(x) > len(kernel.x_shape) else [x]
-            kernel, sample, _ = read_indirect(rows, kernel, None, "raise")
-            column = sample.column
-        log_density, *means = self._likelihood.posterior_means(
-            kernel, column.values, [each for _, each in parameters]
-        )
-        refuse_rows(
-            log_density == -np.inf,
-            column.index,
-            "No atom of the fitted distribution can produce x",
-            "There the posterior is undefined; leave those rows out.",
-            column.values,
-        )
-        frame = pd.DataFrame(
-            dict(zip((name for name, _ in parameters), means, strict=True)), column.index
-        )
-        return frame.iloc[:, 0] if len(parameters) == 1 else frame
+        parts = blocks_of(self._estimates)
+        widths = np.split(read_widths(half_width, self._estimates.names), len(parts))
+        sizes = [sample_sizes(*each, m, alpha) for each in zip(parts, widths, strict=True)]
+        return self._series(np.concatenate(sizes), "nobs_direct")

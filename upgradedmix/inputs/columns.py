@@ -41,9 +41,8 @@ class Column:
         refuse_rows(self.missing, self.index, f"{self.title} is missing (NaN)", remedy)
 
     def take(self, chosen: Array) -> "Column":
-        if chosen.all():
-            return self
-        index = pd.Index(np.flatnonzero(chosen)) if self.index is None else self.index[chosen]
+        """Return the rows in ``chosen``, a mask or positions."""
+        index = (pd.RangeIndex(len(self)) if self.index is None else self.index)[chosen]
         return replace(self, values=self.values[chosen], index=index)
 
 
@@ -51,13 +50,16 @@ def by_row(marks: Array) -> Array:
     return marks if marks.ndim == 1 else np.asarray(marks.any(axis=1))
 
 
+def is_empty(data: Any) -> bool:
+    sized = hasattr(data, "__len__") and getattr(data, "ndim", None) != 0
+    return data is None or (sized and not len(data))
+
+
 def read_column(
     role: str, data: Any, shape: tuple[int, ...], labels: pd.Index | None = None
 ) -> Column:
     """Read ``data``, whose rows have this ``shape`` and, for categories, one of ``labels``."""
-    if data is None or (
-        hasattr(data, "__len__") and getattr(data, "ndim", None) != 0 and not len(data)
-    ):
+    if is_empty(data):
         return Column(role, np.empty((0, *shape)), None, None)
     frame, index, names = as_frame(role, data)
     expected = shape[0] if shape else 1
@@ -87,17 +89,20 @@ def as_frame(role: str, data: Any) -> tuple[pd.DataFrame, pd.Index | None, list[
         raise TypeError(f"{role} must be an array, list or pandas object of values; got {data!r}.")
     if isinstance(data, np.ndarray) and data.ndim > 2:
         raise ValueError(f"{role} must have one row per observation; got shape {data.shape}.")
-    return pd.DataFrame(data, copy=False), None, None
+    try:
+        return pd.DataFrame(data, copy=False), None, None
+    except (TypeError, ValueError):
+        raise ValueError(f"{role} must have one row per observation, all equally long.") from None
 
 
 def as_numbers(title: str, series: pd.Series) -> Array:
     """Return a fresh float array. Text is read only where it is plainly a number."""
     if isinstance(series.dtype, pd.CategoricalDtype):
-        series = series.astype(object)
+        series = series.astype(object).infer_objects()
     if series.dtype.kind in "mMc":
         raise TypeError(
-            f"{title} holds {series.dtype} values, such as {series.iloc[0]!r}. Convert them to "
-            "real numbers in the units you want, such as days."
+            f"{title} holds {series.dtype} values, such as {listing(series.array[:1])}. Convert "
+            "them to real numbers in the units you want, such as days."
         )
     if series.dtype.kind not in "fiub":
         numbers = pd.to_numeric(series.astype(object), errors="coerce")
@@ -110,7 +115,20 @@ def as_numbers(title: str, series: pd.Series) -> Array:
             series.astype(object),
         )
         series = numbers
-    return series.to_numpy(dtype=float, na_value=np.nan, copy=True)
+    values = series.to_numpy(dtype=float, na_value=np.nan, copy=True)
+    single = series.dtype.kind == "f" and getattr(series.dtype, "itemsize", 8) == 4
+    return _as_typed(values) if single else values
+
+
+def _as_typed(values: Array) -> Array:
+    """Give single-precision numbers back their short decimals, so that 0.1 is at most 0.1."""
+    with np.errstate(all="ignore"):
+        size = 6 - np.floor(np.log10(np.abs(values)))
+        for places in (size, size - 1):
+            up, down = 10 ** np.maximum(places, 0), 10 ** np.maximum(-places, 0)
+            short = np.rint(values * up / down) * down / up
+            values = np.where(short.astype(np.float32) == values.astype(np.float32), short, values)
+    return values
 
 
 def as_codes(title: str, series: pd.Series, labels: pd.Index) -> Array:
@@ -121,7 +139,7 @@ def as_codes(title: str, series: pd.Series, labels: pd.Index) -> Array:
     refuse_rows(
         values < 0,
         series.index,
-        f"{title} has the unknown labels {listing(seen[found[:-1] < 0])}",
+        f"{title} has the unknown labels {listing(seen[found[:-1] < 0].tolist())}",
         f"The kernel's labels are {listing(labels)}. Mend differences of case, spaces or type, "
         "and replace any marker for 'not measured' with NaN.",
     )

@@ -10,7 +10,18 @@ from patsy import EvalEnvironment, Term
 
 from upgradedmix._messages import listing, refuse_rows
 from upgradedmix._typing import Array
-from upgradedmix.inputs.columns import Column, aligned, as_numbers, by_row, read_counts
+from upgradedmix.inputs.columns import aligned, as_numbers, read_counts
+from upgradedmix.inputs.labels import refuse_slips
+from upgradedmix.inputs.table import (
+    Grouping,
+    as_table,
+    named_column,
+    per_row,
+    read_groups,
+    read_selection,
+    read_subset,
+    rows_of,
+)
 from upgradedmix.inputs.terms import Factor, inverse, names_in, parse, plain_variable
 from upgradedmix.kernels import Kernel
 
@@ -28,6 +39,10 @@ class Split:
     dropped: int
     own_scales: dict[str, str]
     """For each column behind z, the expression in ``z`` that gives it back."""
+    selection: Array | None
+    """For the direct rows and then the pairs."""
+    grouping: Grouping | None
+    """For the indirect rows, the direct rows and then the pairs."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +61,8 @@ def split_table(
     kernel: Kernel,
     subset: Any,
     freq_weights: Any,
+    by: Any,
+    selection_prob: Any,
     environment: EvalEnvironment,
 ) -> Split:
     if not isinstance(formula, str):
@@ -56,33 +73,36 @@ def split_table(
             f"The formula {formula!r} needs the indirect measurement on the left and the exact "
             "one on the right, as in 'reported ~ measured'."
         )
-    table = data if isinstance(data, pd.DataFrame) else pd.DataFrame(data)
-    chosen = _subset(subset, table)
-    counts = None if freq_weights is None else _per_row("freq_weights", freq_weights, table)[chosen]
-    arguments = {
-        name: _per_row(name, column, table) for name, column in kernel.column_names.items()
-    }
-    for name, values in kernel.per_row.items():
-        arguments[name] = values[aligned(name, kernel.row_index, len(values), _rows_of(table))]
-    table = table.iloc[chosen]
-    x = _evaluate(x_terms, table, not kernel.categorical, environment)
-    z = _evaluate(z_terms, table, not kernel.categorical, environment)
+    whole = as_table(data)
+    chosen = read_subset(subset, whole)
+    counts = None
+    if freq_weights is not None:
+        counts = per_row("freq_weights", freq_weights, whole, chosen)
+        chosen, counts = np.arange(len(whole))[chosen][counts != 0], counts[counts != 0]
+    x_codes, z_codes = _codes(x_terms, whole), _codes(z_terms, whole)
+    table = whole[_columns_in(x_codes + z_codes, whole)].iloc[chosen]
+    x = _evaluate(x_codes, table, kernel.categorical, kernel.x_labels, environment)
+    z = _evaluate(z_codes, table, kernel.categorical, kernel.z_labels, environment)
     indirect, direct, paired = x.present & ~z.present, z.present & ~x.present, x.present & z.present
     blank = ~(x.present | z.present)
     if counts is not None:
         counts = read_counts(
-            "freq_weights", np.where(blank & np.isnan(counts), 1, counts), _rows_of(table)
+            "freq_weights", np.where(blank & np.isnan(counts), 1, counts), rows_of(table)
         )
-    arguments = {name: values[chosen][indirect] for name, values in arguments.items()}
-    if arguments:
-        for name, values in arguments.items():
-            refuse_rows(
-                np.isnan(values),
-                table.index[indirect],
-                f"{name} is missing",
-                "Fill it in, or leave those rows out with subset=.",
-            )
-        kernel = kernel.with_rows(table.index[indirect], **arguments)
+
+    def positions(*kinds: Array) -> Array:
+        return np.concatenate([np.arange(len(whole))[chosen][kind] for kind in kinds])
+
+    if kernel.column_names or kernel.per_row:
+        kernel = _with_rows(kernel, whole, positions(indirect))
+    selection = grouping = None
+    if selection_prob is not None or by is not None:
+        rows = positions(indirect, direct, paired)
+        exact = np.arange(len(rows)) >= np.count_nonzero(indirect)
+        if selection_prob is not None:
+            selection = read_selection(selection_prob, whole, rows, exact)[exact]
+        if by is not None and len(rows):
+            grouping = read_groups(by, whole, rows, exact)
 
     def counts_of(rows: Array) -> Array | None:
         return None if counts is None else counts[rows]
@@ -95,89 +115,64 @@ def split_table(
         counts_of(direct),
         (x.rows(paired), z.rows(paired), counts_of(paired)),
         int(np.count_nonzero(blank) if counts is None else counts[blank].sum()),
-        _own_scales(z_terms, table),
+        _own_scales(z_codes, table),
+        selection,
+        grouping,
     )
 
 
-def _rows_of(table: pd.DataFrame) -> Column:
-    return Column("data", np.broadcast_to(0.0, len(table)), table.index, None)
+def _with_rows(kernel: Kernel, table: pd.DataFrame, rows: Array) -> Kernel:
+    """Return the kernel with its per-row arguments at the positions ``rows``."""
+    arguments = {
+        name: per_row(name, each, table, rows) for name, each in kernel.column_names.items()
+    }
+    for name, values in kernel.per_row.items():
+        arguments[name] = values[aligned(name, kernel.row_index, len(values), rows_of(table))][rows]
+    for name, values in arguments.items():
+        remedy = "Fill it in, or leave those rows out with subset=."
+        refuse_rows(np.isnan(values), table.index[rows], f"{name} is missing", remedy)
+    return kernel.with_rows(table.index[rows], **arguments)
 
 
-def _column(table: pd.DataFrame, name: str, role: str) -> pd.Series:
-    if name not in table.columns:
-        raise ValueError(
-            f"{role} names {name!r}, which is not a column of data. Its columns are "
-            f"{listing(table.columns)}. If those look wrong, check the separator and header row "
-            "given to read_csv."
-        )
-    column = table[name]
-    if column.ndim > 1:
-        raise ValueError(f"data has several columns named {name!r}. Rename or drop all but one.")
-    return column
-
-
-def _per_row(role: str, given: Any, table: pd.DataFrame) -> Array:
-    """Return a column, named or given, as floats in the table's order."""
-    if isinstance(given, str):
-        return as_numbers(f"{role} ({given!r})", _column(table, given, role))
-    series = pd.Series(given)
-    order = aligned(
-        role, given.index if isinstance(given, pd.Series) else None, len(series), _rows_of(table)
-    )
-    return as_numbers(role, series)[order]
-
-
-def _subset(subset: Any, table: pd.DataFrame) -> Array | slice:
-    """Return the positions of the rows in ``subset``: a mask, or index labels."""
-    if subset is None:
-        return slice(None)
-    if not pd.api.types.is_list_like(subset):
-        raise TypeError(f"subset must be a boolean mask or a list of index labels; got {subset!r}.")
-    series = pd.Series(subset)
-    if pd.api.types.infer_dtype(series) == "boolean":
-        mask = _per_row("subset", subset, table)
-        refuse_rows(np.isnan(mask), table.index, "subset is missing", "Use .fillna(False).")
-        return np.flatnonzero(mask)
-    positions, absent = table.index.get_indexer_non_unique(series)
-    if len(absent):
-        raise ValueError(
-            f"subset holds labels that data lacks: {listing(series.iloc[absent].to_numpy())}."
-        )
-    return positions
-
-
-def _columns_in(terms: list[Term], table: pd.DataFrame) -> list[str]:
-    names = (name for term in terms for factor in term.factors for name in names_in(factor.code))
-    return [name for name in dict.fromkeys(names) if name in table.columns]
-
-
-def _evaluate(
-    terms: list[Term], table: pd.DataFrame, numeric: bool, environment: EvalEnvironment
-) -> _Side:
-    """Evaluate one side on the rows that have it, since transforms mishandle missing values."""
+def _codes(terms: list[Term], table: pd.DataFrame) -> list[str]:
+    """Return the Python expression of each term, which must use some column."""
+    codes = []
     for term in terms:
         if len(term.factors) > 1:
             raise ValueError(f"The interaction {term.name()!r} is not a measurement. Use I(a * b).")
         code = term.factors[0].code
-        if not _columns_in([term], table):
-            _column(
-                table,
-                (names_in(code) or [code])[-1 if plain_variable(code) is None else 0],
-                "The formula",
-            )
-    columns = {name: _column(table, name, "The formula") for name in _columns_in(terms, table)}
+        # Names from R, such as "HSV.gold", are not Python.
+        code = f"Q({code!r})" if code in table.columns and not code.isidentifier() else code
+        if not _columns_in([code], table):
+            names = [name for name in names_in(code) if name != "np"]
+            named_column(table, (names or [code])[-1], "The formula")
+        codes.append(code)
+    return codes
+
+
+def _columns_in(codes: list[str], table: pd.DataFrame) -> list[str]:
+    names = (name for code in codes for name in names_in(code))
+    return [name for name in dict.fromkeys(names) if name in table.columns]
+
+
+def _evaluate(
+    codes: list[str],
+    table: pd.DataFrame,
+    categorical: bool,
+    labels: Any,
+    environment: EvalEnvironment,
+) -> _Side:
+    """Evaluate one side on the rows that have it, since transforms mishandle missing values."""
+    columns = {name: named_column(table, name, "The formula") for name in _columns_in(codes, table)}
     for name, column in columns.items():
-        compared = any(
-            _compares_with_text(term.factors[0].code)
-            for term in terms
-            if name in names_in(term.factors[0].code)
-        )
-        if numeric and not compared:
-            columns[name] = pd.Series(
-                as_numbers(f"Column {name!r}", column), table.index, copy=False
-            )
+        title, uses = f"Column {name!r}", [code for code in codes if name in names_in(code)]
+        if not (categorical or any(map(_compares_with_text, uses))):
+            columns[name] = pd.Series(as_numbers(title, column), table.index, copy=False)
+        elif column.dtype.kind not in "fiub":
+            # A comparison would quietly turn "?" into False.
+            refuse_slips(title, column.dropna().unique().tolist(), () if labels is None else labels)
     absent = np.array([column.isna().to_numpy() for column in columns.values()])
-    present = ~by_row(absent.T)
+    present = ~np.asarray(absent.any(axis=0))
     refuse_rows(
         ~present & ~absent.all(axis=0),
         table.index,
@@ -185,11 +180,13 @@ def _evaluate(
         "A measurement needs all of them: blank the rest, or leave those rows out with subset=.",
     )
     index = table.index if present.all() else table.index[present]
-    data = {name: column if present.all() else column[present] for name, column in columns.items()}
+    data = {
+        name: pd.Series(column.array if present.all() else column.array[present], index, copy=False)
+        for name, column in columns.items()
+    }
     values = {}
-    for term in terms:
-        code = term.factors[0].code
-        result = Factor(code, environment)(data)
+    for code in codes:
+        result = Factor(code, environment)(data) if len(index) else np.empty(0)
         if np.shape(result) != (len(index),):
             raise ValueError(
                 f"The term {code!r} must give one value per row; got shape {np.shape(result)}."
@@ -201,11 +198,8 @@ def _evaluate(
             f"The term {code!r} is undefined",
             "Change the transform, or leave those rows out with subset=.",
         )
-        values[plain_variable(code) or term.name()] = series
-    return _Side(
-        present,
-        pd.DataFrame({name: series.array for name, series in values.items()}, index, copy=False),
-    )
+        values[plain_variable(code) or code] = series.array
+    return _Side(present, pd.DataFrame(values, index, copy=False))
 
 
 def _compares_with_text(code: str) -> bool:
@@ -217,13 +211,11 @@ def _compares_with_text(code: str) -> bool:
     )
 
 
-def _own_scales(terms: list[Term], table: pd.DataFrame) -> dict[str, str]:
+def _own_scales(codes: list[str], table: pd.DataFrame) -> dict[str, str]:
     scales = {}
-    for axis, term in enumerate(terms):
-        name, *others = _columns_in([term], table)
-        expression = inverse(
-            term.factors[0].code, name, "z" if len(terms) == 1 else f"z[:, {axis}]"
-        )
+    for axis, code in enumerate(codes):
+        name, *others = _columns_in([code], table)
+        expression = inverse(code, name, "z" if len(codes) == 1 else f"z[:, {axis}]")
         if expression is not None and not others:
             scales[name] = expression
     return scales

@@ -1,12 +1,13 @@
 """Checks of the options of ``fit`` and of the results' methods."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from upgradedmix._messages import refuse_rows
+from upgradedmix._messages import listing, refuse_rows
 from upgradedmix._typing import Array
 from upgradedmix.inference.problem import Problem
 from upgradedmix.inputs.columns import by_row, read_column
@@ -32,6 +33,31 @@ def check_count(name: str, value: Any, least: int) -> None:
         isinstance(value, Real) and least <= float(value) < np.inf and float(value).is_integer()
     ):
         raise ValueError(f"{name} must be a whole number, at least {least}; got {value!r}.")
+
+
+def read_points(name: str, values: Any, dim: int) -> list[Any]:
+    """Read one point of ``dim`` numbers, or a list of points."""
+    wanted = "a number" if dim == 1 else f"a point of {dim} numbers"
+    error = ValueError(f"{name} must be {wanted}, or a list of those; got {values!r}.")
+    try:
+        points = np.asarray(values, dtype=float)
+    except (TypeError, ValueError):
+        raise error from None
+    if not points.size or points.ndim > 1 + (dim > 1) or (dim > 1 and points.shape[-1:] != (dim,)):
+        raise error
+    return points.ravel().tolist() if dim == 1 else [*map(tuple, points.reshape(-1, dim).tolist())]
+
+
+def read_widths(half_width: Any, names: list[str]) -> Array:
+    """Read one positive number, or one for each of ``names``, in order or by name."""
+    if isinstance(half_width, Mapping | pd.Series):
+        half_width = pd.Series(half_width).reindex(names)
+    widths = np.asarray(half_width, dtype=float)
+    if widths.shape not in ((), (len(names),)) or not np.all(widths > 0):
+        raise ValueError(
+            f"half_width must be positive: one number, or one for each of {listing(names)}."
+        )
+    return np.broadcast_to(widths, len(names))
 
 
 def read_grid(grid: Any, problem: Problem) -> Array:

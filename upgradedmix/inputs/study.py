@@ -2,18 +2,20 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from upgradedmix._messages import refuse_rows
 from upgradedmix._typing import Array, Bounds
-from upgradedmix.inference.problem import Problem
 from upgradedmix.inputs.columns import Column, aligned, by_row, read_column, read_counts
+from upgradedmix.inputs.unknown import shaped
 from upgradedmix.kernels import Kernel
 from upgradedmix.kernels._base import Fault
 from upgradedmix.routes.base import ImpossibleRows
-from upgradedmix.routes.samples import joined_counts, taken_counts
+from upgradedmix.routes.samples import are_ones, joined_counts, ones
+from upgradedmix.validation.design import Design
 
 
 @dataclass(frozen=True)
@@ -22,11 +24,11 @@ class Sample:
     counts: Array
 
     def take(self, chosen: Array) -> "Sample":
-        return (
-            self
-            if chosen.all()
-            else Sample(self.column.take(chosen), taken_counts(self.counts, chosen))
-        )
+        """Return the rows in ``chosen``, a mask or positions."""
+        if chosen.dtype == bool and chosen.all():
+            return self
+        column = self.column.take(chosen)
+        return Sample(column, ones(len(column)) if are_ones(self.counts) else self.counts[chosen])
 
     @property
     def size(self) -> int:
@@ -46,31 +48,59 @@ class Study:
     support: Bounds | None
     dropped: int
     """Observations left out because they were missing."""
+    selection: Array | None = None
+    """The probability of being measured, for the rows of ``z`` and then the pairs."""
 
     @property
     def z_names(self) -> list[str] | None:
         return self.z.column.names or self.paired_z.column.names
 
-    def problem(self) -> Problem:
-        """Return the problem under a known kernel, in which a pair is one direct observation."""
+    @cached_property
+    def design(self) -> Design:
         z, counts = self.z.column.values, self.z.counts
         if len(self.paired_z.counts):
             z = np.concatenate([z, self.paired_z.column.values])
             counts = joined_counts(counts, self.paired_z.counts)
-        return Problem.of(self.kernel, self.x.column.values, self.x.counts, z, counts, self.support)
+        x, paired_x = self.x.column.values, self.paired_x.column.values
+        return Design(
+            self.kernel, x, self.x.counts, z, counts, paired_x, self.support, self.selection
+        )
 
-    def refuse_impossible(self, error: ImpossibleRows, problem: Problem) -> None:
+    def split(self, codes: Array) -> list[tuple["Study", Array]]:
+        """Return each group's study, and the positions of its rows of x.
+
+        ``codes`` numbers the groups of the rows of ``x``, then of ``z``, then of the pairs.
+        """
+        starts = np.cumsum([0, len(self.x.counts), len(self.z.counts)])
+        order = np.argsort(codes, kind="stable")
+        groups = []
+        for rows in np.split(order, np.cumsum(np.bincount(codes))[:-1]):
+            kinds = np.split(rows, np.searchsorted(rows, starts[1:]))
+            x, z, pairs = (kind - start for kind, start in zip(kinds, starts, strict=True))
+            samples = (
+                self.x.take(x),
+                self.z.take(z),
+                self.paired_x.take(pairs),
+                self.paired_z.take(pairs),
+            )
+            selection = (
+                None if self.selection is None else self.selection[rows[len(x) :] - starts[1]]
+            )
+            groups.append((Study(self.kernel.take(x), *samples, self.support, 0, selection), x))
+        return groups
+
+    def refuse_impossible(self, error: ImpossibleRows, on_grid: bool) -> None:
         """Name the user's rows behind the standardised values in ``error``."""
-        column = self.x.column
+        column, origin = self.x.column, self.design.problem(self.kernel).origin
         with np.errstate(all="ignore"):
-            standard = self.kernel.standardised(column.values, problem.origin)[1]
+            standard = self.kernel.standardised(column.values, origin)[1]
         matches = np.isin(standard, error.x)
         refuse_rows(
             ~by_row(~matches),
             column.index,
             f"No allowed z can produce {column.title}",
             f"Under {self.kernel!r} those values have zero likelihood everywhere in the support"
-            f"{'' if problem.grid is None else ' and on the grid'}. Widen it, change the kernel, "
+            f"{' and on the grid' * on_grid}. Widen it, change the kernel, "
             "or drop those rows.",
             column.values
             if self.kernel.x_labels is None
@@ -95,10 +125,12 @@ def read_study(
     check_kernel(kernel)
     if missing not in ("raise", "drop"):
         raise ValueError(f"missing must be 'raise' or 'drop'; got {missing!r}.")
+    if pairs is None:
+        pairs = (None, None)
+    if not isinstance(pairs, tuple | list) or len(pairs) not in (2, 3):
+        raise TypeError("pairs must be (x, z), or (x, z, frequencies), with one row per unit.")
     if not kernel.is_known:
-        raise ValueError(
-            f"{kernel!r} has arguments left out. Give them, or give pairs to estimate them."
-        )
+        kernel = shaped(kernel, x, z, pairs)
     kernel, indirect, dropped = read_indirect(x, kernel, x_freq, missing)
     z_column = read_column("z", z, z_shape(kernel), kernel.z_labels)
     whole_direct = Sample(z_column, read_counts("z_freq", z_freq, z_column))
@@ -149,17 +181,14 @@ def read_indirect(x: Any, kernel: Kernel, freq: Any, missing: str) -> tuple[Kern
 
 def _usable(sample: Sample, absent: Array, title: str, missing: str) -> Array:
     counted = sample.counts > 0
-    if missing == "raise":
-        remedy = "Fill them in, or pass missing='drop' to leave those rows out."
+    if missing != "drop":
+        how = "pass missing='drop' to " if missing == "raise" else ""
+        remedy = f"Fill them in, or {how}leave those rows out."
         refuse_rows(absent & counted, sample.column.index, f"{title} is missing (NaN)", remedy)
     return counted & ~absent
 
 
 def _read_pairs(pairs: Any, kernel: Kernel, missing: str) -> tuple[Sample, Sample, int]:
-    if pairs is None:
-        pairs = (None, None)
-    if not isinstance(pairs, tuple | list) or len(pairs) not in (2, 3):
-        raise TypeError("pairs must be (x, z), or (x, z, frequencies), with one row per unit.")
     x = read_column("the x of pairs", pairs[0], kernel.x_shape, kernel.x_labels)
     z = read_column("the z of pairs", pairs[1], z_shape(kernel), kernel.z_labels)
     x = Column(x.role, x.values[aligned(x.role, x.index, len(x), z)], z.index, x.names)

@@ -1,0 +1,55 @@
+"""Posterior means of functions of z, for single units."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from upgradedmix._messages import refuse_rows
+from upgradedmix._model_fit import ModelFit
+from upgradedmix.inputs.parameters import Parameters
+from upgradedmix.inputs.study import check_kernel, read_indirect
+from upgradedmix.kernels import Kernel
+
+
+def predictions(
+    fit: ModelFit, x: Any, parameters: Parameters, kernel: Kernel | None
+) -> pd.DataFrame:
+    """Return one column per parameter, for ``x`` or else the model's own indirect rows."""
+    if fit.groups:
+        if x is not None or kernel is not None:
+            raise ValueError("With by=, new rows need their group: use groups[label].predict(x).")
+        frames = [predictions(group, None, parameters, None) for group in fit.groups.values()]
+        return pd.concat(frames).iloc[np.argsort(np.concatenate(fit.x_rows))]
+    if kernel is None:
+        kernel = fit.kernel
+    else:
+        _check_like(kernel, fit.kernel, x)
+    column = fit.study.x.column
+    if x is not None:
+        single = not pd.api.types.is_list_like(x) or np.ndim(x) == len(kernel.x_shape)
+        kernel, sample, _ = read_indirect([x] if single else x, kernel, None, "refuse")
+        column = sample.column
+    log_density, *means = fit.parts[0].likelihood.posterior_means(
+        kernel, column.values, [each for _, each in parameters]
+    )
+    refuse_rows(
+        log_density == -np.inf,
+        column.index,
+        "No atom of the fitted distribution can produce x",
+        "There the posterior is undefined; leave those rows out.",
+        column.values,
+    )
+    names = (name for name, _ in parameters)
+    return pd.DataFrame(dict(zip(names, means, strict=True)), column.index)
+
+
+def _check_like(kernel: Kernel, fitted: Kernel, x: Any) -> None:
+    check_kernel(kernel)
+    if x is None:
+        raise ValueError("kernel describes new rows, so give their x too.")
+    same_z = kernel.dim == fitted.dim and np.array_equal(kernel.z_labels, fitted.z_labels)
+    if not (kernel.is_known and same_z):
+        raise ValueError(
+            f"kernel must have all its arguments, and the same z as {fitted!r}; got {kernel!r}."
+        )

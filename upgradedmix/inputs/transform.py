@@ -1,0 +1,54 @@
+"""Reads a user's function of the parameters."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from upgradedmix._messages import listing
+from upgradedmix._typing import Array
+
+
+@dataclass(frozen=True)
+class Transform:
+    """``func``, as a map from the values of the parameters ``inputs`` to an array."""
+
+    func: Any
+    inputs: list[str]
+
+    def __post_init__(self) -> None:
+        parts = list(self.func.values()) if isinstance(self.func, Mapping) else [self.func]
+        if not (parts and all(map(callable, parts))):
+            raise TypeError(
+                f"func must be a function of params, or a dict of them; got {self.func!r}."
+            )
+
+    def _named(self, values: Array) -> pd.Series:
+        params, func = pd.Series(values, self.inputs, copy=True), self.func
+        with np.errstate(all="ignore"):
+            if isinstance(func, Mapping):
+                result = {name: each(params) for name, each in func.items()}
+            else:
+                result = func(params)
+        if isinstance(result, Mapping | pd.Series):
+            return pd.Series(result, dtype=float)
+        if result is None:
+            raise TypeError("func returned None. It must return numbers.")
+        stem = getattr(func, "__name__", "<lambda>").replace("<lambda>", "f")
+        numbers = np.ravel(np.asarray(result, dtype=float))
+        numbered = [f"{stem}_{j + 1}" for j in range(len(numbers))]
+        return pd.Series(numbers, [stem] if len(numbers) == 1 else numbered)
+
+    def names(self, values: Array) -> list[str]:
+        try:
+            return [str(name) for name in self._named(values).index]
+        except KeyError as error:
+            raise ValueError(
+                f"func asks for the parameter {error}, and the parameters are "
+                f"{listing(self.inputs)}."
+            ) from error
+
+    def __call__(self, values: Array) -> Array:
+        return self._named(values).to_numpy()

@@ -1,0 +1,216 @@
+"""The mean of h over the exact rows, corrected by control variates known for every x."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from upgradedmix._typing import Array
+from upgradedmix.inference.distribution import Distribution
+from upgradedmix.inference.linear import Function
+from upgradedmix.routes.samples import tally
+from upgradedmix.validation.averaging import Averaging
+from upgradedmix.validation.controls import Controls
+from upgradedmix.validation.design import Design, as_columns
+
+_RIDGE = 20.0
+"""The prior precision of a control's coefficient."""
+_ENTRIES = 1 << 19
+
+
+@dataclass(frozen=True)
+class _Regression:
+    """For each function: its mean over the exact rows, and its best control at each node."""
+
+    level: Array
+    control: Array
+    """Has mean 0 over the pairs, so its mean over every x is the correction."""
+
+
+class Assisted(Averaging):
+    """Consistent whatever the controls, if the pairs are a random or a weighted subsample.
+
+    Without ``controls`` this is the weighted mean of the exact rows.
+    """
+
+    def __init__(self, design: Design, controls: Controls | None, reference: Distribution) -> None:
+        self.name = "direct" if controls is None else "assisted"
+        self._design, self._controls, self._reference = design, controls, reference
+        self.n_direct = design.n_direct
+        self.n_indirect = 0 if controls is None else design.n_indirect
+        self._shares = design.unit_weights * design.z_counts
+        self._z = self._decoded(design.z)
+        if controls is not None:
+            self._n_x = design.n_pairs + design.n_indirect
+            self._paired_share = self._shares[design.pairs].sum()
+            self._reports = design.x_counts @ controls.of_reports
+            self._every_x = (self._reports + design.paired_counts @ controls.of_pairs) / self._n_x
+
+    def _decoded(self, z: Array) -> Array:
+        labels = self._design.kernel.z_labels
+        return z if labels is None else labels.to_numpy()[z.astype(int)]
+
+    @property
+    def no_standard_errors(self) -> str | None:
+        return "there is only one exact observation" if self.n_direct == 1 else None
+
+    @property
+    def reference(self) -> Distribution:
+        return self._reference
+
+    def _on_exact_values(self, shares: Array) -> Distribution:
+        design = self._design
+        (z, weights), (_, counts) = tally(design.z, shares), tally(design.z, design.z_counts)
+        seen = weights > 0
+        return Distribution(
+            self._decoded(z[seen]),
+            weights[seen] / weights.sum(),
+            counts[seen],
+            self.reference.names,
+        )
+
+    @cached_property
+    def exact(self) -> Distribution:
+        return self._on_exact_values(self._shares)
+
+    @cached_property
+    def anchor(self) -> Distribution:
+        """The exact values, with the pairs reweighted to match every x in a few moments."""
+        design, controls = self._design, self._controls
+        if controls is None:
+            return self.exact
+        weights = design.pair_weights * design.paired_counts
+        among_pairs = weights @ controls.of_pairs
+        if design.kernel.categorical:
+            tilt = self._every_x / np.where(among_pairs > 0, among_pairs, 1)
+        else:
+            x = as_columns(controls.nodes) - among_pairs @ as_columns(controls.nodes)
+            x /= np.sqrt(among_pairs @ x**2) + 1e-300
+            moments = np.clip(np.hstack([x, x**2]), -25, 25)
+            moments -= among_pairs @ moments
+            gram = (moments.T * among_pairs) @ moments + np.eye(moments.shape[1]) / design.n_pairs
+            tilt = np.maximum(1 + moments @ np.linalg.solve(gram, self._every_x @ moments), 0.1)
+        shares = self._shares.copy()
+        shares[design.pairs] *= controls.of_pairs @ tilt
+        return self._on_exact_values(shares)
+
+    @cached_property
+    def _regression_weights(self) -> Array:
+        """Each pair's part in the variance that a control can remove, with mean 1 a unit."""
+        design = self._design
+        weights = design.paired_counts * design.pair_weights**2
+        if design.selection is not None:
+            weights = weights * (1 + 1e-9 - design.selection[design.pairs])
+        return weights * (design.n_pairs / weights.sum())
+
+    def _regress(self, functions: Sequence[Function]) -> _Regression:
+        size = max(_ENTRIES // len(self._z), 1)
+        batches = [self._batch(functions[k : k + size]) for k in range(0, len(functions), size)]
+        return _Regression(*(np.concatenate(part) for part in zip(*batches, strict=True)))
+
+    def _batch(self, functions: Sequence[Function]) -> tuple[Array, Array]:
+        design, controls = self._design, self._controls
+        h = _values(functions, self._z)
+        if controls is None:
+            return h @ self._shares, np.empty((len(h), 0))
+        shares, weights = design.pair_weights * design.paired_counts, self._regression_weights
+        table = controls.tabulate(functions)
+        table -= (table @ (shares @ controls.of_pairs))[..., None]
+        g = (table.reshape(-1, table.shape[-1]) @ controls.of_pairs.T).reshape(*table.shape[:2], -1)
+        paired = h[:, design.pairs]
+        residuals = paired - (paired @ shares)[:, None] - controls.prior @ g
+        weighted = g * weights
+        gram = weighted @ g.transpose(0, 2, 1)
+        # The controls are nearly collinear, and a few pairs decide their coefficients: shrink.
+        ridge = _RIDGE * (residuals**2 @ weights) / design.n_pairs
+        ridge += 1e-12 * np.trace(gram, axis1=1, axis2=2) + 1e-300
+        gram += ridge[:, None, None] * np.eye(len(controls.prior))
+        slopes = controls.prior + np.linalg.solve(gram, weighted @ residuals[..., None])[..., 0]
+        return h @ self._shares, self._paired_share * np.einsum("fc,fcn->fn", slopes, table)
+
+    def _correction(self, regression: _Regression) -> Array:
+        if self._controls is None:
+            return np.zeros(len(regression.level))
+        return regression.control @ self._every_x
+
+    def means(self, functions: Sequence[Function]) -> Array:
+        regression = self._regress(functions)
+        return regression.level + self._correction(regression)
+
+    def _inflation(self, controls: Controls) -> float:
+        """Make up for the degrees of freedom that the controls take from the residuals."""
+        pairs = self._design.n_pairs
+        return max(pairs - 1, 1) / max(pairs - controls.spent, 1)
+
+    def _contributions(self, functions: Sequence[Function]) -> Iterator[tuple[Array, Array]]:
+        """Yield, for blocks of rows, what one unit adds to the error, and the number of units."""
+        design, controls, fit = self._design, self._controls, self._regress(functions)
+        start, size = design.pairs.start, max(_ENTRIES // len(functions), 1)
+        correction = self._correction(fit)[:, None]
+        for first, last in ((0, start), (start, len(self._z))):
+            for rows in (slice(k, min(k + size, last)) for k in range(first, last, size)):
+                errors = _values(functions, self._z[rows]) - fit.level[:, None]
+                errors *= design.unit_weights[rows]
+                if controls is None or rows.start < start:
+                    yield errors, design.z_counts[rows]
+                    continue
+                pairs = slice(rows.start - start, rows.stop - start)
+                control = fit.control @ controls.of_pairs[pairs].T
+                errors = (errors - design.pair_weights[pairs] * control) * np.sqrt(
+                    self._inflation(controls)
+                )
+                yield errors + (control - correction) / self._n_x, design.z_counts[rows]
+        if controls is not None:
+            yield (fit.control - correction) / self._n_x, self._reports
+
+    def covariance(self, influences: Sequence[Function]) -> Array:
+        parts = self._contributions(influences)
+        return np.sum([(errors * counts) @ errors.T for errors, counts in parts], axis=0)
+
+    def fourth_moment(self, influence: Function) -> float:
+        parts = self._contributions([influence])
+        return float(sum(np.square(errors[0] ** 2) @ counts for errors, counts in parts))
+
+    @property
+    def error_variance(self) -> float:
+        design = self._design
+        return float(self._shares @ design.unit_weights**2)
+
+    def unit_covariance(self, influences: Sequence[Function]) -> Array:
+        return self._weighted_square(influences, self._shares)
+
+    def direct_covariance(self, influences: Sequence[Function]) -> Array:
+        return self._weighted_square(influences, self._shares * self._design.unit_weights)
+
+    def _weighted_square(self, functions: Sequence[Function], weights: Array) -> Array:
+        level = np.array([self._shares @ function(self._z) for function in functions])
+        total, size = np.zeros((len(functions),) * 2), max(_ENTRIES // len(functions), 1)
+        for rows in (slice(k, k + size) for k in range(0, len(self._z), size)):
+            centred = _values(functions, self._z[rows]) - level[:, None]
+            total += (centred * weights[rows]) @ centred.T
+        return total
+
+    def planned_covariance(self, influences: Sequence[Function], m: float, n: float) -> Array:
+        """Return the covariance from n pairs, drawn at random, and m other rows."""
+        design, controls = self._design, self._controls
+        if controls is None:
+            return self.unit_covariance(influences) / n
+        control = self._regress(influences).control / self._paired_share
+        shares = design.pair_weights * design.paired_counts
+        residuals = _values(influences, self._z[design.pairs]) - control @ controls.of_pairs.T
+        residuals -= (residuals @ shares)[:, None]
+        control -= (control @ self._every_x)[:, None]
+        unexplained = self._inflation(controls) * (residuals * shares) @ residuals.T
+        return unexplained / n + (control * self._every_x) @ control.T / (n + m)
+
+    def resampled(self, rng: np.random.Generator) -> "Assisted":
+        design = self._design.resampled(rng)
+        while not (design.n_direct if self._controls is None else design.n_pairs):
+            design = self._design.resampled(rng)
+        controls = self._controls and self._controls.resampled(design)
+        return Assisted(design, controls, self.reference)
+
+
+def _values(functions: Sequence[Function], z: Array) -> Array:
+    return np.array([function(z) for function in functions], dtype=float)

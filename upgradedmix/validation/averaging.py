@@ -1,0 +1,133 @@
+"""Any functional, from an estimator of the means of functions of z."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+from scipy import special
+
+from upgradedmix._typing import Array
+from upgradedmix.inference.distribution import Distribution
+from upgradedmix.inference.estimates import FunctionalEstimates
+from upgradedmix.inference.estimator import Estimator
+from upgradedmix.inference.functionals import Quantile, scalar_function
+from upgradedmix.inference.linear import Function, Functional, Linear
+from upgradedmix.routes.samples import distinct, spaced
+
+_FILL = 2000
+_UNSEEN_ERRORS = 2.0
+
+
+class Averaging(Estimator):
+    """A smooth functional takes one Newton step from `anchor`; a quantile inverts the CDF."""
+
+    @abstractmethod
+    def means(self, functions: Sequence[Function]) -> Array: ...
+
+    @abstractmethod
+    def fourth_moment(self, influence: Function) -> float:
+        """Return the sum of the fourth powers of the units' contributions to the error."""
+
+    @property
+    @abstractmethod
+    def error_variance(self) -> float:
+        """The variance that one more unit on the wrong side would add to a probability."""
+
+    @property
+    @abstractmethod
+    def anchor(self) -> Distribution:
+        """A consistent estimate on the exact values, with their counts."""
+
+    @property
+    @abstractmethod
+    def reference(self) -> Distribution:
+        """A fit that shows where else z may lie."""
+
+    def linearise(self, functional: Functional) -> Linear:
+        if isinstance(functional, Quantile):
+            if functional.of is None and len(self.anchor.names) == 1:
+                return functional.linearise(self.distribution)
+            variable = scalar_function(functional.of, self.anchor.names)
+            linear = Quantile(functional.p).linearise(self._distribution_of(variable))
+            return replace(linear, influence=lambda z: linear.influence(variable(z)))
+        linear = functional.linearise(self.anchor)
+        if linear.reason:
+            return linear
+        value = float(np.clip(linear.value + self.means([linear.influence])[0], *linear.limits))
+        return replace(
+            linear, value=value, probability=None if linear.probability is None else value
+        )
+
+    @cached_property
+    def distribution(self) -> Distribution:  # type: ignore[override]
+        """For a scalar z, the estimated distribution function, rearranged so that it rises."""
+        if self.anchor.support.ndim > 1 or self.anchor.support.dtype.kind not in "fiu":
+            return self.anchor
+        return self._distribution_of(scalar_function(None, self.anchor.names))
+
+    def _distribution_of(self, variable: Function) -> Distribution:
+        exact = self.anchor.mapped(variable)
+        support = exact.support
+        size = int(np.clip(6 * np.sqrt(self.n_direct), 32, 128))
+        # Unless z is discrete, the estimate also rises between the exact values.
+        if np.count_nonzero(exact.counts == 1) > 0.2 * self.n_direct:
+            fitted = self.reference.mapped(variable)
+            levels = np.linspace(0.25 / self.n_direct, 1 - 0.25 / self.n_direct, _FILL)
+            middles = exact.cumulative - exact.weights / 2
+            tails = fitted.ppf(np.array([1e-4, 1e-3, 5e-3, 0.995, 0.999, 0.9999]))
+            tails = tails[np.isfinite(tails) & ((tails < support[0]) | (tails > support[-1]))]
+            support = distinct(
+                np.concatenate([support, np.interp(levels, middles, support), tails])
+            )
+        ends = np.r_[:4, -4:0] % len(support)
+        knots = support[np.union1d(spaced(len(support), size), ends)]
+        estimates = self.means([partial(_at_most, variable, knot) for knot in knots])
+        # What the other rows add to the steps of the exact ones changes slowly.
+        steps = np.cumsum(self._exact_shares(variable, support))
+        added = np.interp(support, knots, estimates - steps[np.searchsorted(support, knots)])
+        cumulative = np.clip(np.sort(steps + added), 0, 1)
+        cumulative[-1] = 1.0
+        weights, counts = np.diff(cumulative, prepend=0), np.zeros(len(support))
+        counts[np.searchsorted(support, exact.support)] = exact.counts
+        names = self.anchor.names if len(self.anchor.names) == 1 else None
+        return Distribution(support[weights > 0], weights[weights > 0], counts[weights > 0], names)
+
+    @property
+    @abstractmethod
+    def exact(self) -> Distribution:
+        """The exact values, weighted only for their selection."""
+
+    def _exact_shares(self, variable: Function, support: Array) -> Array:
+        places = np.searchsorted(support, variable(self.exact.support))
+        return np.bincount(places, self.exact.weights, len(support))
+
+
+def _at_most(variable: Function, limit: float, z: Array) -> Array:
+    return variable(z) <= limit
+
+
+class AveragedEstimates(FunctionalEstimates):
+    """Default intervals that allow for a variance estimated from a few large residuals."""
+
+    estimator: Averaging
+
+    def default_method(self, index: int) -> str:
+        return "woodruff" if self.functionals[index].is_step else "student"
+
+    def interval(self, index: int, alpha: float, method: str) -> tuple[float, float]:
+        linear = self.linears[index]
+        if method in ("wald", "profile") or linear.reason or self.estimator.no_standard_errors:
+            return super().interval(index, alpha, method)
+        variance = self.influence_covariance[index, index]
+        if linear.probability is None:
+            # Satterthwaite's degrees of freedom, from the variance of the variance.
+            df = 2 * variance**2 / (self.estimator.fourth_moment(linear.influence) or np.inf)
+        else:
+            # As in Bonett and Price's interval for paired shares: one more error each way.
+            variance += _UNSEEN_ERRORS * self.estimator.error_variance
+            df = self.estimator.n_direct - 1
+        half_width = -special.stdtrit(max(df, 1.0), alpha / 2) * np.sqrt(variance)
+        low, high = np.clip(linear.interval(half_width), *linear.limits)
+        return float(low), float(high)

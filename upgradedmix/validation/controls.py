@@ -1,0 +1,168 @@
+"""Guesses of h(z) from x, to serve as control variates.
+
+Any function of x is a valid control, so each is tabulated at a few thousand nodes and defined
+between them by interpolation. However many rows there are, they are read once.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+from scipy import sparse, special
+
+from upgradedmix._typing import Array
+from upgradedmix.inference.likelihood import MaximumLikelihood
+from upgradedmix.inference.linear import Function
+from upgradedmix.routes.samples import Direct, distinct, spaced
+from upgradedmix.validation.categories import pair_table
+from upgradedmix.validation.design import Design, as_columns
+from upgradedmix.validation.regression import likely_values
+
+_KNOTS = {1: 1024, 2: 96, 3: 24}
+_ATOMS = 512
+
+
+@dataclass(frozen=True)
+class Control:
+    """The mean of h under a distribution of z given each node."""
+
+    points: Array
+    average: Callable[[Array], Array]
+    """Maps the values of h at ``points`` to one mean per node."""
+    prior: float
+    """Its coefficient, before the pairs adjust that."""
+    safe_points: Array | None = None
+    """Stand-ins within the range of z, for a function that is not defined everywhere."""
+
+    def __call__(self, function: Function) -> Array:
+        with np.errstate(all="ignore"):
+            values = np.asarray(function(self.points), dtype=float)
+            means = self.average(values)
+            if not np.isfinite(means).all():
+                safe = self.points if self.safe_points is None else self.safe_points
+                values = np.where(np.isfinite(values), values, function(safe))
+                means = self.average(np.nan_to_num(values, posinf=0, neginf=0))
+        return means
+
+
+@dataclass(frozen=True)
+class Controls:
+    nodes: Array
+    of_pairs: sparse.csr_array
+    of_reports: sparse.csr_array
+    """Each row's interpolation weights on the nodes."""
+    controls: Sequence[Control] = ()
+    spent: int = 1
+    """About how many degrees of freedom of the pairs it takes to fit them."""
+
+    @cached_property
+    def prior(self) -> Array:
+        weights = np.array([control.prior for control in self.controls])
+        return weights / weights.sum()
+
+    def tabulate(self, functions: Sequence[Function]) -> Array:
+        """Return (functions, controls, nodes) values."""
+        return np.array([[control(each) for control in self.controls] for each in functions])
+
+    def resampled(self, design: Design) -> "Controls":
+        """Refit strata. Other controls stay, since their error has no first-order effect."""
+        return _strata(design) if design.kernel.categorical else self
+
+
+def controls_for(design: Design, likelihood: MaximumLikelihood) -> Controls:
+    """Choose the controls for a tallied ``design``."""
+    if design.kernel.categorical:
+        return _strata(design)
+    grid = _interpolation(design.paired_x, design.x)
+    x, z, weights = design.paired_x, design.paired_z, design.pair_weights * design.paired_counts
+    domain = design.support or design.kernel.domain
+    hull = design.z.min(axis=0), design.z.max(axis=0)
+
+    def equally_likely(draws: Array, prior: float) -> Control:
+        points = np.clip(draws.reshape(-1, *z.shape[1:]), *domain)
+        shares = np.full(draws.shape[1], 1 / draws.shape[1])
+        return Control(
+            points,
+            lambda values: values.reshape(len(draws), -1) @ shares,
+            prior,
+            np.clip(points, *hull),
+        )
+
+    controls = [equally_likely(likely_values(x, z, weights * design.n_pairs, grid.nodes), 0.6)]
+    if not design.kernel.per_row:
+        controls.append(_posterior(likelihood, grid.nodes))
+    if x.shape == z.shape and np.all(weights @ (x - z) ** 2 < 4 * weights @ (z - weights @ z) ** 2):
+        # x is on the scale of z. With this control alone the estimator would be PPI++.
+        controls.append(equally_likely(grid.nodes[:, None], 0.1))
+    return replace(grid, controls=controls, spent=2 + as_columns(x).shape[1])
+
+
+def _posterior(likelihood: MaximumLikelihood, nodes: Array) -> Control:
+    fitted = likelihood.distribution
+    atoms = Direct(fitted.support, fitted.weights).thinned(_ATOMS)
+    with np.errstate(all="ignore"):
+        logs = likelihood.problem.stated_kernel.logpdf(nodes, atoms.points[:, None])
+    posterior = special.softmax(np.fmax(logs, -1e300) + np.log(atoms.counts)[:, None], axis=0)
+    return Control(atoms.points, lambda values: values @ posterior, 0.3)
+
+
+def _strata(design: Design) -> Controls:
+    """Return the mean of h among the pairs with each label of x."""
+    table = pair_table(design, design.pair_weights * design.paired_counts)
+    validated = table.any(axis=0)
+    table[:, ~validated] = table.sum(axis=1, keepdims=True)
+    table /= table.sum(axis=0)
+    labels = sparse.eye_array(table.shape[1], format="csr")
+    return Controls(
+        np.arange(table.shape[1]),
+        labels[design.paired_x.astype(int)],
+        labels[design.x.astype(int)],
+        [Control(design.kernel.z_labels.to_numpy(), lambda values: values @ table, 1.0)],
+        int(validated.sum()),
+    )
+
+
+def _interpolation(paired: Array, reports: Array) -> Controls:
+    """Return the corners, of a grid through the data, that are next to some row."""
+    x = as_columns(np.concatenate([paired, reports]))
+    axes = [_knots(column, _KNOTS[x.shape[1]]) for column in x.T]
+    shape = [len(axis) + 1 for axis in axes]
+    places = [np.interp(x[:, j], axis, np.arange(len(axis))) for j, axis in enumerate(axes)]
+    below = [place.astype(np.int32) for place in places]
+    beyond = [place - whole for place, whole in zip(places, below, strict=True)]
+    strides = np.cumprod([1, *shape[:0:-1]])[::-1].tolist()
+    first = sum(whole * stride for whole, stride in zip(below, strides, strict=True))
+    corners = list(product((0, 1), repeat=len(axes)))
+    cells, shares = np.empty((len(x), len(corners)), np.int32), np.ones((len(x), len(corners)))
+    for k, corner in enumerate(corners):
+        cells[:, k] = first + int(np.dot(corner, strides))
+        for part, upper in zip(beyond, corner, strict=True):
+            shares[:, k] *= part if upper else 1 - part
+    used = np.bincount(cells.ravel(), shares.ravel(), np.prod(shape)) > 0
+    cells = np.maximum(np.cumsum(used, dtype=np.int32) - 1, 0)[cells]
+    positions = np.unravel_index(np.flatnonzero(used), shape)
+    nodes = np.column_stack([axis[at] for axis, at in zip(axes, positions, strict=True)])
+
+    def matrix(rows: slice) -> sparse.csr_array:
+        starts = np.arange(0, cells[rows].size + 1, len(corners))
+        entries = shares[rows].ravel(), cells[rows].ravel(), starts
+        return sparse.csr_array(entries, (len(starts) - 1, len(nodes)))
+
+    return Controls(
+        nodes.reshape(-1, *paired.shape[1:]),
+        matrix(slice(len(paired))),
+        matrix(slice(len(paired), None)),
+    )
+
+
+def _knots(values: Array, most: int) -> Array:
+    """Return up to ``most`` of ``values``: spread by rank and by size, and dense in the tails."""
+    values = distinct(values)
+    if len(values) <= most:
+        return values
+    tail = np.geomspace(1, len(values), most // 8).astype(int) - 1
+    evenly = np.searchsorted(values, np.linspace(values[0], values[-1], most // 4, endpoint=False))
+    chosen = np.concatenate([spaced(len(values), most // 2), evenly, tail, len(values) - 1 - tail])
+    return values[np.unique(chosen)]

@@ -1,0 +1,160 @@
+"""Fits one study by the estimator that was asked for."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from upgradedmix._typing import Array
+from upgradedmix.inference.estimates import FunctionalEstimates
+from upgradedmix.inference.estimator import Estimator
+from upgradedmix.inference.expected import require_random_sample
+from upgradedmix.inference.hypothesis import ChiSquareTest
+from upgradedmix.inference.likelihood import MaximumLikelihood
+from upgradedmix.inference.linear import Functional
+from upgradedmix.inference.problem import Problem
+from upgradedmix.inference.specification import specification_test
+from upgradedmix.kernels import Kernel
+from upgradedmix.validation.assisted import Assisted
+from upgradedmix.validation.averaging import AveragedEstimates, Averaging
+from upgradedmix.validation.categories import JointTable, require_validated, with_seen_classes
+from upgradedmix.validation.checks import KERNEL, SUBSAMPLE, kernel_test, subsample_test
+from upgradedmix.validation.comparison import DirectOnly, Naive, direct_problem, naive_problem
+from upgradedmix.validation.controls import controls_for
+from upgradedmix.validation.design import Design
+from upgradedmix.validation.joint import JointCategories, JointLikelihood, JointNoise
+from upgradedmix.validation.noise import NoiseFamily
+
+ESTIMATORS = ("auto", "mle", "assisted", "direct", "naive")
+
+KernelTable = dict[str, tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to maximise a likelihood. ``grid`` gives a problem's fixed atoms."""
+
+    solver: str | None
+    cov_type: str
+    tol: float
+    names: Sequence[str]
+    grid: Callable[[Problem], Array] | None = None
+
+    def solve(
+        self, problem: Problem, kind: type[MaximumLikelihood] = MaximumLikelihood
+    ) -> MaximumLikelihood:
+        if self.grid is not None:
+            problem = replace(problem, grid=self.grid(problem))
+        return kind.fitted(
+            problem, solver=self.solver, cov_type=self.cov_type, tol=self.tol, names=self.names
+        )
+
+
+@dataclass(frozen=True)
+class StudyFit:
+    """``estimator`` gives the parameters. ``likelihood`` is the certified fit behind it."""
+
+    design: Design
+    estimator: Estimator
+    likelihood: MaximumLikelihood
+    kernel_table: Callable[[], KernelTable] = dict
+    """Gives the kernel's estimated arguments, with their standard errors."""
+
+    @property
+    def kernel(self) -> Kernel:
+        return self.likelihood.problem.stated_kernel
+
+    @property
+    def llf(self) -> float:
+        joint = isinstance(self.estimator, JointLikelihood)
+        return self.likelihood.llf + (self.estimator.pairs_llf if joint else 0.0)  # type: ignore[attr-defined]
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """The direct and the indirect observations that the estimator uses."""
+        if self.estimator.name == "naive":
+            return 0, self.estimator.n_direct
+        return self.estimator.n_direct, self.estimator.n_indirect
+
+    @cached_property
+    def checks(self) -> dict[str, ChiSquareTest]:
+        design, name = self.design, self.estimator.name
+        found = {SUBSAMPLE: None if name == "naive" else subsample_test(design, self.kernel)}
+        # An estimated matrix fits the pairs by construction.
+        if name == "mle" and (design.kernel.is_known or not design.kernel.categorical):
+            found[KERNEL] = kernel_test(design, self.kernel)
+        return {title: test for title, test in found.items() if test is not None}
+
+    @cached_property
+    def specification(self) -> ChiSquareTest:
+        if self.estimator.name != "mle":
+            raise ValueError(
+                f"spec_test tests the kernel, on which estimator={self.estimator.name!r} does not "
+                "rely. See pair_checks for what it does rely on."
+            )
+        if not self.design.kernel.is_known:
+            raise ValueError(
+                "spec_test needs a known kernel. For an estimated one see pair_checks."
+            )
+        return specification_test(self.likelihood.problem, self.likelihood.points)
+
+
+def estimates_of(
+    estimator: Estimator, names: Sequence[str], functionals: Sequence[Functional]
+) -> FunctionalEstimates:
+    kind = AveragedEstimates if isinstance(estimator, Averaging) else FunctionalEstimates
+    return kind(estimator, names, functionals)
+
+
+def chosen_estimator(name: str, kernel: Kernel, weighted: bool, cov_type: str) -> str:
+    """Resolve "auto", and refuse what the estimator cannot do."""
+    if name == "auto":
+        name = "mle" if kernel.is_known and not weighted else "assisted"
+    if name != "mle":
+        require_random_sample(kernel, f"estimator={name!r}")
+    if name == "mle" and weighted:
+        raise ValueError(
+            "estimator='mle' cannot weight rows by selection_prob. Use estimator='assisted', or "
+            "by= with the variable that decided which rows were measured."
+        )
+    if cov_type == "expected" and (name == "assisted" or (name == "mle" and not kernel.is_known)):
+        raise ValueError(
+            "cov_type='expected' is the information under a known kernel and estimator='mle'. "
+            "Here use the default, 'observed'."
+        )
+    return name
+
+
+def fit_study(design: Design, name: str, settings: Settings) -> StudyFit:
+    labelled, given = design, design.kernel
+    if given.categorical and not given.is_known:
+        design = with_seen_classes(design)
+        require_validated(design)
+    if name == "mle" and not given.is_known:
+        joint = (JointCategories if given.categorical else JointNoise)(design, settings.solve)
+        return StudyFit(design, joint, joint.likelihood, joint.table)
+    kernel, table = _kernel_from_pairs(design)
+    estimator: Estimator
+    if name == "mle":
+        estimator = likelihood = settings.solve(design.problem(kernel))
+    elif name == "naive":
+        estimator = likelihood = settings.solve(naive_problem(labelled, kernel), Naive)
+    elif name == "direct":
+        estimator = likelihood = settings.solve(direct_problem(design, kernel), DirectOnly)
+        if design.selection is not None:
+            estimator = Assisted(design, None, likelihood.distribution)
+    else:
+        design.require_pairs("estimator='assisted'")
+        tallied = design.tallied()
+        likelihood = settings.solve((design if kernel.per_row else tallied).problem(kernel))
+        estimator = Assisted(tallied, controls_for(tallied, likelihood), likelihood.distribution)
+    return StudyFit(design, estimator, likelihood, table)
+
+
+def _kernel_from_pairs(design: Design) -> tuple[Kernel, Callable[[], KernelTable]]:
+    if design.kernel.is_known:
+        return design.kernel, dict
+    if design.kernel.categorical:
+        table = JointTable(design)
+        return table.kernel, table.table
+    family = NoiseFamily(design)
+    return family.kernel(family.estimate), family.robust_table

@@ -1,0 +1,205 @@
+"""Maximum likelihood over the distribution of z and the kernel together."""
+
+import warnings
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from scipy import optimize
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
+
+from upgradedmix._typing import Array
+from upgradedmix.inference.estimator import Estimator, Restrictions
+from upgradedmix.inference.likelihood import MaximumLikelihood
+from upgradedmix.inference.linear import Function, Functional, Linear
+from upgradedmix.inference.posterior import fine_rows, mixture
+from upgradedmix.inference.problem import Problem
+from upgradedmix.validation.categories import JointTable, with_seen_classes
+from upgradedmix.validation.design import Design
+from upgradedmix.validation.noise import NoiseFamily
+
+Solve = Callable[[Problem], MaximumLikelihood]
+
+_MAX_STEPS = 100
+
+
+class JointLikelihood(Estimator):
+    """``likelihood`` is the fit at the best kernel; the covariance allows for choosing that."""
+
+    name = "mle"
+
+    def __init__(self, design: Design, likelihood: MaximumLikelihood, pairs_llf: float) -> None:
+        self.design, self.likelihood, self.pairs_llf = design, likelihood, pairs_llf
+        self.distribution = likelihood.distribution
+        self.n_direct, self.n_indirect = design.n_direct, design.n_indirect
+
+    @abstractmethod
+    def table(self) -> dict[str, tuple[float, float]]:
+        """Return the kernel's estimated arguments, with their standard errors."""
+
+    def linearise(self, functional: Functional) -> Linear:
+        return self.likelihood.linearise(functional)
+
+    def planned_covariance(self, influences: Sequence[Function], m: float, n: float) -> Array:
+        raise ValueError(
+            "sample_size cannot foresee the uncertainty of the kernel under estimator='mle'. "
+            "Use estimator='assisted', whose sizes allow for it."
+        )
+
+    def prefers_profile(self, linear: Linear) -> bool:
+        return self.likelihood.prefers_profile(linear)
+
+    def deviance(self, restrictions: Restrictions, *, linear: bool) -> float:
+        """Return the deviance at this kernel, shrunk as much as the kernel adds variance."""
+        restriction, *others = restrictions(self.distribution)
+        if others:
+            raise ValueError(
+                "With an estimated kernel lr_test takes one constraint. Use wald_test for several."
+            )
+        level = self.distribution.weights @ restriction(self.distribution.support)
+        centred = [lambda z: restriction(z) - level]
+        known, total = (each.covariance(centred).item() for each in (self.likelihood, self))
+        deviance = self.likelihood.deviance(restrictions, linear=linear)
+        return deviance * known / total if 1e-9 * total < known < total else deviance
+
+    def _quick_solve(self, problem: Problem) -> MaximumLikelihood:
+        grid = self.likelihood.problem.grid if problem.kernel.z_labels is None else problem.grid
+        return MaximumLikelihood.fitted(replace(problem, grid=grid), names=self.distribution.names)
+
+
+class JointCategories(JointLikelihood):
+    def __init__(self, design: Design, solve: Solve) -> None:
+        self._table = JointTable(design)
+        super().__init__(design, solve(design.problem(self._table.kernel)), self._table.loglike)
+
+    def table(self) -> dict[str, tuple[float, float]]:
+        return self._table.table()
+
+    def covariance(self, influences: Sequence[Function]) -> Array:
+        labels = self.design.kernel.z_labels.to_numpy()
+        values = np.array([influence(labels) for influence in influences], dtype=float)
+        return self._table.covariance(values[:, :, None] * np.ones(self._table.cells.shape))
+
+    def resampled(self, rng: np.random.Generator) -> "JointCategories":
+        design = self.design.tallied().resampled(rng).compact()
+        # A resample may lose every pair of a rare class; its other rows then say nothing.
+        usable = replace(
+            design,
+            x_counts=design.x_counts * np.isin(design.x, design.paired_x),
+            z_counts=design.z_counts * np.isin(design.z, design.paired_z),
+        )
+        return JointCategories(with_seen_classes(usable.compact()), self._quick_solve)
+
+
+class JointNoise(JointLikelihood):
+    """Profiles the distribution out, and differentiates the profile numerically.
+
+    The differences span one standard error. Free atoms move with the kernel, which
+    the information in the weights alone would miss.
+    """
+
+    def __init__(self, design: Design, solve: Solve) -> None:
+        self._family = family = NoiseFamily(design)
+        start, kernel = family.estimate, family.kernel(family.estimate)
+        self._steps = 1 / np.sqrt(family.information(start).diagonal())
+        first = design.problem(kernel)
+        # Every trial has the same support, and few rows that stand for all of x.
+        rows = fine_rows(first.rows) if len(first.rows) else first.rows
+        self._trial = replace(
+            design,
+            x=kernel.place(rows.x + first.origin),
+            x_counts=rows.counts,
+            support=(first.bounds[0] + first.origin, first.bounds[1] + first.origin),
+        )
+        self._latest = solve(self._trial.problem(kernel))
+        self._theta = self._maximise(start) if len(rows) else start
+        final = replace(design, support=self._trial.support).problem(family.kernel(self._theta))
+        super().__init__(design, solve(final), family.loglike(self._theta))
+
+    def _profile(self, theta: Array) -> tuple[MaximumLikelihood, Array]:
+        """Return the fit under one kernel, and the slope of its log-likelihood in ``theta``."""
+        problem, latest = self._trial.problem(self._family.kernel(theta)), self._latest
+        if latest.problem.grid is not None:
+            problem = replace(
+                problem, grid=latest.problem.grid + latest.problem.origin - problem.origin
+            )
+        same = np.array_equal(problem.origin, latest.problem.origin)
+        fit = latest.refitted(problem) if same else MaximumLikelihood.fitted(problem)
+
+        def loglike(at: Array) -> float:
+            kernel, x, jacobian = self._family.kernel(at).standardised(
+                self._trial.x, problem.origin
+            )
+            logs = mixture(kernel, x, fit.points, fit.distribution.weights)[0]
+            return float(self._trial.x_counts @ (logs + jacobian))
+
+        # At its maximum the distribution can be held fixed while the kernel moves.
+        slopes = [loglike(theta + h) - loglike(theta - h) for h in np.diag(1e-3 * self._steps)]
+        return fit, np.array(slopes) / (2e-3 * self._steps)
+
+    def _maximise(self, start: Array) -> Array:
+        family, steps = self._family, self._steps
+        level = self._latest.llf + family.loglike(start)
+
+        def loss(moves: Array) -> tuple[float, Array]:
+            theta = start + steps * moves
+            self._latest, slope = self._profile(theta)
+            gain = self._latest.llf + family.loglike(theta) - level
+            return -gain, -(slope + family.score(theta)) * steps
+
+        found = optimize.minimize(
+            loss,
+            np.zeros(len(start)),
+            method="L-BFGS-B",
+            jac=True,
+            bounds=(family.bounds - start[:, None]) / steps[:, None],
+            options={"ftol": 1e-5, "gtol": 1e-2, "maxiter": _MAX_STEPS, "maxls": 8},
+        )
+        if found.nit >= _MAX_STEPS:
+            warnings.warn(
+                f"The kernel's arguments were still moving after {_MAX_STEPS} steps. Its family "
+                "probably does not suit the data: use estimator='assisted'.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return start + steps * found.x
+
+    @cached_property
+    def _neighbours(self) -> tuple[list[list[MaximumLikelihood]], Array, Array]:
+        """The fits either side of each argument, the distances between, and its covariance."""
+        theta, bounds = self._theta, self._family.bounds
+        information = self._family.information(theta)
+        if not self.n_indirect:
+            return [], np.empty(0), np.linalg.inv(information)
+        fits, widths, curvature = [], [], []
+        for axis, shift in enumerate(np.diag(self._steps)):
+            ends = [np.clip(theta + side * shift, *bounds.T) for side in (-1, 1)]
+            (low, low_slope), (high, high_slope) = map(self._profile, ends)
+            fits.append([low, high])
+            widths.append(ends[1][axis] - ends[0][axis])
+            curvature.append((low_slope - high_slope) / widths[-1])
+        units = np.outer(self._steps, self._steps)
+        heights, axes = np.linalg.eigh((curvature + np.transpose(curvature)) * units / 2)
+        # Other rows can only add information; a negative curvature is noise.
+        information = information + (axes * np.maximum(heights, 0)) @ axes.T / units
+        return fits, np.array(widths), np.linalg.inv(information)
+
+    def table(self) -> dict[str, tuple[float, float]]:
+        return self._family.table(self._theta, self._neighbours[2])
+
+    def covariance(self, influences: Sequence[Function]) -> Array:
+        fits, widths, covariance = self._neighbours
+        if not fits:
+            return self.likelihood.covariance(influences)
+
+        def means(fit: MaximumLikelihood) -> Array:
+            support, weights = fit.distribution.support, fit.distribution.weights
+            return np.array([weights @ influence(support) for influence in influences])
+
+        slopes = np.array([means(high) - means(low) for low, high in fits]) / widths[:, None]
+        return self.likelihood.covariance(influences) + slopes.T @ covariance @ slopes
+
+    def resampled(self, rng: np.random.Generator) -> "JointNoise":
+        return JointNoise(self.design.resampled(rng).compact(), self._quick_solve)
