@@ -39,6 +39,10 @@ class Operator(ABC):
     def rdot(self, values: Array) -> Array:
         """Return ``Kᵀ v``, one value per column."""
 
+    def rough(self) -> "Operator":
+        """Return a cheaper operator that is accurate enough for the curvature."""
+        return self
+
     def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
         """Return a cheap inverse of the curvature, and whether it is exact."""
         return (lambda rhs: rhs / curvature.columns), False
@@ -48,14 +52,14 @@ class Information:
     """Solves with one curvature matrix: the Newton system and the covariance."""
 
     def __init__(self, operator: Operator, curvature: Curvature) -> None:
-        self._operator = operator
         self._curvature = curvature
         self._inverse, self._exact = operator.approximate_inverse(curvature)
+        self.operator = operator if self._exact else operator.rough()
 
     def multiply(self, vectors: Array) -> Array:
-        fitted = self._operator.dot(vectors)
+        fitted = self.operator.dot(vectors)
         fitted *= self._curvature.rows
-        product = self._operator.rdot(fitted)
+        product = self.operator.rdot(fitted)
         product += self._curvature.columns * vectors
         return product
 

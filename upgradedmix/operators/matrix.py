@@ -19,6 +19,8 @@ Matrix = Any
 # products, of an operation on sparse matrices, and of the interpreter in one iteration.
 _VECTOR_COST, _SPARSE_COST, _STEP_OVERHEAD = 10, 60, 1e6
 
+_BEYOND_CACHE = 2e7
+
 
 class MatrixOperator(Operator):
     def __init__(self, matrix: Matrix, log_scale: Array | float = 0.0) -> None:
@@ -30,6 +32,14 @@ class MatrixOperator(Operator):
 
     def rdot(self, values: Array) -> Array:
         return values @ self.matrix.T
+
+    def rough(self) -> Operator:
+        is_large = isinstance(self.matrix, np.ndarray) and self.matrix.size > _BEYOND_CACHE
+        return self._single_precision if is_large else self
+
+    @cached_property
+    def _single_precision(self) -> Operator:
+        return _SinglePrecision(self.matrix)
 
     @cached_property
     def factor_cost(self) -> float:
@@ -54,6 +64,27 @@ class MatrixOperator(Operator):
             gram = (self.matrix * curvature.rows) @ self.matrix.T
         invert = _sparse_inverse if sparse.issparse(gram) else dense_inverse
         return invert(gram, curvature.columns), True
+
+
+class _SinglePrecision(Operator):
+    """Halves the memory traffic, which is all that a large matrix-vector product costs."""
+
+    def __init__(self, matrix: Array) -> None:
+        # The shift lifts the smallest entries clear of the denormal range, which is slow.
+        self._matrix = np.add(
+            matrix, 1e-20, out=np.empty(matrix.shape, np.float32), casting="same_kind"
+        )
+
+    def dot(self, weights: Array) -> Array:
+        return _in_single_precision(weights, self._matrix)
+
+    def rdot(self, values: Array) -> Array:
+        return _in_single_precision(values, self._matrix.T)
+
+
+def _in_single_precision(vectors: Array, matrix: Array) -> Array:
+    unit = np.abs(vectors).max(axis=-1, keepdims=True) * 1e-15 + np.finfo(float).tiny
+    return ((vectors / unit).astype(np.float32) @ matrix) * unit
 
 
 class BlockedOperator(Operator):
@@ -86,6 +117,9 @@ class StackedOperator(Operator):
 
     def rdot(self, values: Array) -> Array:
         return np.concatenate([self._direct.rdot(values), self._free.rdot(values)], axis=-1)
+
+    def rough(self) -> Operator:
+        return StackedOperator(self._direct.rough(), self._size, self._free)
 
     def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
         # Scaled by its diagonal part the direct block's spectrum clusters at 1. Free atoms have

@@ -66,6 +66,22 @@ class Certificate:
     peaks: Peaks
 
 
+@dataclass(frozen=True)
+class Focus:
+    """A route on the direct points ``chosen``, and on one more that stands for all the others."""
+
+    route: "Route"
+    start: Measure
+    chosen: Array
+    shares: Array
+    """How the others divide that point's weight."""
+
+    def widened(self, measure: Measure) -> Measure:
+        direct = self.shares * measure.direct[-1]
+        direct[self.chosen] = measure.direct[:-1]
+        return Measure(direct, measure.atoms, measure.masses)
+
+
 class Route(ABC):
     """One likelihood, held in the form in which it is cheapest to solve.
 
@@ -116,6 +132,10 @@ class Route(ABC):
     def keeping(self, program: Program, atoms: Array) -> Program:
         """Return ``program`` with only the marked ones of its free ``atoms``."""
         return self.program(program.points[program.free[atoms]])
+
+    def focus(self, program: Program, weights: Array) -> "Focus | None":
+        """Return a far cheaper problem in which to settle the free atoms, if there is one."""
+        return None
 
     def stages(self) -> list["Route"]:
         """Return cheaper routes whose optimum is a much better start than the sketch's."""

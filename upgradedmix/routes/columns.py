@@ -120,10 +120,10 @@ class Columns:
         if not np.isfinite(self.kernel.reach) or entries <= _ALWAYS_DENSE or len(points) < 30:
             return None
         limit = min(_SPARSE_SHARE * entries, _MAX_STORED_SPARSE)
+        if points.ndim > 1:
+            return self._balls(points, limit)
         # Reach is counted from the likeliest point, since a row may be far from them all.
         nearest = points[self._nearest(points)]
-        if points.ndim > 1:
-            return self._balls(points, nearest, limit)
         order = np.argsort(points, kind="stable")
         below, above = self.kernel.neighbourhood(self.x)
         distance = np.abs(nearest - self._centres)
@@ -139,16 +139,18 @@ class Columns:
         return sizes, ((rows, order[ranges(first[rows], sizes[rows])]) for rows in _by_size(sizes))
 
     def _balls(
-        self, points: Array, nearest: Array, limit: float
+        self, points: Array, limit: float
     ) -> tuple[Array, Iterator[tuple[slice, Array]]] | None:
-        stabilise = self.kernel.stabilise
-        tree, centres = KDTree(stabilise(points)), stabilise(self._centres)
-        radii = np.hypot(self.kernel.reach, np.linalg.norm(stabilise(nearest) - centres, axis=1))
-        radii *= 1 + 1e-9
-        probes = slice(None, None, max(len(centres) // 50, 1))
-        typical = tree.query_ball_point(centres[probes], radii[probes], return_length=True).mean()
-        if typical * len(centres) > limit / 4:
+        stabilise, reach = self.kernel.stabilise, self.kernel.reach
+        scaled = stabilise(points)
+        probes = stabilise(self._centres[:: max(len(self.x) // 20, 1)])
+        near = (
+            np.square(scaled[:: max(len(points) // 2000, 1), None] - probes).sum(axis=2) < reach**2
+        )
+        if near.mean() * len(points) * len(self.x) > limit / 4:
             return None
+        tree, centres = KDTree(scaled), stabilise(self._centres)
+        radii = np.hypot(reach, tree.query(centres)[0]) * (1 + 1e-9)
         balls = tree.query_ball_point(centres, radii)
         sizes = np.fromiter(map(len, balls), int, len(balls))
         return sizes, ((rows, np.concatenate(balls[rows])) for rows in _by_size(sizes))

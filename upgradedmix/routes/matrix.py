@@ -1,5 +1,6 @@
 """The route of kernels that are evaluated point by point, after reduction if they are smooth."""
 
+import copy
 from contextlib import AbstractContextManager
 from functools import cached_property
 
@@ -7,12 +8,13 @@ import numpy as np
 
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Curvature, Information, Operator
-from upgradedmix.operators.matrix import Matrix, join
+from upgradedmix.operators.matrix import Matrix, MatrixOperator, join, stack_lines
 from upgradedmix.operators.panels import Panels, run_starts
 from upgradedmix.operators.threads import threads_for
 from upgradedmix.routes.base import (
     SKETCH_SIZE,
     Certificate,
+    Focus,
     Functions,
     Measure,
     Peaks,
@@ -34,6 +36,9 @@ from upgradedmix.routes.search import Search
 
 # Free atoms this close, in widths, are one atom that a grid or a rough kernel has split.
 _SAME_ATOM = 0.2
+
+# From this many entries, atoms are first settled against only so many of the direct points.
+_COSTLY, _FOCUS = 1e7, 150
 
 
 class MatrixRoute(Route):
@@ -58,8 +63,7 @@ class MatrixRoute(Route):
             self.direct = Direct(self._rule.nodes, self._rule.weights)
 
     def _with_panels(self, panels: Panels) -> "MatrixRoute":
-        route = object.__new__(MatrixRoute)
-        vars(route).update(vars(self))
+        route = copy.copy(self)
         vars(route).pop("_direct_operator", None)
         route._use_panels(panels)
         return route
@@ -113,6 +117,31 @@ class MatrixRoute(Route):
             measure.atoms, self.search.lattice.width_at(measure.atoms), COLLISION
         )
         return measure if labels.max() + 1 == len(labels) else pooled(measure, labels)
+
+    def focus(self, program: Program, weights: Array) -> Focus | None:
+        direct, operator = self.direct, self._direct_operator
+        is_sparse = isinstance(operator, MatrixOperator) and not isinstance(
+            operator.matrix, np.ndarray
+        )
+        if len(direct) < 5 * _FOCUS or len(direct) * len(self.rows) < _COSTLY or is_sparse:
+            return None
+        # Free atoms trade mass with the direct points at which D is nearest to N.
+        measure = program.measure(weights)
+        chosen = np.argpartition(program.gradient(weights)[: len(direct)], -_FOCUS)[-_FOCUS:]
+        shares = measure.direct.copy()
+        shares[chosen] = 0
+        rest, counts = shares.sum(), direct.counts[chosen]
+        shares /= rest
+        lines = [self.search.columns.matrix(direct.points[chosen]), operator.dot(shares)[None]]
+        route = copy.copy(self)
+        points = direct.points[np.append(chosen, 0)]
+        route.sample = route.direct = Direct(
+            points, np.append(counts, direct.counts.sum() - counts.sum())
+        )
+        route._direct_operator = MatrixOperator(stack_lines(lines), operator.log_scale)
+        route._panels, route._data = None, self.rows
+        start = Measure(np.append(measure.direct[chosen], rest), measure.atoms, measure.masses)
+        return Focus(route, start, chosen, shares)
 
     def restated(self, rows: Rows, sample: Direct) -> "MatrixRoute":
         return MatrixRoute(rows, sample, self.bounds, self.grid)

@@ -15,7 +15,7 @@ from upgradedmix.routes.samples import Rows, distinct, spaced
 from upgradedmix.routes.survey import survey
 
 _MAX_KINK_ENTRIES = 1e9
-_MAX_CACHED_ENTRIES = 4e7
+_MAX_CACHED_ENTRIES = 5e7
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Search:
             heights = tilt.net(points, heights)
         summits = self.lattice.summits(heights)
         # D is at least this share of a peak at the nearest lattice point.
-        share = 0.5 if points.ndim > 1 or not self.rows.kernel.smooth else 0.8
+        share = 0.7 if points.ndim > 1 or not self.rows.kernel.smooth else 0.8
         summits = summits[heights[summits] > share * total]
         if self.on_grid:
             return Peaks(points[summits], heights[summits])

@@ -10,6 +10,7 @@ from upgradedmix.solver.start import carried, covered, sketch_start
 _MAX_ROUNDS = 100
 _PATIENCE = 12
 _MOVING_TRIES = 6
+_HASTY_STEPS, _MOVING_STEPS, _STILL_STEPS = 8, 40, 80
 _STAGE_TOL = 1e-4
 
 
@@ -33,16 +34,14 @@ def fit(route: Route, tol: float, solver: str | None) -> Fit:
     """Maximise the likelihood, starting from the cone program unless ``solver`` is None."""
     coarse, measure, cone = sketch_start(route, solver)
     for stage in route.stages():
-        coarse, measure = (
-            stage,
-            finish(stage, carried(measure, coarse.direct, stage.direct), _STAGE_TOL).solved,
-        )
+        start = carried(measure, coarse.direct, stage.direct)
+        coarse, measure = stage, finish(stage, start, _STAGE_TOL).solved
     return finish(route, carried(measure, coarse.direct, route.direct), tol, cone)
 
 
 def finish(route: Route, measure: Measure, tol: float, cone: ConeSolution | None = None) -> Fit:
     """Take ``measure`` to within ``tol`` of the optimum."""
-    point = covered(route, route.admitted(measure))
+    point = _focused(route, covered(route, route.admitted(measure)))
     gap, steps, moving = 1.0, 0, route.movable
     # Moving atoms is quick but can fail; with them held still the problem is convex.
     tries = _MOVING_TRIES if route.rows.kernel.smooth else 1
@@ -51,14 +50,17 @@ def finish(route: Route, measure: Measure, tol: float, cone: ConeSolution | None
         goal = _goal(route, tol)
         # Until the support is settled, solving on it exactly is wasted.
         aim = goal if moving else max(goal, min(1e-3, gap / 100))
-        point = ascend(route, replace(point, steps=0), aim, moving=moving)
+        # In several dimensions the start lacks many atoms, and the few it has would wander.
+        hasty = moving and route.rows.kernel.dim > 1 and gap > 0.05 and rounds < 6
+        most = _HASTY_STEPS if hasty else _MOVING_STEPS if moving else _STILL_STEPS
+        point = ascend(route, replace(point, steps=0), aim, most, moving=moving)
         steps, measure = steps + point.steps, point.measure
         peaks = route.peaks(point.program, point.weights)
         gap = max(peaks.heights.max(initial=0) / route.total - 1, 0)
         errors.append(max(gap, point.error))
         stuck = rounds == _MAX_ROUNDS or _stalled(errors)
         settled = point.error <= max(goal, tol / 10)
-        failed = moving and not settled and point.error > gap / 10
+        failed = moving and not (hasty or settled) and point.error > gap / 10
         tries -= failed
         moving = route.movable and tries > 0 and not failed
         if (gap <= tol / 2 and settled) or stuck:
@@ -73,7 +75,16 @@ def finish(route: Route, measure: Measure, tol: float, cone: ConeSolution | None
         violated = peaks.heights > route.total * (1 + tol / 4)
         if violated.any():
             point = Iterate.at(route, measure.adding(peaks.points[violated], 0.1 / route.total))
+            point = _focused(route, point)
     return Fit(route, point.measure, certificate, certificate.gap <= tol, rounds, steps, cone)
+
+
+def _focused(route: Route, point: Iterate) -> Iterate:
+    """Settle the free atoms on a cheaper problem first, where the route has one."""
+    focus = route.focus(point.program, point.weights) if len(point.program.free) else None
+    if focus is None:
+        return point
+    return Iterate.at(route, focus.widened(finish(focus.route, focus.start, _STAGE_TOL).solved))
 
 
 def _stalled(errors: list[float]) -> bool:

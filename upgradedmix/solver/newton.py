@@ -13,8 +13,6 @@ from upgradedmix.operators.base import Curvature, Information
 from upgradedmix.routes.base import Functions, Measure, Program, Route
 from upgradedmix.routes.motion import Motion
 
-_MAX_STEPS = 80
-_MAX_MOVING_STEPS = 40
 _SHRINK = 0.01
 """Least factor by which one step may multiply a positive quantity."""
 
@@ -55,11 +53,12 @@ def ascend(
     route: Route,
     point: Iterate,
     goal: float,
+    steps: int = 80,
     *,
     moving: bool = False,
     constraint: Functions | None = None,
 ) -> Iterate:
-    """Take Newton steps until the error is under ``goal``, or stops falling.
+    """Take up to ``steps`` Newton steps, until the error is under ``goal`` or stops falling.
 
     Atoms that lose their mass are dropped, except under a ``constraint``, which requires
     each of its functions to integrate to 0.
@@ -69,7 +68,7 @@ def ascend(
     duals: _Duals | None = None
     centring, errors = 0.1, [np.inf]
     before: tuple[Array, Array] | None = None
-    for _ in range(_MAX_MOVING_STEPS if moving else _MAX_STEPS):
+    while True:
         program, weights = point.program, point.weights
         free = program.free
         cost = total + point.multipliers @ sides if len(sides) else total
@@ -91,7 +90,7 @@ def ascend(
         point = replace(point, error=error)
         errors.append(min(error, errors[-1]))
         stalled = len(errors) > 4 and errors[-1] > 0.7 * errors[-4] and errors[-1] < 1e-11
-        if error <= goal or stalled:
+        if error <= goal or stalled or point.steps >= steps:
             break
         duals = duals or _first_duals(point, excess)
         barrier = centring * (weights[free] @ duals.slack[free]) / max(len(free), 1)
@@ -195,7 +194,9 @@ class _Step:
         else:
             self._direction = self._information.solve(ascent, rtol)
         self._slope = float(ascent @ self._direction)
-        self._change = self._operator.dot(self._direction)
+        # With atoms moving, each trial finds its own density, and this only steers.
+        operator = self._operator if self._motion is None else self._information.operator
+        self._change = operator.dot(self._direction)
 
     def search(self) -> tuple[Iterate, float] | None:
         """Return the first trial that gains enough, and the share of the full step it took."""

@@ -1,8 +1,8 @@
 """Monte Carlo study of the default intervals, the band and the specification test.
 
-    python benchmarks/coverage.py coverage [EXAMPLE ...]   # every (η, m, n) cell
-    python benchmarks/coverage.py theorem [EXAMPLE ...]    # variances at m = n = 2,000
-    python benchmarks/coverage.py power                    # spec_test against wrong models
+    python benchmarks/monte_carlo.py coverage [EXAMPLE ...]   # every (η, m, n) cell
+    python benchmarks/monte_carlo.py theorem [EXAMPLE ...]    # variances at m = n = 2,000
+    python benchmarks/monte_carlo.py power                    # spec_test against wrong models
 
 Each appends to a CSV file in benchmarks/results, and skips the cells that are already there.
 """
