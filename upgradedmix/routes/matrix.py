@@ -62,9 +62,12 @@ class MatrixRoute(Route):
             self._rule = self._panels.rule(self.sample.counts)
             self.direct = Direct(self._rule.nodes, self._rule.weights)
 
+    def __getstate__(self) -> dict[str, object]:
+        # Copies, and the bootstrap's workers, have no use for this large matrix.
+        return {name: value for name, value in vars(self).items() if name != "_direct_operator"}
+
     def _with_panels(self, panels: Panels) -> "MatrixRoute":
         route = copy.copy(self)
-        vars(route).pop("_direct_operator", None)
         route._use_panels(panels)
         return route
 

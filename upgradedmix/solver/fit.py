@@ -67,6 +67,8 @@ def finish(route: Route, measure: Measure, tol: float, cone: ConeSolution | None
             certificate = route.certify(point.program, point.weights, peaks)
             if certificate.gap <= tol or stuck:
                 break
+            # The search was too hopeful, so progress is judged from what the certificate found.
+            errors = [error for error in errors if error > tol] + [certificate.gap]
             finer, peaks = route.refined(measure, certificate, tol), certificate.peaks
             if finer is not route:
                 point = Iterate.at(finer, carried(measure, route.direct, finer.direct))

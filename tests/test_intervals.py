@@ -1,0 +1,151 @@
+"""Profile and bootstrap intervals, the band and the specification test."""
+
+import numpy as np
+import pytest
+from reference import dense_program, normal_data, normal_density
+from scipy import special, stats
+from statsmodels.emplike.descriptive import DescStatUV
+
+from upgradedmix import UpgradedMixture, kernels
+from upgradedmix import functionals as fn
+
+KERNEL = kernels.Normal(scale=0.5)
+CRITICAL = stats.chi2.ppf(0.95, 1)
+
+
+@pytest.fixture(scope="module")
+def thin():
+    return UpgradedMixture(*normal_data(2000, 30), KERNEL).fit()
+
+
+@pytest.mark.filterwarnings("ignore:DescStatUV:FutureWarning")
+@pytest.mark.parametrize("size", [25, 2000])
+def test_z_alone_gives_the_empirical_likelihood_interval(size):
+    z = np.random.default_rng(0).gamma(2, size=size)
+    res = UpgradedMixture(None, z, KERNEL).fit([fn.Mean(), fn.Var()])
+    intervals = res.conf_int(method="profile")
+    np.testing.assert_allclose(intervals.loc["mean"], DescStatUV(z).ci_mean(), rtol=1e-5)
+    np.testing.assert_allclose(
+        intervals.loc["var"], DescStatUV(z).ci_var(*intervals.loc["var"] * [0.9, 1.1]), rtol=1e-3
+    )
+    assert res.lr_test("mean = 2.05").statistic == pytest.approx(
+        DescStatUV(z).test_mean(2.05)[0], abs=1e-4
+    )
+
+
+def test_an_event_never_seen_has_the_binomial_upper_limit():
+    res = UpgradedMixture(None, np.linspace(0, 1, 40), KERNEL).fit(lambda z: z > 2)
+    np.testing.assert_allclose(res.conf_int().iloc[0], [0, 1 - np.exp(-CRITICAL / 80)], atol=2e-4)
+
+
+def test_a_quantile_of_z_alone_inverts_the_binomial_likelihood_ratio():
+    z = np.sort(normal_data(0, 60)[1])
+    below = np.arange(61)
+    ratios = 2 * (special.rel_entr(below, 30) + special.rel_entr(60 - below, 30))
+    accepted = below[ratios <= CRITICAL]
+    interval = UpgradedMixture(None, z, KERNEL).fit(fn.Quantile(0.5)).conf_int(method="profile")
+    np.testing.assert_array_equal(interval.iloc[0], z[[accepted[0] - 1, accepted[-1]]])
+
+
+@pytest.mark.parametrize(
+    ("h", "constraint"),
+    [("I(z <= 0.25)", lambda z: (z <= 0.25) - 0.35), ("z", lambda z: z - 0.35)],
+)
+def test_the_likelihood_ratio_is_that_of_the_dense_program(h, constraint):
+    x, z = normal_data(120, 6, seed=1)
+    res = UpgradedMixture(x, z, KERNEL).fit(h)
+    low, high = res.distribution.support[[0, -1]]
+    grid = np.append(np.linspace(low, high, 250), [0.25, 0.25 + 1e-9])
+    restricted = dense_program(normal_density(), x, z, grid, constraint)[2]
+    test = res.lr_test(f"{h} = 0.35")
+    assert test.statistic == pytest.approx(2 * (res.llf - restricted), abs=0.03)
+    assert test.statistic > 1
+    assert test.pvalue == pytest.approx(stats.chi2.sf(test.statistic, 1))
+
+
+def test_with_many_direct_values_profile_and_wald_agree():
+    res = UpgradedMixture(*normal_data(20_000, 20_000), KERNEL).fit(
+        [fn.Mean(), fn.Std(), fn.Cdf(0.1)]
+    )
+    assert set(res.interval_methods) == {"wald"}
+    distance = (res.conf_int(method="profile") - res.conf_int()).abs().max(axis=1)
+    assert np.all(distance < 0.05 * res.bse)
+    near = res.params + res.bse * [1, -1, 0]
+    joint = f"mean = {near['mean']}, std = {near['std']}"
+    assert res.lr_test(joint).df == 2
+    assert res.lr_test(joint).statistic == pytest.approx(res.wald_test(joint).statistic, rel=0.03)
+
+
+def test_a_thin_direct_sample_gets_profile_intervals_that_end_where_the_test_rejects(thin):
+    res = thin.cdf([-3, 0, 4])
+    assert set(res.interval_methods) == set(thin.interval_methods[2:]) == {"profile"}
+    assert thin.interval_methods["mean"] == "wald"
+    intervals = res.conf_int()
+    assert intervals.min(axis=None) >= 0 and intervals.max(axis=None) <= 1
+    for end in intervals.loc["cdf(0)"]:
+        assert res.lr_test(f"cdf(0) = {end}").statistic == pytest.approx(CRITICAL, abs=0.03)
+    low, high = thin.conf_int().loc["q50"]
+    margin = 0.04 * (high - low)
+    assert (
+        thin.lr_test(f"q50 = {low - margin}").pvalue
+        < 0.05
+        < thin.lr_test(f"q50 = {low + margin}").pvalue
+    )
+
+
+def test_every_interval_responds_to_alpha(thin):
+    for method in ("auto", "wald", "profile"):
+        narrow, wide = (thin.conf_int(alpha, method) for alpha in (0.4, 0.01))
+        assert np.all(wide[0] < narrow[0]) and np.all(narrow[1] < wide[1])
+    assert np.all(thin.cdf_band(0.01)["upper"] >= thin.cdf_band(0.4)["upper"])
+    assert thin.cdf_band(0.01)["upper"].iloc[0] > thin.cdf_band(0.4)["upper"].iloc[0]
+
+
+@pytest.mark.parametrize("hypothesis", ["cdf(0) = 1.2", "cdf(0) = 0.6, cdf(1) = 0.4"])
+def test_a_constraint_that_no_distribution_meets_is_refused(thin, hypothesis):
+    with pytest.raises(ValueError, match="No distribution meets"):
+        thin.cdf([0, 1]).lr_test(hypothesis)
+
+
+def test_an_unknown_parameter_is_refused_with_the_known_ones(thin):
+    with pytest.raises(ValueError, match=r"parameters are 'mean', 'std'"):
+        thin.lr_test("median = 0")
+
+
+def test_a_censored_quantile_that_the_data_do_not_bound_has_an_infinite_end():
+    res = UpgradedMixture.from_intervals([1, 2, 3, 4, 5], [1, 2, np.inf, 4, np.inf]).fit()
+    assert res.conf_int().loc["q50"].tolist() == [1, np.inf]
+
+
+def test_the_bootstrap_is_the_same_at_any_n_jobs_and_near_wald():
+    res = UpgradedMixture(*normal_data(150, 60), KERNEL).fit(["z", fn.Std()])
+    serial = res.conf_int(0.2, "bootstrap", reps=120, rng=1)
+    np.testing.assert_array_equal(res.conf_int(0.2, "bootstrap", reps=120, rng=1, n_jobs=2), serial)
+    assert np.all((serial - res.conf_int(0.2, "wald")).abs().max(axis=1) < 0.5 * res.bse)
+
+
+def test_the_band_of_z_alone_is_kolmogorovs():
+    band = UpgradedMixture(None, normal_data(0, 3000)[1], KERNEL).fit().cdf_band()
+    half_width = (band["upper"] - band["cdf"]).max()
+    assert half_width == pytest.approx(stats.kstwo.ppf(0.95, 3000), rel=0.02)
+
+
+def test_the_band_is_narrower_than_dkw_and_within_zero_and_one(thin):
+    band = thin.cdf_band()
+    assert (band["upper"] - band["cdf"]).max() < 0.8 * np.sqrt(np.log(2 / 0.05) / 60)
+    assert band["lower"].min() == 0 and band["upper"].max() == 1
+    np.testing.assert_allclose(band["cdf"], thin.distribution.cdf(band.index))
+
+
+def test_spec_test_under_a_perfect_kernel_is_pearsons_test_of_homogeneity():
+    counts = np.array([[50, 30, 40], [12, 20, 8]])
+    x, z = (np.repeat([0, 1, 2], row) for row in counts)
+    test = UpgradedMixture(x, z, kernels.Misclassification(np.eye(3))).fit().spec_test()
+    expected = stats.chi2_contingency(counts)
+    assert (test.statistic, test.df) == (pytest.approx(expected.statistic, rel=1e-4), expected.dof)
+
+
+def test_spec_test_sees_a_shifted_sample():
+    x, z = normal_data(3000, 1000)
+    assert UpgradedMixture(x, z, KERNEL).fit().spec_test().pvalue > 0.05
+    assert UpgradedMixture(x + 0.4, z, KERNEL).fit().spec_test().pvalue < 1e-6

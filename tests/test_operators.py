@@ -1,0 +1,151 @@
+"""Each fast operator and rule against the plain matrix."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+
+from upgradedmix.operators.base import Curvature, Information
+from upgradedmix.operators.laplace import LaplaceOperator
+from upgradedmix.operators.matrix import BlockedOperator, MatrixOperator, StackedOperator
+from upgradedmix.operators.panels import Panels
+from upgradedmix.operators.separable import SeparableOperator, shared_nodes
+from upgradedmix.operators.tensor import tensor_rule
+from upgradedmix.operators.window import WindowOperator
+from upgradedmix.routes.candidates import count_below
+
+
+def windows(rng, size, longest, heights=True, rows=300):
+    first = rng.integers(size, size=rows)
+    stop = np.minimum(first + rng.integers(1, longest + 1, size=rows), size)
+    levels = rng.uniform(0.5, 2, size) if heights else None
+    columns = np.arange(size)[:, None]
+    matrix = ((first <= columns) & (columns < stop)) * (levels[:, None] if heights else 1.0)
+    return WindowOperator(first, stop, size, levels), matrix
+
+
+def laplace(rng, size, span):
+    points, x = np.sort(rng.uniform(0, span, size)), rng.uniform(-1, span + 1, 300)
+    operator = LaplaceOperator(x, points, np.searchsorted(points, x))
+    return operator, np.exp(-np.abs(x - points[:, None]))
+
+
+def separable(rng):
+    x, points = 3 * rng.normal(size=(300, 2)), 3 * rng.normal(size=(200, 2))
+    nodes = [shared_nodes(x[:, j], points[:, j]) for j in range(2)]
+    matrix = np.exp(-np.square(x - points[:, None]).sum(axis=2) / 2)
+    return SeparableOperator(x, points, nodes, np.ones(300), np.zeros(300)), matrix
+
+
+def held(rng, kind):
+    matrix = rng.random((60, 300)) * (rng.random((60, 300)) < 0.2)
+    slices = [slice(0, 130), slice(130, 300)]
+    operators = {
+        "dense": MatrixOperator(matrix),
+        "sparse": MatrixOperator(sparse.csc_array(matrix)),
+        "blocked": BlockedOperator(lambda rows: matrix[:, rows], slices, np.zeros(300)),
+        "stacked": StackedOperator(MatrixOperator(matrix[:50]), 50, MatrixOperator(matrix[50:])),
+    }
+    return operators[kind], matrix
+
+
+CASES = {
+    "one-sided windows": lambda rng: windows(rng, 80, 10**9),
+    "short windows": lambda rng: windows(rng, 200, 5),
+    "long windows": lambda rng: windows(rng, 80, 60),
+    "long windows on a long support": lambda rng: windows(rng, 6000, 3000, heights=False),
+    "laplace": lambda rng: laplace(rng, 80, 20),
+    "laplace over a vast range": lambda rng: laplace(rng, 900, 2000),
+    "laplace on a long support": lambda rng: laplace(rng, 12_000, 20),
+    "separable": separable,
+    **{
+        kind: lambda rng, kind=kind: held(rng, kind)
+        for kind in ("dense", "sparse", "blocked", "stacked")
+    },
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_products_and_solves_match_the_matrix(name):
+    rng = np.random.default_rng(0)
+    operator, matrix = CASES[name](rng)
+    weights, values = rng.random((2, len(matrix))), rng.random((2, 300))
+    np.testing.assert_allclose(operator.dot(weights), weights @ matrix, rtol=1e-9, atol=1e-13)
+    np.testing.assert_allclose(operator.rdot(values), values @ matrix.T, rtol=1e-9, atol=1e-12)
+
+    rows, columns = values[0] + 0.1, (weights[0] + 0.5) * len(matrix) / 10
+    bound = columns + matrix @ (rows * matrix.sum(axis=0))
+    information = Information(operator, Curvature(rows, columns, bound))
+    # Woodbury's identity keeps the plain inverse small when the support is long.
+    scaled = matrix / columns[:, None]
+    inner = np.linalg.solve(np.diag(1 / rows) + matrix.T @ scaled, (weights @ scaled).T)
+    expected = weights / columns - (scaled @ inner).T
+    rtol = 1e-3 if name == "separable" else 1e-7  # its curvature is in single precision
+    np.testing.assert_allclose(
+        information.solve(weights, 1e-11), expected, atol=rtol * expected.max()
+    )
+    np.testing.assert_allclose(information.inverse_form(weights), weights @ expected.T, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["short windows", "laplace"])
+def test_dropping_columns_keeps_the_others(name):
+    rng = np.random.default_rng(1)
+    operator, matrix = CASES[name](rng)
+    kept = rng.random(len(matrix)) < 0.6
+    np.testing.assert_allclose(
+        operator.keeping(kept).dot(np.eye(kept.sum())), matrix[kept], atol=1e-13
+    )
+
+
+@given(
+    seed=st.integers(0, 10**6),
+    size=st.sampled_from([1, 5, 60, 70_000]),
+    heaping=st.sampled_from([0, 1e-9, 1e-4]),
+)
+def test_gauss_rules_keep_eight_moments_with_positive_weights(seed, size, heaping):
+    rng = np.random.default_rng(seed)
+    points = rng.normal(size=size)
+    points = np.unique(np.round(points, 1) + heaping * rng.random(size) if heaping else points)
+    weights = rng.lognormal(sigma=2, size=len(points))
+    rule = Panels.of_width(points, points, 0.25).rule(weights)
+    assert rule.weights.min() > 0
+    assert np.all(np.diff(rule.nodes) >= 0)
+    for power in range(8):
+        scale = weights @ np.abs(points) ** power
+        assert abs(rule.weights @ rule.nodes**power - weights @ points**power) < 1e-11 * scale
+
+
+def test_panels_interpolate_a_smooth_function_and_project_a_rough_one():
+    points = np.sort(np.random.default_rng(0).normal(size=50_000))
+    panels, weights = Panels.of_width(points, points, 0.25), np.exp(-points)
+    np.testing.assert_allclose(panels.interpolate(np.sin), np.sin(points), atol=1e-12)
+    rule = panels.rule(weights)
+    masses, (step,), remainder = panels.project(rule, weights, lambda z: 1.0 * (z < 0.1)[None])
+    below = points < 0.1
+    assert (masses * step) @ rule.nodes**3 == pytest.approx(weights[below] @ points[below] ** 3)
+    assert masses @ step**2 + remainder[0, 0] == pytest.approx(weights[below].sum())
+
+
+def test_product_rules_integrate_a_smooth_function():
+    rng = np.random.default_rng(0)
+    points, weights = rng.normal(size=(2, 30_000)), rng.random(30_000)
+    nodes, masses, kept = tensor_rule(points, weights, np.floor(points), (10, 13))
+    assert len(masses) + len(kept) < 6000
+
+    def wave(at):
+        return np.cos(at[0] * at[1] / 2)
+
+    reduced = masses @ wave(nodes) + weights[kept] @ wave(points[:, kept])
+    assert reduced == pytest.approx(weights @ wave(points), rel=1e-11)
+
+
+@pytest.mark.parametrize(("points", "values"), [(0, 9), (5, 900), (900, 5), (30_000, 20_000)])
+@pytest.mark.parametrize("or_equal", [False, True])
+def test_counting_sorted_points_is_bisection(points, values, or_equal):
+    rng = np.random.default_rng(0)
+    points, values = (
+        np.sort(rng.integers(500, size=size)).astype(float) for size in (points, values)
+    )
+    expected = np.searchsorted(points, values, "right" if or_equal else "left")
+    np.testing.assert_array_equal(count_below(points, values, or_equal=or_equal), expected)

@@ -1,0 +1,60 @@
+"""Planned precision against the eigenvalue expansion of the efficient variance."""
+
+import numpy as np
+import pytest
+from reference import normal_data
+from scipy import stats
+
+from upgradedmix import UpgradedMixture, efficient_variance, kernels
+from upgradedmix import functionals as fn
+
+NORMAL = stats.norm(), kernels.Normal(scale=0.5)
+UNIFORM = stats.beta(2, 1), kernels.UniformScale()
+
+
+@pytest.mark.parametrize(
+    ("model", "h", "exact"),
+    [
+        (NORMAL, fn.Mean(), {1: 0.555556, 10: 0.111111}),
+        (NORMAL, fn.Std(), {1: 0.304878, 10: 0.067568}),
+        (NORMAL, fn.Cdf(0), {1: 0.164940, 10: 0.065606}),
+        (NORMAL, "I(z <= 1)", {1: 0.090816, 10: 0.038212}),
+        (NORMAL, fn.Quantile(0.5), {1: 1.036351, 10: 0.412215}),
+        (UNIFORM, fn.Mean(), {1: 0.044444, 10: 0.015873}),
+        (UNIFORM, fn.Cdf(0.5), {1: 0.159878, 10: 0.081719}),
+        ((stats.gamma(3, scale=0.5), kernels.Poisson()), fn.Mean(), {1: 0.5625}),
+        ((stats.beta(2, 3), kernels.Binomial(5)), fn.Mean(), {1: 0.026667}),
+        ((stats.Normal(), kernels.Normal(1.0, slope=2.0, intercept=3.0)), "z", {0: 1, 1: 0.555556}),
+    ],
+)
+def test_efficient_variance_gives_the_exact_values(model, h, exact):
+    for ratio, value in exact.items():
+        assert 100 * efficient_variance(h, *model, 100 * ratio, 100) == pytest.approx(
+            value, rel=1e-3
+        )
+
+
+def test_efficient_variance_of_classes_and_of_vectors():
+    matrix = kernels.Misclassification([[0.8, 0.2], [0.1, 0.9]])
+    variance = efficient_variance(lambda z: z == 1, {0: 0.7, 1: 0.3}, matrix, 1000, 100)
+    assert variance == pytest.approx(3.997088677e-4, rel=1e-6)
+    noise, eta = kernels.MultivariateNormal(np.eye(2) / 4), stats.multivariate_normal([0, 0])
+    assert efficient_variance(fn.Mean(0), eta, noise, 1, 1) == pytest.approx(0.555556, rel=5e-3)
+
+
+def test_sample_size_is_the_least_that_reaches_the_half_width():
+    res = UpgradedMixture(*normal_data(3000, 300), NORMAL[1]).fit([fn.Mean(), fn.Cdf(0)])
+    needed = res.sample_size([0.04, 0.02])
+    for h, width, n in zip([fn.Mean(), fn.Cdf(0)], [0.04, 0.02], needed, strict=True):
+        widths = [
+            1.959964 * efficient_variance(h, res.distribution, NORMAL[1], 3000, k) ** 0.5
+            for k in (n - 1, n)
+        ]
+        assert widths[0] > width >= widths[1]
+    alone = np.ceil((1.959964 * res.functional(fn.Std()).params["std"] / 0.1) ** 2)
+    assert res.sample_size(0.1, m=0)["mean"] == alone
+
+
+def test_an_eta_outside_the_kernels_domain_is_refused():
+    with pytest.raises(ValueError, match="eta does not suit the kernel"):
+        efficient_variance("z", stats.norm(), kernels.Poisson(), 10, 10)
