@@ -26,6 +26,9 @@ class _Regression:
     level: Array
     control: Array
     """Has mean 0 over the pairs, so its mean over every x is the correction."""
+    tilt: Array
+    """What a pair adds to the correction through the coefficients, per unit of its residual."""
+    leverage: Array
 
 
 class Assisted(Averaging):
@@ -97,24 +100,25 @@ class Assisted(Averaging):
 
     @cached_property
     def _regression_weights(self) -> Array:
-        """Each pair's part in the variance that a control can remove, with mean 1 a unit."""
+        """Each paired unit's part in the variance that a control can remove, with mean 1."""
         design = self._design
-        weights = design.paired_counts * design.pair_weights**2
+        weights = design.pair_weights**2
         if design.selection is not None:
             weights = weights * (1 + 1e-9 - design.selection[design.pairs])
-        return weights * (design.n_pairs / weights.sum())
+        return weights * (design.n_pairs / (weights @ design.paired_counts))
 
     def _regress(self, functions: Sequence[Function]) -> _Regression:
         size = max(_ENTRIES // len(self._z), 1)
         batches = [self._batch(functions[k : k + size]) for k in range(0, len(functions), size)]
         return _Regression(*(np.concatenate(part) for part in zip(*batches, strict=True)))
 
-    def _batch(self, functions: Sequence[Function]) -> tuple[Array, Array]:
+    def _batch(self, functions: Sequence[Function]) -> tuple[Array, ...]:
         design, controls = self._design, self._controls
         h = _values(functions, self._z)
         if controls is None:
-            return h @ self._shares, np.empty((len(h), 0))
-        shares, weights = design.pair_weights * design.paired_counts, self._regression_weights
+            return h @ self._shares, *np.empty((3, len(h), 0))
+        shares = design.pair_weights * design.paired_counts
+        weights = self._regression_weights * design.paired_counts
         table = controls.tabulate(functions)
         table -= (table @ (shares @ controls.of_pairs))[..., None]
         g = (table.reshape(-1, table.shape[-1]) @ controls.of_pairs.T).reshape(*table.shape[:2], -1)
@@ -126,8 +130,15 @@ class Assisted(Averaging):
         ridge = _RIDGE * (residuals**2 @ weights) / design.n_pairs
         ridge += 1e-12 * np.trace(gram, axis1=1, axis2=2) + 1e-300
         gram += ridge[:, None, None] * np.eye(len(controls.prior))
-        slopes = controls.prior + np.linalg.solve(gram, weighted @ residuals[..., None])[..., 0]
-        return h @ self._shares, self._paired_share * np.einsum("fc,fcn->fn", slopes, table)
+        inverse = np.linalg.inv(gram)
+        slopes = controls.prior + (inverse @ weighted @ residuals[..., None])[..., 0]
+        solved = inverse @ table
+        return (
+            h @ self._shares,
+            self._paired_share * np.einsum("fc,fcn->fn", slopes, table),
+            self._paired_share * np.einsum("fc,fcn->fn", table @ self._every_x, solved),
+            np.einsum("fcn,fcn->fn", table, solved) * (not design.kernel.categorical),
+        )
 
     def _correction(self, regression: _Regression) -> Array:
         if self._controls is None:
@@ -150,16 +161,19 @@ class Assisted(Averaging):
         correction = self._correction(fit)[:, None]
         for first, last in ((0, start), (start, len(self._z))):
             for rows in (slice(k, min(k + size, last)) for k in range(first, last, size)):
-                errors = _values(functions, self._z[rows]) - fit.level[:, None]
-                errors *= design.unit_weights[rows]
+                h = _values(functions, self._z[rows]) - fit.level[:, None]
+                errors = h * design.unit_weights[rows]
                 if controls is None or rows.start < start:
                     yield errors, design.z_counts[rows]
                     continue
                 pairs = slice(rows.start - start, rows.stop - start)
-                control = fit.control @ controls.of_pairs[pairs].T
-                errors = (errors - design.pair_weights[pairs] * control) * np.sqrt(
-                    self._inflation(controls)
-                )
+                places, weights = controls.of_pairs[pairs].T, self._regression_weights[pairs]
+                control = fit.control @ places
+                errors -= design.pair_weights[pairs] * control
+                # The jackknife's terms: large where the pairs must be extrapolated to other rows.
+                errors += weights * (fit.tilt @ places) * (h - control / self._paired_share)
+                errors /= np.maximum(1 - weights * (fit.leverage @ places), 0.25)
+                errors *= np.sqrt(self._inflation(controls))
                 yield errors + (control - correction) / self._n_x, design.z_counts[rows]
         if controls is not None:
             yield (fit.control - correction) / self._n_x, self._reports
@@ -171,6 +185,14 @@ class Assisted(Averaging):
     def fourth_moment(self, influence: Function) -> float:
         parts = self._contributions([influence])
         return float(sum(np.square(errors[0] ** 2) @ counts for errors, counts in parts))
+
+    def modelled_variance(self, influence: Function) -> float:
+        if self._controls is None or self._design.selection is not None:
+            return 0.0
+        model = self._controls.controls[0]
+        means, squares = model(influence), model(lambda z: np.square(influence(z)))
+        explained = self._every_x @ np.square(means - self._every_x @ means)
+        return float(self._every_x @ (squares - means**2) / self.n_direct + explained / self._n_x)
 
     @property
     def error_variance(self) -> float:

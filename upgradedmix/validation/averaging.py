@@ -17,7 +17,8 @@ from upgradedmix.inference.linear import Function, Functional, Linear
 from upgradedmix.routes.samples import distinct, spaced
 
 _FILL = 2000
-_UNSEEN_ERRORS = 2.0
+_MODEL_PAIRS = 300
+"""Pairs past which a modelled variance counts for less and less against their own."""
 
 
 class Averaging(Estimator):
@@ -29,6 +30,10 @@ class Averaging(Estimator):
     @abstractmethod
     def fourth_moment(self, influence: Function) -> float:
         """Return the sum of the fourth powers of the units' contributions to the error."""
+
+    @abstractmethod
+    def modelled_variance(self, influence: Function) -> float:
+        """Return the variance if z given x followed the controls' model, or else 0."""
 
     @property
     @abstractmethod
@@ -124,9 +129,14 @@ class AveragedEstimates(FunctionalEstimates):
         if linear.probability is None:
             # Satterthwaite's degrees of freedom, from the variance of the variance.
             df = 2 * variance**2 / (self.estimator.fourth_moment(linear.influence) or np.inf)
+            # A small sample understates its own kurtosis.
+            df = min(df, 2 + self.estimator.n_direct / 10)
+            # A few pairs often miss the extreme units, which the other rows show to exist.
+            unseen = max(self.estimator.modelled_variance(linear.influence) - variance, 0)
+            variance += unseen * min(_MODEL_PAIRS / self.estimator.n_direct, 1)
         else:
-            # As in Bonett and Price's interval for paired shares: one more error each way.
-            variance += _UNSEEN_ERRORS * self.estimator.error_variance
+            # Few units are near enough to the threshold to be misjudged: allow for one more.
+            variance += self.estimator.error_variance
             df = self.estimator.n_direct - 1
         half_width = -special.stdtrit(max(df, 1.0), alpha / 2) * np.sqrt(variance)
         low, high = np.clip(linear.interval(half_width), *linear.limits)

@@ -96,7 +96,7 @@ def controls_for(design: Design, likelihood: MaximumLikelihood) -> Controls:
     if x.shape == z.shape and np.all(weights @ (x - z) ** 2 < 4 * weights @ (z - weights @ z) ** 2):
         # x is on the scale of z. With this control alone the estimator would be PPI++.
         controls.append(equally_likely(grid.nodes[:, None], 0.1))
-    return replace(grid, controls=controls, spent=2 + as_columns(x).shape[1])
+    return replace(grid, controls=controls, spent=1 + as_columns(x).shape[1])
 
 
 def _posterior(likelihood: MaximumLikelihood, nodes: Array) -> Control:
