@@ -28,7 +28,8 @@ FINE_GRID = np.linspace(-6, 8, 701)
 
 MIXSQP = """
 library(mixsqp)
-x <- scan("x.txt", quiet = TRUE); z <- scan("z.txt", quiet = TRUE); grid <- scan("grid.txt", quiet = TRUE)
+x <- scan("x.txt", quiet = TRUE); z <- scan("z.txt", quiet = TRUE)
+grid <- scan("grid.txt", quiet = TRUE)
 taken <- system.time({
   likelihood <- dnorm(outer(x, c(z, grid), "-"), sd = 0.5)
   exact <- cbind(diag(length(z)), matrix(0, length(z), length(grid)))
@@ -56,7 +57,8 @@ def run_r(script, **vectors):
 def gap(x, z, support, weights):
     held = (weights > 0) | np.isin(support, z)
     weights = np.maximum(weights[held], 1e-300)
-    return f"{max(gap_and_loglike(normal_density(), x, z, support[held], weights, FINE_GRID)[0], 0):.0e}"
+    found = gap_and_loglike(normal_density(), x, z, support[held], weights, FINE_GRID)[0]
+    return f"{max(found, 0):.0e}"
 
 
 def compare(rival, m, n, method, theirs, target):

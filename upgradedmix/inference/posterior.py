@@ -44,11 +44,15 @@ def mixture(
 
     if x.ndim > 1 or kernel.per_row or len(x) <= _FEW_ROWS:
         return evaluate(x)
-    distinct, inverse = np.unique(x, return_inverse=True)
     if not (kernel.smooth and kernel.located):
+        distinct, inverse = np.unique(x, return_inverse=True)
         return evaluate(distinct)[:, inverse]
-    rows = Panels.of_width(distinct, kernel.row_position(distinct), STEP / 2)
-    return rows.interpolate(evaluate)[:, inverse]
+    order = np.argsort(x)
+    x, results = x.take(order), np.empty((len(stack), len(x)))
+    interpolated = Panels.of_width(x, kernel.row_position(x), STEP / 2).interpolate(evaluate)
+    for result, line in zip(results, interpolated, strict=True):
+        result[order] = line
+    return results
 
 
 def fine_rows(rows: Rows) -> Rows:

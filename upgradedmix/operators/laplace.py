@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from upgradedmix._typing import Array
-from upgradedmix.operators.base import Curvature, LinearMap, Operator
+from upgradedmix.operators.base import Curvature, LinearMap
 from upgradedmix.operators.ordered import OrderedOperator
 
 _ALWAYS_FACTOR = 10_000
@@ -77,7 +77,7 @@ class LaplaceOperator(OrderedOperator):
             self._x, points, cells, rescale=self._rescale, constant=self._constant
         )
 
-    def _pooled(self, starts: Array) -> Operator:
+    def _pooled(self, starts: Array) -> OrderedOperator:
         middles = np.zeros(self._size, dtype=bool)
         middles[starts + np.diff(starts, append=self._size) // 2] = True
         return self.keeping(middles)
@@ -101,11 +101,11 @@ class LaplaceOperator(OrderedOperator):
     def _tally(self, values: Array) -> Array:
         return np.bincount(self._cells, values, self._size + 1)
 
-    def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
-        two_level = self._two_level_inverse(curvature) if self._size > _ALWAYS_FACTOR else None
-        return (self._banded_inverse(curvature), True) if two_level is None else (two_level, False)
+    @property
+    def _is_cheap(self) -> bool:
+        return self._size <= _ALWAYS_FACTOR
 
-    def _banded_inverse(self, curvature: Curvature) -> LinearMap:
+    def _direct_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
         """Solve exactly, as a banded system with both sweeps and their adjoints as unknowns."""
         right, right_adjoint, step, left_adjoint, left = range(5)
         unit = np.median(curvature.bound)
@@ -139,4 +139,4 @@ class LaplaceOperator(OrderedOperator):
             padded[..., step::5] = rhs / unit
             return lapack.dgbtrs(factor, 5, 5, padded.T, pivots)[0].T[..., step::5].copy()
 
-        return inverse
+        return inverse, True

@@ -22,15 +22,27 @@ def graded_starts(size: int, groups: int) -> Array:
 
 class OrderedOperator(Operator):
     _size: int
-    _coarse: tuple[Array, Operator] | None = None
+    _coarse: "tuple[Array, OrderedOperator] | None" = None
 
     @abstractmethod
     def keeping(self, columns: Array) -> "OrderedOperator":
         """Return the operator of the same rows on the marked ``columns``."""
 
     @abstractmethod
-    def _pooled(self, starts: Array) -> Operator:
+    def _pooled(self, starts: Array) -> "OrderedOperator":
         """Return the operator of the same rows, with one column for each run from ``starts``."""
+
+    @property
+    @abstractmethod
+    def _is_cheap(self) -> bool:
+        """Whether `_direct_inverse` is exact and quick."""
+
+    @abstractmethod
+    def _direct_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]: ...
+
+    def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
+        two_level = None if self._is_cheap else self._two_level_inverse(curvature)
+        return self._direct_inverse(curvature) if two_level is None else (two_level, False)
 
     def _two_level_inverse(self, curvature: Curvature) -> LinearMap | None:
         """Invert exactly between runs of columns, and by the diagonal part within each run.
@@ -42,10 +54,12 @@ class OrderedOperator(Operator):
             loose = np.flatnonzero(
                 shares < 0.1 * np.median(shares[:: self._size // 1000 + 1]) + 1e-4
             )
-            if len(loose) > _FEW_LOOSE_COLUMNS:
+            if len(loose) > min(_FEW_LOOSE_COLUMNS, self._size // 10):
                 return None
             starts = np.unique(
-                np.concatenate([graded_starts(self._size, _GROUPS), loose, loose + 1])
+                np.concatenate(
+                    [graded_starts(self._size, min(_GROUPS, self._size // 16)), loose, loose + 1]
+                )
             )
             starts = starts[starts < self._size]
             self._coarse = starts, self._pooled(starts)
@@ -53,7 +67,7 @@ class OrderedOperator(Operator):
         sizes = np.diff(starts, append=self._size)
         variances = 1 / np.maximum(curvature.columns, 1e-14 * curvature.bound)
         totals = np.add.reduceat(variances, starts)
-        between, _ = coarse.approximate_inverse(
+        between, _ = coarse._direct_inverse(
             Curvature(curvature.rows, 1 / totals, curvature.bound[starts])
         )
         alone = starts[sizes == 1]

@@ -128,7 +128,7 @@ class Panels:
         """Return smooth ``functions``, (..., k) at k points, from a few values on each panel."""
         sampled = self.sizes > len(_CHEBYSHEV)
         exact = ranges(self.starts[~sampled], self.sizes[~sampled])
-        nodes = self._centre[sampled, None] + self._half[sampled, None] * _CHEBYSHEV
+        nodes = self._centre[sampled, None] + (self.high - self.low)[sampled, None] / 2 * _CHEBYSHEV
         values = functions(np.concatenate([nodes.ravel(), self.points[exact]]))
         stack = values.shape[:-1]
         at_nodes = values[..., : nodes.size].reshape(*stack, *nodes.shape)

@@ -36,7 +36,7 @@ class _Spread:
         self._order = np.argsort(labels.astype(np.min_scalar_type(labels.max())), kind="stable")
         self._shape, self._dtype = (len(nodes[0]), len(nodes[1])), dtype
         starts = np.union1d(run_starts(labels[self._order]), np.arange(0, len(points), 4096))
-        self._tiles = []
+        self._tiles: list[tuple[slice, list[slice], Array, Array]] = []
         for start, members in zip(starts, np.split(self._order, starts[1:]), strict=True):
             spans, factors = [], []
             for coordinate, axis in zip(points[members].T, nodes, strict=True):
@@ -48,20 +48,20 @@ class _Spread:
                 np.minimum(exponent, reach**2 + 4, out=exponent)
                 spans.append(span)
                 factors.append(np.exp(np.negative(exponent, out=exponent), out=exponent))
-            self._tiles.append((slice(start, start + len(members)), tuple(spans), *factors))
+            self._tiles.append((slice(start, start + len(members)), spans, factors[0], factors[1]))
 
     def to_grid(self, values: Array) -> Array:
         values, unit = self._normalised(values[self._order])
         grid = np.zeros(self._shape)
-        for members, window, first, second in self._tiles:
-            grid[window] += (first * values[members]) @ second.T
+        for members, (down, across), first, second in self._tiles:
+            grid[down, across] += (first * values[members]) @ second.T
         return grid * unit
 
     def from_grid(self, grid: Array) -> Array:
         grid, unit = self._normalised(grid)
         values = np.empty(len(self._order))
-        for members, window, first, second in self._tiles:
-            values[self._order[members]] = np.einsum("gi,gi->i", grid[window] @ second, first)
+        for members, (down, across), first, second in self._tiles:
+            values[self._order[members]] = np.einsum("gi,gi->i", grid[down, across] @ second, first)
         return values * unit
 
     def _normalised(self, values: Array) -> tuple[Array, float]:

@@ -6,13 +6,14 @@ import numpy as np
 from scipy.linalg import lapack
 
 from upgradedmix._typing import Array
-from upgradedmix.operators.base import Curvature, LinearMap, Operator
+from upgradedmix.operators.base import Curvature, LinearMap
 from upgradedmix.operators.matrix import dense_inverse
 from upgradedmix.operators.ordered import OrderedOperator
 
 _MAX_BAND_ENTRIES = 2e7
 _MAX_BAND_FLOPS = 1e9
 _MAX_DENSE = 2000
+_SMALL, _NARROW = 300, 12
 
 
 class WindowOperator(OrderedOperator):
@@ -36,7 +37,7 @@ class WindowOperator(OrderedOperator):
         kept.merged_into = self.merged_into
         return kept
 
-    def _pooled(self, starts: Array) -> Operator:
+    def _pooled(self, starts: Array) -> OrderedOperator:
         middles = starts + np.diff(starts, append=self._size) // 2
         ranks = np.arange(len(starts) + 1).repeat(
             np.diff(middles + 1, prepend=0, append=self._size + 1)
@@ -61,15 +62,17 @@ class WindowOperator(OrderedOperator):
             jumps -= self._tally(self._stop, values)
         return self._scale(np.cumsum(jumps, out=jumps))
 
-    def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
-        if self._size <= _MAX_DENSE and self._bandwidth > max(self._size // 3, 8):
+    @property
+    def _is_cheap(self) -> bool:
+        return self._size <= _SMALL or self._bandwidth <= _NARROW
+
+    def _direct_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
+        size, bandwidth = self._size, self._bandwidth
+        if size <= _MAX_DENSE and bandwidth > max(size // 3, _NARROW):
             return dense_inverse(self._gram(curvature.rows), curvature.columns), True
-        affordable = min(_MAX_BAND_ENTRIES / self._size, np.sqrt(_MAX_BAND_FLOPS / self._size))
-        if self._bandwidth <= max(affordable, 1):
-            return self._banded_inverse(curvature, self._bandwidth), True
-        two_level = self._two_level_inverse(curvature)
-        if two_level is not None:
-            return two_level, False
+        affordable = min(_MAX_BAND_ENTRIES / size, np.sqrt(_MAX_BAND_FLOPS / size))
+        if bandwidth <= max(affordable, 1):
+            return self._banded_inverse(curvature, bandwidth), True
         # Each of these two inverses is good where the other is poor: add them.
         mostly_short = np.median(self._lengths[self._lengths > 0]) <= affordable
         banded = self._banded_inverse(curvature, max(int(affordable), 1) if mostly_short else 1)
@@ -109,13 +112,14 @@ class WindowOperator(OrderedOperator):
         """Factor the Laplacian, keeping only the diagonal of chords longer than ``bandwidth``."""
         path, rows = self._unscale(self._unscale(curvature.columns)), curvature.rows
         if self._one_sided:
-            band, diagonal = np.zeros((self._size, 2), order="F"), self._tally(self._first, rows)
+            band: Array = np.zeros((self._size, 2), order="F")
+            diagonal = self._tally(self._first, rows)
         else:
             rows = rows * (self._first < self._stop)
             diagonal = self._tally(self._first, rows) + self._tally(self._stop, rows)
             cells = self._first * (bandwidth + 1) + self._lengths * (self._lengths <= bandwidth)
-            band = np.bincount(cells, -rows, (self._size + 1) * (bandwidth + 1))
-            band = band.reshape(-1, bandwidth + 1)[:-1]
+            entries = np.bincount(cells, -rows, (self._size + 1) * (bandwidth + 1))
+            band = entries.reshape(-1, bandwidth + 1)[:-1]
         diagonal += path
         diagonal[1:] += path[:-1]
         band[:-1, 1] -= path[:-1]

@@ -109,9 +109,10 @@ def ascend(
 def _error(point: Iterate, excess: Array, sides: Array, total: float) -> float:
     if not len(sides):
         return float(max(excess.max(), -excess.min()) / total)
-    # Under a constraint only the likelihood is wanted: this bounds what is left of it.
+    # Under a constraint only the likelihood is wanted: weights times excess is what is left of
+    # it, and must be far below the goal, since it shows in a test statistic near 0.
     missed = np.abs(sides @ point.weights) @ (np.abs(point.multipliers) + np.sqrt(total))
-    return float(max(excess.max(), point.weights @ np.abs(excess), missed) / total)
+    return float(max(excess.max(), 30 * point.weights @ np.abs(excess), missed) / total)
 
 
 def _simplified(
