@@ -104,6 +104,39 @@ def test_nan_comes_with_its_reason():
     assert "gain" not in str(censored.summary())
 
 
+def validation_table(chosen):
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=400)
+    x = z + rng.normal(scale=0.5, size=400)
+    return pd.DataFrame({"x": x, "z": np.where(chosen(x), z, np.nan), "g": ["a", "b"] * 200})
+
+
+def test_a_validation_study_shows_its_estimator_kernel_and_checks():
+    table = validation_table(lambda x: x > 0.3)
+    res = UpgradedMixture.from_formula("x ~ z", table, kernels.Normal()).fit("z", method="newton")
+    summary, pairs = res.summary(), table["z"].count()
+    shown = facts(summary)
+    assert shown["Estimator"].startswith("assisted")
+    assert shown["Observations"].startswith(f"{pairs} direct ({pairs} paired), {400 - pairs} ind")
+    assert shown["Kernel"] == "Normal(), estimated from the pairs"
+    assert shown["Pairs vs other rows"].endswith("p < 0.001")
+    assert "The pairs are not a random subsample" in prose(summary)
+    printed = np.array([row[1:] for row in summary.tables[2].data[1:]], dtype=float)
+    np.testing.assert_allclose(printed, res.kernel_params, atol=1e-3)
+
+
+def test_groups_and_comparison_estimators_are_named():
+    table = validation_table(lambda x: np.arange(400) < 100)
+    model = UpgradedMixture.from_formula("x ~ z", table, kernels.Normal(), by="g")
+    res = model.fit("z", method="newton")
+    assert res.summary().title == "Distribution of z, by g"
+    assert res.pooled().summary().title == "Distribution of z, pooled over g"
+    assert [row[0] for row in res.summary().tables[1].data[1:]] == ["z[a]", "z[b]"]
+    for name in ("naive", "direct"):
+        shown = facts(model.fit("z", estimator=name, method="newton").summary())
+        assert shown["Estimator"].startswith(name) and "Kernel" not in shown
+
+
 class Page(HTMLParser):
     def __init__(self, source):
         super().__init__()

@@ -1,101 +1,17 @@
-"""statsmodels' table classes, with output in which names stay text.
+"""statsmodels' two summary classes, with output in which names stay text."""
 
-Theirs escape nothing in HTML or CSV, and only some of LaTeX's special characters.
-"""
-
-import csv
 import html
-import io
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 from statsmodels.iolib import summary, summary2
-from statsmodels.iolib.table import SimpleTable
 
 from upgradedmix.reporting import escapes
+from upgradedmix.reporting.grid import Table, csv_text
 
 _WIDTH = 78
-
-
-class Table(SimpleTable):
-    """Rows of text, each led by its name. With ``headers`` the rest are numbers, set right."""
-
-    def __init__(self, rows: Iterable[Sequence[Any]], headers: Sequence[Any] | None = None) -> None:
-        cells = [[escapes.one_line(cell) for cell in row] for row in rows]
-        self.headed = headers is not None
-        super().__init__(
-            [row[1:] for row in cells],
-            None if headers is None else [escapes.one_line(header) for header in headers],
-            [row[0] for row in cells],
-            txt_fmt={
-                "colsep": "  ",
-                "data_aligns": "r" if self.headed else "l",
-                "header_align": "r",
-            },
-        )
-
-    def lines(self, width: int) -> list[str]:
-        """Return the rows as text, filling ``width`` where they can."""
-        widths = [max(map(len, column)) for column in zip(*self.data, strict=True)]
-        if not self.headed and len(widths) == 2:
-            indent = " " * (widths[0] + 2)
-            return [
-                textwrap.fill(
-                    value, width, initial_indent=name.ljust(len(indent)), subsequent_indent=indent
-                )
-                for name, value in self.data
-            ]
-        each, rest = divmod(max(width - self.width, 0), len(widths))
-        widths = [widths[0] + each + rest, *(column + each for column in widths[1:])]
-        return self.as_text(
-            colwidths=widths, table_dec_above=None, table_dec_below=None
-        ).splitlines()
-
-    @property
-    def width(self) -> int:
-        return sum(max(map(len, column)) + 2 for column in zip(*self.data, strict=True)) - 2
-
-    def as_html(self, **_: Any) -> str:
-        layout = f"text-align: {'right' if self.headed else 'left'}; padding-left: 1em"
-        rows = []
-        for index, (name, *cells) in enumerate(self.data):
-            tag = "th" if self.headed and not index else "td"
-            rows.append(
-                f'<tr><th style="text-align: left">{html.escape(name)}</th>'
-                + "".join(f'<{tag} style="{layout}">{html.escape(cell)}</{tag}>' for cell in cells)
-                + "</tr>"
-            )
-        style = (
-            "width: 100%; border-top: 1px solid; margin: 0; padding: 0.3em 0; table-layout: auto"
-        )
-        return "\n".join([f'<table class="simpletable" style="{style}">', *rows, "</table>"])
-
-    def as_latex_tabular(self, center: bool = True, **_: Any) -> str:
-        lines = [rf"\begin{{tabular}}{{{self.latex_columns}}}", r"\toprule", *self.latex_rows()]
-        lines += [r"\bottomrule", r"\end{tabular}"]
-        return "\n".join([r"\begin{center}", *lines, r"\end{center}"] if center else lines)
-
-    @property
-    def latex_columns(self) -> str:
-        others = len(self.data[0]) - 1
-        if not self.headed and others == 1:
-            return r"lp{0.75\linewidth}"
-        return "l" + ("r" if self.headed else "l") * others
-
-    def latex_rows(self) -> list[str]:
-        rows = [" & ".join(map(escapes.latex, row)) + r" \\" for row in self.data]
-        return [rows[0], r"\midrule", *rows[1:]] if self.headed else rows
-
-    def as_csv(self, **_: Any) -> str:
-        return _csv(self.data)
-
-
-def _csv(rows: Iterable[Sequence[str]]) -> str:
-    stream = io.StringIO()
-    csv.writer(stream, lineterminator="\n").writerows(map(escapes.spreadsheet, row) for row in rows)
-    return stream.getvalue()
 
 
 class _Formats:
@@ -112,7 +28,7 @@ class _Formats:
     def as_text(self) -> str:
         """Return the summary as plain text."""
         tables, notes = self._parts()
-        width = max([_WIDTH, *(table.width for table in tables if table.headed)])
+        width = max([_WIDTH, *(table.least_width for table in tables)])
         lines = [escapes.one_line(self.title).center(width)] if self.title else []
         for table in tables:
             lines += ["=" * width, *table.lines(width)]
@@ -157,13 +73,15 @@ class _Formats:
     def as_csv(self) -> str:
         """Return the summary as CSV. Text that starts like a formula gets a leading apostrophe."""
         tables, notes = self._parts()
-        blocks = [_csv([[self.title]])] if self.title else []
+        blocks = [csv_text([[self.title]])] if self.title else []
         blocks += [table.as_csv() for table in tables]
-        return "\n".join([*blocks, _csv([note] for note in notes)])
+        return "\n".join([*blocks, csv_text([note] for note in notes)])
 
 
 class Summary(_Formats, summary.Summary):
-    """What ``summary()`` returns. ``tables`` holds the facts of the fit, then the parameters."""
+    """What ``summary()`` returns. ``tables`` holds the facts, the parameters, and any
+    estimates of the kernel.
+    """
 
     def __init__(self, title: str, tables: Sequence[Table], notes: Sequence[str]) -> None:
         super().__init__()
@@ -191,13 +109,14 @@ def _from_frame(frame: pd.DataFrame, settings: dict[str, Any]) -> Table:
         for name, *cells in frame.itertuples(name=None)
     ]
     if settings["header"]:
-        return Table(rows, frame.columns)
-    return Table(rows if settings["index"] or frame.shape[1] == 1 else [row[1:] for row in rows])
+        return Table(rows, frame.columns, settings["align"])
+    named = settings["index"] or frame.shape[1] == 1
+    return Table(rows if named else [row[1:] for row in rows], None, settings["align"])
 
 
 def summary_col(results: Any, *, title: str | None = None, **options: Any) -> FrameSummary:
     """Return statsmodels' ``summary_col(results, **options)``, with names kept as text."""
     plain, table = summary2.summary_col(results, **options), FrameSummary()
     table.tables, table.settings, table.extra_txt = plain.tables, plain.settings, plain.extra_txt
-    table.title = title
+    table.title, table.settings[0]["align"] = title, "c"
     return table
