@@ -1,6 +1,5 @@
 """Fits the joint distribution of true and observed labels."""
 
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +7,7 @@ import pandas as pd
 
 from upgradedmix._messages import listing
 from upgradedmix._typing import Array
+from upgradedmix.inference.problem import Problem
 from upgradedmix.kernels import Misclassification
 from upgradedmix.validation.design import Design
 
@@ -19,13 +19,6 @@ def pair_table(design: Design, weights: Array) -> Array:
     shape = len(design.kernel.z_labels), len(design.kernel.x_labels)
     cells = np.ravel_multi_index((design.paired_z.astype(int), design.paired_x.astype(int)), shape)
     return np.bincount(cells, weights, np.prod(shape)).reshape(shape)
-
-
-def with_seen_classes(design: Design) -> Design:
-    """Drop the true labels that no row has, as happens within a group."""
-    seen, codes = np.unique(design.z.astype(int), return_inverse=True)
-    kernel = design.kernel.replace(z_labels=design.kernel.z_labels[seen])
-    return replace(design, kernel=kernel, z=codes.astype(float))
 
 
 def require_validated(design: Design) -> None:
@@ -75,7 +68,9 @@ class JointTable:
 
     @cached_property
     def _matrix(self) -> Array:
-        return self.cells / self.cells.sum(axis=1, keepdims=True)
+        # A class that a group lacks gets the distribution of every x, and so no mass.
+        shares = self.cells.sum(axis=1, keepdims=True)
+        return np.where(shares > 0, _ratio(self.cells, shares), self.cells.sum(axis=0))
 
     @property
     def kernel(self) -> Misclassification:
@@ -86,6 +81,18 @@ class JointTable:
     def loglike(self) -> float:
         """The log-likelihood of the pairs' x given their z."""
         return float(self._pairs[self._pairs > 0] @ np.log(self._matrix[self._pairs > 0]))
+
+    def problem(self) -> Problem:
+        """Return the same likelihood as a mixture over the cells, of which x or z is a margin."""
+        true, observed = self.cells.shape
+        margins = np.hstack(
+            [np.tile(np.eye(observed), (true, 1)), np.eye(true).repeat(observed, 0)]
+        )
+        counts = np.rint(np.concatenate([self._every_x - self._pairs.sum(axis=0), self._direct]))
+        pairs = np.rint(self._pairs.ravel())
+        rows, cells = np.flatnonzero(counts), np.flatnonzero(pairs)
+        kernel = Misclassification(margins / 2)
+        return Problem.of(kernel, 1.0 * rows, counts[rows], 1.0 * cells, pairs[cells])
 
     def covariance(self, functions: Array) -> Array:
         """Return the covariance of the estimated means of (p, true, observed) ``functions``."""
@@ -103,7 +110,7 @@ class JointTable:
         true, observed = np.nonzero(used)
         reports = self._every_x - self._pairs.sum(axis=0)
         by_x = np.diag(_ratio(np.sqrt(reports), cells.sum(axis=0)))[observed]
-        by_z = np.diag(np.sqrt(self._direct) / cells.sum(axis=1))[true]
+        by_z = np.diag(_ratio(np.sqrt(self._direct), cells.sum(axis=1)))[true]
         margins, inverse = np.hstack([by_x, by_z]), cells[used] ** 2 / self._pairs[used]
         scaled = functions[:, used] * inverse
         core = np.eye(margins.shape[1]) + (margins.T * inverse) @ margins
@@ -114,6 +121,8 @@ class JointTable:
         """Return each entry of the matrix with its standard error, which is NaN at 0 and 1."""
         given, found = self._design.kernel, {}
         for row, (true, entries) in enumerate(zip(given.z_labels, self._matrix, strict=True)):
+            if not self.cells[row].any():
+                continue
             functions = np.zeros((len(entries), *self.cells.shape))
             functions[:, row] = (np.eye(len(entries)) - entries[:, None]) / self.cells[row].sum()
             errors = np.sqrt(np.maximum(self.covariance(functions).diagonal(), 0))

@@ -52,13 +52,12 @@ def naive_problem(design: Design, kernel: Kernel) -> Problem:
             f"estimator='naive' takes x for z, but under {kernel!r} they differ in shape."
         )
     if kernel.categorical:
-        codes = design.kernel.z_labels.get_indexer(kernel.x_labels)[x.astype(int)]
+        codes = kernel.z_labels.get_indexer(kernel.x_labels)[x.astype(int)]
         if np.any(codes < 0):
             raise ValueError(
                 f"estimator='naive' takes x for z, but x has the labels {listing(kernel.x_labels)} "
-                f"and z has {listing(design.kernel.z_labels)}. Recode one to match the other."
+                f"and z has {listing(kernel.z_labels)}. Recode one to match the other."
             )
         x = codes.astype(float)
-        kernel = kernel.replace(z_labels=design.kernel.z_labels, domain=design.kernel.domain)
     problem = Problem.of(kernel.take(slice(0)), x[:0], counts[:0], x, counts)
     return replace(problem, stated_kernel=kernel)

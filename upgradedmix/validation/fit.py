@@ -16,7 +16,7 @@ from upgradedmix.inference.specification import specification_test
 from upgradedmix.kernels import Kernel
 from upgradedmix.validation.assisted import Assisted
 from upgradedmix.validation.averaging import AveragedEstimates, Averaging
-from upgradedmix.validation.categories import JointTable, require_validated, with_seen_classes
+from upgradedmix.validation.categories import JointTable, require_validated
 from upgradedmix.validation.checks import KERNEL, SUBSAMPLE, kernel_test, subsample_test
 from upgradedmix.validation.comparison import DirectOnly, Naive, direct_problem, naive_problem
 from upgradedmix.validation.controls import controls_for
@@ -125,9 +125,8 @@ def chosen_estimator(name: str, kernel: Kernel, weighted: bool, cov_type: str) -
 
 
 def fit_study(design: Design, name: str, settings: Settings) -> StudyFit:
-    labelled, given = design, design.kernel
+    given = design.kernel
     if given.categorical and not given.is_known:
-        design = with_seen_classes(design)
         require_validated(design)
     if name == "mle" and not given.is_known:
         joint = (JointCategories if given.categorical else JointNoise)(design, settings.solve)
@@ -137,7 +136,7 @@ def fit_study(design: Design, name: str, settings: Settings) -> StudyFit:
     if name == "mle":
         estimator = likelihood = settings.solve(design.problem(kernel))
     elif name == "naive":
-        estimator = likelihood = settings.solve(naive_problem(labelled, kernel), Naive)
+        estimator = likelihood = settings.solve(naive_problem(design, kernel), Naive)
     elif name == "direct":
         estimator = likelihood = settings.solve(direct_problem(design, kernel), DirectOnly)
         if design.selection is not None:

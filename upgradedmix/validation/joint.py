@@ -11,18 +11,21 @@ from scipy import optimize
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from upgradedmix._typing import Array
+from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.estimator import Estimator, Restrictions
 from upgradedmix.inference.likelihood import MaximumLikelihood
 from upgradedmix.inference.linear import Function, Functional, Linear
 from upgradedmix.inference.posterior import fine_rows, mixture
 from upgradedmix.inference.problem import Problem
-from upgradedmix.validation.categories import JointTable, with_seen_classes
+from upgradedmix.validation.categories import JointTable, pair_table
 from upgradedmix.validation.design import Design
 from upgradedmix.validation.noise import NoiseFamily
 
 Solve = Callable[[Problem], MaximumLikelihood]
 
 _MAX_STEPS = 100
+_WALD_CELL = 20
+"""Pairs in every cell from which Wald intervals can be trusted."""
 
 
 class JointLikelihood(Estimator):
@@ -51,19 +54,6 @@ class JointLikelihood(Estimator):
     def prefers_profile(self, linear: Linear) -> bool:
         return self.likelihood.prefers_profile(linear)
 
-    def deviance(self, restrictions: Restrictions, *, linear: bool) -> float:
-        """Return the deviance at this kernel, shrunk as much as the kernel adds variance."""
-        restriction, *others = restrictions(self.distribution)
-        if others:
-            raise ValueError(
-                "With an estimated kernel lr_test takes one constraint. Use wald_test for several."
-            )
-        level = self.distribution.weights @ restriction(self.distribution.support)
-        centred = [lambda z: restriction(z) - level]
-        known, total = (each.covariance(centred).item() for each in (self.likelihood, self))
-        deviance = self.likelihood.deviance(restrictions, linear=linear)
-        return deviance * known / total if 1e-9 * total < known < total else deviance
-
     def _quick_solve(self, problem: Problem) -> MaximumLikelihood:
         grid = self.likelihood.problem.grid if problem.kernel.z_labels is None else problem.grid
         return MaximumLikelihood.fitted(replace(problem, grid=grid), names=self.distribution.names)
@@ -82,6 +72,27 @@ class JointCategories(JointLikelihood):
         values = np.array([influence(labels) for influence in influences], dtype=float)
         return self._table.covariance(values[:, :, None] * np.ones(self._table.cells.shape))
 
+    @cached_property
+    def _over_cells(self) -> MaximumLikelihood:
+        return MaximumLikelihood.fitted(self._table.problem())
+
+    def prefers_profile(self, linear: Linear) -> bool:
+        pairs = pair_table(self.design, self.design.paired_counts)
+        return bool(pairs.min() < _WALD_CELL) or super().prefers_profile(linear)
+
+    def deviance(self, restrictions: Restrictions, *, linear: bool) -> float:
+        """Profile the whole table, so that cells without a pair may take mass."""
+        labels, width = self.design.kernel.z_labels.to_numpy(), self._table.cells.shape[1]
+
+        def on_cells(cells: Distribution) -> list[Function]:
+            shares = np.bincount(cells.support // width, cells.weights, len(labels))
+            margin = Distribution(
+                labels[shares > 0], shares[shares > 0], None, self.distribution.names
+            )
+            return [lambda at, f=f: f(labels[at // width]) for f in restrictions(margin)]  # type: ignore[misc]
+
+        return self._over_cells.deviance(on_cells, linear=linear)
+
     def resampled(self, rng: np.random.Generator) -> "JointCategories":
         design = self.design.tallied().resampled(rng).compact()
         # A resample may lose every pair of a rare class; its other rows then say nothing.
@@ -90,7 +101,7 @@ class JointCategories(JointLikelihood):
             x_counts=design.x_counts * np.isin(design.x, design.paired_x),
             z_counts=design.z_counts * np.isin(design.z, design.paired_z),
         )
-        return JointCategories(with_seen_classes(usable.compact()), self._quick_solve)
+        return JointCategories(usable.compact(), self._quick_solve)
 
 
 class JointNoise(JointLikelihood):
@@ -200,6 +211,19 @@ class JointNoise(JointLikelihood):
 
         slopes = np.array([means(high) - means(low) for low, high in fits]) / widths[:, None]
         return self.likelihood.covariance(influences) + slopes.T @ covariance @ slopes
+
+    def deviance(self, restrictions: Restrictions, *, linear: bool) -> float:
+        """Return the deviance at this kernel, shrunk as much as the kernel adds variance."""
+        restriction, *others = restrictions(self.distribution)
+        if others:
+            raise ValueError(
+                "With an estimated kernel lr_test takes one constraint. Use wald_test for several."
+            )
+        level = self.distribution.weights @ restriction(self.distribution.support)
+        centred = [lambda z: restriction(z) - level]
+        known, total = (each.covariance(centred).item() for each in (self.likelihood, self))
+        deviance = self.likelihood.deviance(restrictions, linear=linear)
+        return deviance * known / total if 1e-9 * total < known < total else deviance
 
     def resampled(self, rng: np.random.Generator) -> "JointNoise":
         return JointNoise(self.design.resampled(rng).compact(), self._quick_solve)
