@@ -63,7 +63,7 @@ class Trial:
     grid: np.ndarray | None
     method: str
     rounding: float
-    """What an offset costs the atoms in precision, in widths of the noise."""
+    """The relative error that floating point leaves in a likelihood."""
 
 
 def pick(rng, weights):
@@ -106,7 +106,9 @@ def make_trial(seed: int) -> Trial:
         )
     method = pick(rng, {"conic": 1, "newton": 1})
     title = f"{name}, {shape}, {m=} {n=} {noise=:g} {unit=:g} {offset=:g} {extra} {method}"
-    rounding = np.spacing(np.abs(truth).max()) / (noise * unit)
+    widths = np.abs(truth).max() / (noise * unit)
+    # The terms of a natural family's log-density are the square of that, and cancel.
+    rounding = np.finfo(float).eps * (widths**2 / 10 if name == "natural normal" else widths)
     return Trial(title, case, x, z, support, grid, method, rounding)
 
 
@@ -126,7 +128,7 @@ def is_real(cause: str, trial: Trial) -> bool:
     return "x is 0" in cause and bool(np.any(x == 0))
 
 
-def judge(trial: Trial) -> str:
+def judge(trial: Trial, summarise: bool) -> str:
     """Return "certified" or "refused"; raise on anything else."""
     try:
         model = UpgradedMixture(trial.x, trial.z, trial.case.kernel, support=trial.support)
@@ -137,6 +139,14 @@ def judge(trial: Trial) -> str:
         raise
     unexplained = ~np.isfinite(res.params + res.bse) & ~res.params.index.isin(res.nan_reasons.index)
     assert not unexplained.any(), f"no reason for {res.params[unexplained].to_dict()}"
+    if len(trial.z) > 1:
+        # A singular information matrix shows as an error far wider than the distribution.
+        atoms = res.distribution.support
+        width = np.ptp(atoms[np.isfinite(atoms)])
+        assert not res.bse.iloc[0] > 3 * width + 1e-12, f"a standard error of {res.bse.iloc[0]:.3g}"
+    if summarise:
+        assert "nan" not in str(res.summary()).lower() or len(res.nan_reasons), "NaN in the summary"
+        assert np.all(np.isfinite(res.predict())) or res.params.isna().any(), "NaN predicted"
     gap, llf = audit(trial.case, trial.x, trial.z, res, trial.grid)
     slack = 50 * trial.rounding
     assert gap <= TOL + slack, (
@@ -156,6 +166,7 @@ def main() -> int:
     parser.add_argument("--fits", type=int, default=1000)
     parser.add_argument("--start", type=int, default=0, help="the first seed")
     parser.add_argument("--kernel", default="", help="only the cases whose name holds this")
+    parser.add_argument("--summaries", action="store_true", help="also summarise and predict")
     parser.add_argument("--traceback", action="store_true")
     options = parser.parse_args()
     warnings.simplefilter("error")
@@ -167,7 +178,7 @@ def main() -> int:
         trial, began = make_trial(seed), time.process_time()
         signal.setitimer(signal.ITIMER_VIRTUAL, SECONDS)
         try:
-            outcomes[judge(trial)] += 1
+            outcomes[judge(trial, options.summaries)] += 1
         except Exception as error:
             outcomes["failed"] += 1
             frame = traceback.extract_tb(error.__traceback__)[-1]

@@ -50,6 +50,13 @@ def audit(case, x, z, res, grid=None):
     return max(highest, found) / total - 1, fitted.sum() + counts @ np.log(weights)
 
 
+def assert_certified(case, x, z, res, grid=None):
+    gap, llf = audit(case, x, z, res, grid)
+    assert res.converged
+    assert gap <= 1e-8, f"the gap is {gap:.1e}"
+    assert abs(res.llf - llf) <= 1e-10 * (res.nobs + abs(llf)), f"llf is {llf}, not {res.llf}"
+
+
 def _search(heights, points, atoms, limits):
     """Return the greatest height found by random steps, ever smaller, from the best points."""
     rng, values = np.random.default_rng(1), heights(points)

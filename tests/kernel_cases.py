@@ -164,7 +164,8 @@ def table(kernel, log_probabilities, space):
         return 1.0 * np.argmax(logs + rng.gumbel(size=logs.shape), axis=1)
 
     def logpdf(x, z):
-        return log_probabilities(z[:, 0])[:, x.astype(int)]
+        logs = np.pad(log_probabilities(z[:, 0]), ((0, 0), (0, 1)), constant_values=-np.inf)
+        return logs[:, np.clip(x, -1, logs.shape[1] - 1).astype(int)]
 
     return Case(kernel, Law(logpdf, draw), space, lambda x: [])
 
@@ -240,9 +241,9 @@ def gamma(shape):
     return Case(kernels.Gamma(shape), law(stats.gamma, lambda z: (shape, 0, z / shape)), "positive")
 
 
-def custom(family, parameters, space="line"):
+def custom(family, parameters, space="line", corners=(0,)):
     density = law(family, parameters)
-    return Case(kernels.Custom(density.logpdf), density, space)
+    return Case(kernels.Custom(density.logpdf), density, space, lambda x: [x - c for c in corners])
 
 
 class Secant(kernels.Kernel):
@@ -311,6 +312,9 @@ CASES = {
         kernels.ShiftedUniform(s * (0.5 + u)), s * (0.5 + u)
     ),
     "window": lambda s, u: shifted(kernels.Window(lambda x: x - 1, lambda x: x), 1.0),
+    "flat window": lambda s, u: shifted(
+        kernels.Window(lambda x: x - s, lambda x: x, lambda z: 1 / s), s
+    ),
     "weighted window": lambda s, u: window(
         kernels.Window(lambda x: x / 2, lambda x: x, lambda z: 1 / z),
         lambda x: x / 2,
@@ -338,6 +342,10 @@ CASES = {
     "rounded shifted uniform": lambda s, u: rounded(CASES["shifted uniform"](s, u), s / 4),
     "rounded location-scale": lambda s, u: rounded(location_scale(), s / 2),
     "custom": lambda s, u: custom(stats.norm, lambda z: (z, 0.5 * s)),
+    "custom corner": lambda s, u: custom(stats.laplace, lambda z: (z + s, s / 3), corners=[s]),
+    "custom jumps": lambda s, u: custom(
+        stats.uniform, lambda z: (z + s, s), corners=[1.000001 * s, 1.999999 * s]
+    ),
     "custom lognormal": lambda s, u: custom(stats.lognorm, lambda z: (0.3, 0, z), "positive"),
     "subclass": lambda s, u: Case(Secant(0.3 * s), law(stats.hypsecant, lambda z: (z, 0.3 * s))),
 }

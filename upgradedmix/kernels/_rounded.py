@@ -8,7 +8,6 @@ import numpy as np
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.kernels._arguments import shared
 from upgradedmix.kernels._base import Fault, Kernel
-from upgradedmix.kernels._location import LocationKernel
 from upgradedmix.kernels._quadrature import XRule
 from upgradedmix.kernels._scale import ScaleKernel
 from upgradedmix.routes.samples import Direct, Rows
@@ -106,10 +105,13 @@ class Rounded(Kernel):
     def default_support(self, rows: Rows, direct: Direct, stated: Bounds) -> Bounds:
         return self.kernel.default_support(rows, direct, stated)
 
+    def within(self, bounds: Bounds) -> Self:
+        return self._around(self.kernel.within(bounds))
+
     @property
     def located(self) -> bool:
-        """Noise keeps its geometry when rounded; other likelihoods are explored numerically."""
-        return isinstance(self.kernel, LocationKernel)
+        # Rounding blurs a likelihood without moving it, but for a scale it adds a peak at 0.
+        return self.kernel.located and not isinstance(self.kernel, ScaleKernel)
 
     def locate(self, x: Array) -> Array:
         return self.kernel.locate(x)

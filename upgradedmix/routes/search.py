@@ -1,6 +1,6 @@
 """The search of the allowed support for the peaks of D."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +14,7 @@ from upgradedmix.routes.lattice import Lattice
 from upgradedmix.routes.samples import Rows, distinct, spaced
 from upgradedmix.routes.survey import survey
 
-_MAX_KINK_ENTRIES = 1e9
+_FEW_KINK_ENTRIES, _MAX_KINK_ENTRIES = 1e7, 1e9
 _MAX_CACHED_ENTRIES = 5e7
 
 
@@ -28,6 +28,8 @@ class Search:
     lattice: Lattice
     homes: Array
     """An allowed point at which each row is at, or near, its likeliest."""
+    edges: Array
+    """Points at which a likelihood was found to end."""
 
     @classmethod
     def of(cls, rows: Rows, direct: Array, bounds: Bounds, grid: Array | None) -> "Search":
@@ -35,22 +37,23 @@ class Search:
         if kernel.located:
             homes = np.clip(kernel.locate(rows.x), *bounds)
             seeds, widths = kernel.search_seeds(rows.x, bounds)
-            lattice = Lattice.around(seeds, widths, bounds)
+            lattice, edges = Lattice.around(seeds, widths, bounds), homes[:0]
         else:
             found = survey(rows, direct, bounds)
-            homes, lattice = found.homes, Lattice.around(found.seeds, found.widths, bounds)
+            homes, edges = found.homes, found.edges
+            lattice = Lattice.around(found.seeds, found.widths, bounds)
         if grid is not None:
             lattice = lattice.restricted_to(grid)
             allowed = np.concatenate([lattice.points, direct])
             homes = allowed[Columns(kernel, rows.x).row_maxima(allowed)[1]]
-        return cls(rows, bounds, grid is not None, lattice, homes)
+        return cls(rows, bounds, grid is not None, lattice, homes, edges)
 
     def for_rows(self, rows: Rows) -> "Search":
         """Return this search for a finer rule of the same smooth rows."""
         homes = np.clip(rows.kernel.locate(rows.x), *self.bounds)
         if self.on_grid:
             homes = self.homes[Columns(rows.kernel, rows.x).row_maxima(self.homes)[1]]
-        return Search(rows, self.bounds, self.on_grid, self.lattice, homes)
+        return replace(self, rows=rows, homes=homes)
 
     @cached_property
     def columns(self) -> Columns:
@@ -115,10 +118,10 @@ class Search:
     def corners(self, dual: Array, total: float) -> Peaks:
         """Return the highest corners of a rough D, which a climb can stop short of."""
         kinks = self.rows.kernel.kinks(self.rows.x)
-        same_shape = kinks.shape[1:] == self.homes.shape[1:]
-        kinks = np.concatenate([kinks, self.homes]) if same_shape else self.homes
-        kinks = distinct(np.clip(kinks, *self.bounds))
-        if kinks.ndim == 1:
+        stated = [kinks] * (kinks.shape[1:] == self.homes.shape[1:])
+        kinks = distinct(np.clip(np.concatenate([self.homes, self.edges, *stated]), *self.bounds))
+        if kinks.ndim == 1 and len(kinks) * len(self.rows) > _FEW_KINK_ENTRIES:
+            # With so many rows no one of them makes D jump far.
             nearby = np.interp(kinks, self.lattice.points, self._on_lattice.rdot(dual))
             kinks = kinks[nearby > 0.8 * total]
         kinks = kinks[spaced(len(kinks), int(_MAX_KINK_ENTRIES / len(self.rows)))]
