@@ -15,6 +15,8 @@ from upgradedmix.routes.samples import Rows
 M = N = 30
 CENSORED = [name for name in CASES if name.startswith("censored")]
 RANDOM_SAMPLES = [name for name in CASES if name not in CENSORED]
+# Flat likelihoods with no tie rule make the plain information matrix singular.
+NOT_UNIQUE = ["uniform noise", "custom jumps"]
 every_kernel = pytest.mark.parametrize("name", CASES)
 
 # Without direct values these have no default support.
@@ -95,7 +97,7 @@ def test_a_bounded_grid_fit_is_the_dense_cone_program(name):
     assert_certified(case, x, z, res, grid)
 
 
-@every_kernel
+@pytest.mark.parametrize("name", [name for name in CASES if name not in NOT_UNIQUE])
 def test_covariance_and_predictions_are_the_dense_formulas(name):
     case, x, z, res = fitted(name)
     support, weights = np.clip(res.distribution.support, -1e9, 1e9), res.distribution.weights

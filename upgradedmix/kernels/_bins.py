@@ -34,11 +34,15 @@ class Bins:
 
 
 def quantile_edges(x: Array, counts: Array, bins: int) -> Array:
-    """Return the values of x that close ``bins`` bins of about equal frequency."""
+    """Return the edges between ``bins`` bins of about equal frequency.
+
+    They lie midway between values of x, so that a continuous kernel can judge heaped values.
+    """
     stride = max(len(x) // _SAMPLED_ROWS, 1)
     values, totals = tally(x[::stride], counts[::stride])
+    middles = (values[1:] + values[:-1]) / 2
     if len(values) <= bins:
-        return values[:-1]
+        return middles
     cumulative = np.cumsum(totals)
     closing = np.unique(np.searchsorted(cumulative, cumulative[-1] * np.arange(1, bins) / bins))
-    return values[closing[closing < len(values) - 1]]
+    return middles[closing[closing < len(middles)]]

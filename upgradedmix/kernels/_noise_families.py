@@ -158,7 +158,9 @@ class StudentT(NoiseKernel):
         if not len(rows):
             return stated
         # The heaviest tail among the rows decides where outliers begin.
-        df, scale = np.min(self.df), np.median(self.scale / np.abs(self.slope))
+        df, scale = np.min(self.df), self.scale / np.abs(self.slope)
+        if np.ndim(scale):
+            scale = np.exp(np.average(np.log(scale), weights=rows.counts))
 
         def quantile(levels: Array) -> Array:
             return scale * special.stdtrit(df, levels)

@@ -33,7 +33,9 @@ def discovered_rule(kernel: Density, points: Array, discrete: bool) -> XRule:
         if line is not None and error(line) < _EXACT:
             return line
         whole = _on_whole_numbers(kernel, np.unique(np.rint(x)), probes)
-        if whole is not None and error(whole) < _EXACT:
+        # A density such as the uniform of length 1 sums to 1 off the whole numbers too.
+        shifted = None if whole is None or discrete else (whole[0] + 0.37, whole[1])
+        if whole is not None and error(whole) < _EXACT and not error(shifted) < _EXACT:
             return whole
         if line is not None and error(line) < _ROUGH:
             return line
