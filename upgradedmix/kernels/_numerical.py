@@ -10,10 +10,11 @@ from upgradedmix.routes.samples import spaced
 
 _LADDER = np.outer([-1, 1], np.logspace(-9, 12, 400)).ravel()
 _PROBES = 64
-_PANELS = 1000
+_PANELS = 500
+_HALVINGS = 25
 _MAX_WHOLE_VALUES = 1e5
 _BLOCK_ENTRIES = 2**20
-# Panels that miss a corner or a jump of the density cannot do better than the second.
+# A density with a pole may not do better than the second.
 _EXACT, _ROUGH = 1e-6, 5e-3
 
 
@@ -75,7 +76,19 @@ def _on_line(kernel: Density, x: Array, probes: Array, points: Array) -> XRule |
         quantiles = np.interp(levels, np.cumsum(masses), x)
         even = np.linspace(quantiles[0], quantiles[-1], _PANELS)
         edges = np.concatenate([quantiles, even, even.mean() + _LADDER[::2], _LADDER[::4], [0]])
-    return between(np.unique(np.clip(np.append(edges, extent), *extent)))
+    return between(_refined(kernel, np.unique(np.clip(np.append(edges, extent), *extent)), probes))
+
+
+def _refined(kernel: Density, edges: Array, probes: Array) -> Array:
+    """Halve the panels in which the density bends sharply or jumps."""
+    found, low, high = [edges], edges[:-1], edges[1:]
+    while 0 < len(low) <= 20 * _PANELS and len(found) < _HALVINGS:
+        values = np.exp(kernel.logpdf(np.linspace(low, high, 5).ravel(), probes))
+        fourth = np.diff(values.reshape(len(probes), 5, -1), 4, axis=1)[:, 0]
+        rough = np.abs(fourth).max(axis=0) * (high - low) > _EXACT / 10
+        found.append((low[rough] + high[rough]) / 2)
+        low, high = np.append(low[rough], found[-1]), np.append(found[-1], high[rough])
+    return np.unique(np.concatenate(found))
 
 
 def _counts_values(rule: XRule) -> bool:
