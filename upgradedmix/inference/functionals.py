@@ -117,7 +117,7 @@ class Mean(_OfOneVariable):
         mean = _mean(values, distribution.weights)
         if values[0] in (0, 1) and np.all((values == 0) | (values == 1)):
             return _probability(mean, lambda v: v)
-        return Linear(mean, Piecewise(lambda v: v - mean, ()), is_moment=True)
+        return Linear(mean, Piecewise(lambda v: v - mean, ()))
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,7 @@ class Var(_OfOneVariable):
         if variance == 0:
             return undefined(_ONE_POINT, 0.0)
         influence = Piecewise(lambda v: np.square(v - mean) - variance, ())
-        return Linear(variance, influence, (0.0, np.inf), is_moment=True)
+        return Linear(variance, influence, (0.0, np.inf), is_spread=True)
 
 
 @dataclass(frozen=True)

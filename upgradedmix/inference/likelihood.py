@@ -26,8 +26,8 @@ from upgradedmix.solver.fit import Fit, finish, fit
 from upgradedmix.solver.start import carried
 
 # Wald intervals hold their level with this many direct observations on each side of a threshold
-# (more if indirect ones outnumber them), and while a moment's estimate is skewed by less than this.
-_WALD_COUNT, _WALD_SKEWNESS = 50, 0.12
+# (more if indirect ones outnumber them), and while a spread's estimate is skewed by less than this.
+_WALD_COUNT, _WALD_SKEWNESS = 50, 0.075
 
 
 class MaximumLikelihood(Estimator):
@@ -188,7 +188,7 @@ class MaximumLikelihood(Estimator):
         if linear.probability is not None:
             rarer = n * min(linear.probability, 1 - linear.probability)
             return rarer < _WALD_COUNT * np.sqrt(max(m / max(n, 1), 1))
-        if not linear.is_moment or self.no_standard_errors:
+        if not linear.is_spread or self.no_standard_errors:
             return False
         values = self._on_points([linear.influence])(self.points)[0]
         weighted = self.distribution.weights * values * values

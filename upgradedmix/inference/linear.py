@@ -42,8 +42,8 @@ class Linear:
     limits: tuple[float, float] = (-np.inf, np.inf)
     probability: float | None = None
     """The probability of the event, if ``influence`` is a centred indicator."""
-    is_moment: bool = False
-    """Whether this is a mean or a spread, whose profile is cheap enough to be a default."""
+    is_spread: bool = False
+    """Whether this is a variance or its root, whose estimate is slow to become normal."""
     open_ends: tuple[float, float] = (-np.inf, np.inf)
     """An interval that reaches one of these is unbounded, since the data end there."""
     reason: str | None = None

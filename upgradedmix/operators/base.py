@@ -76,7 +76,8 @@ class Information:
             form = np.concatenate([self.solve(stack, 1e-6) @ vectors.T for stack in stacks])
         else:
             # The residual term makes the error of the form the square of the solve's.
-            parts = [self._conjugate_gradients(stack, 1e-3) for stack in stacks]
+            rtol = 1e-3 if len(stacks) == 1 else 1e-2
+            parts = [self._conjugate_gradients(stack, rtol) for stack in stacks]
             solved, residual = (np.concatenate(part) for part in zip(*parts, strict=True))
             form = vectors @ solved.T + solved @ residual.T
         return (form + form.T) / 2

@@ -16,13 +16,17 @@ _RESCALABLE = 1000.0
 
 
 class Sweep:
-    """Running sums that decay by ``exp(-distance)`` along sorted ``points``."""
+    """Running sums that decay by ``exp(-distance)`` along sorted ``points``.
+
+    Times ``growth`` such a sum is a plain cumulative one, which is several times faster than the
+    recursion that a long stretch needs.
+    """
 
     def __init__(self, points: Array) -> None:
         self._points = points
-        self._growth = None
-        if len(points) and points[-1] - points[0] < _RESCALABLE:
-            self._growth = np.exp(points - (points[0] + points[-1]) / 2)
+        self._is_plain = bool(len(points)) and points[-1] - points[0] < _RESCALABLE
+        middle = (points[0] + points[-1]) / 2 if self._is_plain else points
+        self.growth = np.exp(points - middle)
 
     @cached_property
     def decay(self) -> Array:
@@ -34,18 +38,25 @@ class Sweep:
         band[1, :-1] = -self.decay
         return band
 
+    def rightward(self, grown: Array) -> Array:
+        """Return ``growth`` times the sums from the left, given ``growth`` times the values."""
+        if self._is_plain:
+            return np.cumsum(grown, axis=-1, out=grown)
+        return lapack.dtbtrs(self._band, grown.T, uplo="L", diag="U")[0].T
+
+    def leftward(self, shrunk: Array) -> Array:
+        """The same from the right, with ``1 / growth``. Both may overwrite their argument."""
+        if self._is_plain:
+            return np.cumsum(shrunk[..., ::-1], axis=-1, out=shrunk[..., ::-1])[..., ::-1]
+        return lapack.dtbtrs(self._band, shrunk.T, uplo="L", trans="T", diag="U")[0].T
+
     def from_left(self, values: Array) -> Array:
-        if self._growth is None:
-            return lapack.dtbtrs(self._band, values.T, uplo="L", diag="U")[0].T
-        sums = values * self._growth
-        return np.divide(np.cumsum(sums, axis=-1, out=sums), self._growth, out=sums)
+        sums = self.rightward(values * self.growth)
+        return np.divide(sums, self.growth, out=sums)
 
     def from_right(self, values: Array) -> Array:
-        if self._growth is None:
-            return lapack.dtbtrs(self._band, values.T, uplo="L", trans="T", diag="U")[0].T
-        sums = values / self._growth
-        np.cumsum(sums[..., ::-1], axis=-1, out=sums[..., ::-1])
-        return np.multiply(sums, self._growth, out=sums)
+        sums = self.leftward(values / self.growth)
+        return np.multiply(sums, self.growth, out=sums)
 
 
 class LaplaceOperator(OrderedOperator):
@@ -82,20 +93,34 @@ class LaplaceOperator(OrderedOperator):
         middles[starts + np.diff(starts, append=self._size) // 2] = True
         return self.keeping(middles)
 
-    def dot(self, weights: Array) -> Array:
+    @cached_property
+    def _unscaling(self) -> tuple[Array, Array]:
+        """Each row's two factors, with the sweep's growth taken back out."""
         # Indices that wrap or clip at the ends meet a factor of zero.
-        fitted = self._sweep.from_right(weights).take(self._cells, axis=-1, mode="clip")
-        fitted *= self._right
-        below = self._sweep.from_left(weights).take(self._below, axis=-1)
-        below *= self._left
+        growth = self._sweep.growth
+        return self._left / growth.take(self._below), self._right * growth.take(
+            self._cells, mode="clip"
+        )
+
+    def dot(self, weights: Array) -> Array:
+        sweep, (left, right) = self._sweep, self._unscaling
+        fitted = sweep.leftward(weights / sweep.growth).take(self._cells, axis=-1, mode="clip")
+        fitted *= right
+        below = sweep.rightward(weights * sweep.growth).take(self._below, axis=-1)
+        below *= left
         fitted += below
         return fitted
 
     def rdot(self, values: Array) -> Array:
         if values.ndim > 1:
             return np.stack([self.rdot(vector) for vector in values])
-        total = self._sweep.from_right(self._tally(values * self._left)[1:])
-        total += self._sweep.from_left(self._tally(values * self._right)[:-1])
+        sweep, (left, right) = self._sweep, self._unscaling
+        total, below = (
+            sweep.leftward(self._tally(values * left)[1:]),
+            sweep.rightward(self._tally(values * right)[:-1]),
+        )
+        total *= sweep.growth
+        total += np.divide(below, sweep.growth, out=below)
         return total
 
     def _tally(self, values: Array) -> Array:

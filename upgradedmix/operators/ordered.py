@@ -8,7 +8,7 @@ from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap, Operator
 
 _GROUPS = 400
-_FEW_LOOSE_COLUMNS = 300
+_FEW_FREE = 300
 
 
 def graded_starts(size: int, groups: int) -> Array:
@@ -21,6 +21,9 @@ def graded_starts(size: int, groups: int) -> Array:
 
 
 class OrderedOperator(Operator):
+    free: Array = np.empty(0, dtype=int)
+    """The columns whose curvature has no diagonal part to speak of."""
+
     _size: int
     _coarse: "tuple[Array, OrderedOperator] | None" = None
 
@@ -41,24 +44,20 @@ class OrderedOperator(Operator):
     def _direct_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]: ...
 
     def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
-        two_level = None if self._is_cheap else self._two_level_inverse(curvature)
-        return self._direct_inverse(curvature) if two_level is None else (two_level, False)
+        if self._is_cheap or len(self.free) > min(_FEW_FREE, self._size // 10):
+            return self._direct_inverse(curvature)
+        return self._two_level_inverse(curvature), False
 
-    def _two_level_inverse(self, curvature: Curvature) -> LinearMap | None:
-        """Invert exactly between runs of columns, and by the diagonal part within each run.
-
-        That needs the diagonal part to carry nearly all columns; if it does not, return None.
-        """
+    def _two_level_inverse(self, curvature: Curvature) -> LinearMap:
+        """Invert exactly between runs of columns, and by the diagonal part within each run."""
         if self._coarse is None:
-            shares = curvature.columns / curvature.bound
-            loose = np.flatnonzero(
-                shares < 0.1 * np.median(shares[:: self._size // 1000 + 1]) + 1e-4
-            )
-            if len(loose) > min(_FEW_LOOSE_COLUMNS, self._size // 10):
-                return None
             starts = np.unique(
                 np.concatenate(
-                    [graded_starts(self._size, min(_GROUPS, self._size // 16)), loose, loose + 1]
+                    [
+                        graded_starts(self._size, min(_GROUPS, self._size // 16)),
+                        self.free,
+                        self.free + 1,
+                    ]
                 )
             )
             starts = starts[starts < self._size]
@@ -79,7 +78,7 @@ class OrderedOperator(Operator):
             levels = (masses / totals - means).repeat(sizes, axis=-1)
             levels *= variances
             solution += levels
-            # A loose column's huge variance would cancel away its digits.
+            # A free column's huge variance would cancel away its digits.
             solution[..., alone] = masses[..., sizes == 1]
             return solution
 

@@ -6,7 +6,6 @@ from typing import Literal
 import numpy as np
 
 from upgradedmix._typing import Array
-from upgradedmix.operators.base import Operator
 from upgradedmix.operators.ordered import OrderedOperator, graded_starts
 from upgradedmix.operators.panels import run_starts
 from upgradedmix.routes.base import Peaks, Route, Tilt
@@ -39,7 +38,7 @@ class CandidateRoute(Route):
     """The sorted points at which a free atom may stand."""
 
     @abstractmethod
-    def _operator(self, points: Array, atoms: Array) -> tuple[Operator, Array]:
+    def _operator(self, points: Array, atoms: Array) -> tuple[OrderedOperator, Array]:
         """Return the operator and row counts on sorted ``points``, which include ``atoms``."""
 
     @abstractmethod
@@ -53,6 +52,7 @@ class CandidateRoute(Route):
         free = np.empty(len(atoms), dtype=int)
         free[order] = places + np.arange(len(atoms))
         operator, row_counts = self._operator(points, atoms[order])
+        operator.free = free
         return Program(operator, row_counts, points, np.insert(self.direct.counts, places, 0), free)
 
     def keeping(self, program: Program, atoms: Array) -> Program:
@@ -60,6 +60,7 @@ class CandidateRoute(Route):
         columns = program.arrange(np.ones(1), atoms) > 0
         free = (np.cumsum(columns) - 1)[program.free[atoms]]
         operator = program.operator.keeping(columns)
+        operator.free = free
         return Program(
             operator, program.row_counts, program.points[columns], program.counts[columns], free
         )
@@ -104,7 +105,7 @@ class CandidateRoute(Route):
         if not len(high):
             return np.array([heights.argmax()]) if len(heights) else high
         starts = run_starts(count_below(support, self.candidates[high]))
-        if 8 * len(starts) < len(self.rows) // 50:
+        if len(starts) < min(len(self.rows) // 400, 80):
             # While the support is small a round costs more than a few more atoms do.
             sizes = np.diff(starts, append=len(high))
             starts = np.unique(starts[:, None] + sizes[:, None] * np.arange(4) // 4)

@@ -36,12 +36,12 @@ class LaplaceRoute(CandidateRoute):
         self._cells = count_below(sample.points, self.rows.x)
         self.candidates = self.rows.x if grid is None else np.unique(grid)
 
-    def _between(self, x: Array, scaled: Array, cells: Array) -> Operator:
+    def _between(self, x: Array, scaled: Array, cells: Array) -> LaplaceOperator:
         return LaplaceOperator(
             x, scaled, cells, rescale=self.grid is not None, constant=self._log_scale
         )
 
-    def _on_all_rows(self, points: Array, atoms: Array) -> Operator:
+    def _on_all_rows(self, points: Array, atoms: Array) -> LaplaceOperator:
         cells = self._cells + count_below(atoms, self.rows.x) if len(atoms) else self._cells
         return self._between(self._x, points / self._scale, cells)
 
@@ -53,7 +53,7 @@ class LaplaceRoute(CandidateRoute):
     def _sweep(self) -> Sweep:
         return Sweep(self._x)
 
-    def _operator(self, points: Array, atoms: Array) -> tuple[Operator, Array]:
+    def _operator(self, points: Array, atoms: Array) -> tuple[LaplaceOperator, Array]:
         counts = self.rows.counts
         if 20 * len(points) > len(counts) or 20 * len(self._panels.starts) > len(counts):
             return self._on_all_rows(points, atoms), counts

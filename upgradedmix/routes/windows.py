@@ -14,7 +14,7 @@ from upgradedmix.operators.window import WindowOperator
 from upgradedmix.routes.base import ImpossibleRows, Program
 from upgradedmix.routes.candidates import CandidateRoute, count_below
 from upgradedmix.routes.climb import compass_climb
-from upgradedmix.routes.samples import Direct, Rows
+from upgradedmix.routes.samples import Direct, Rows, spaced
 
 
 @dataclass(frozen=True)
@@ -77,9 +77,7 @@ class WindowRoute(CandidateRoute):
         if self._shape.height is not None and stand == "left":
             return low[run_starts(low)]
         if stand == "search":
-            ends = np.unique(np.concatenate([low, high]))
-            ends = ends[np.isfinite(ends)]
-            return np.union1d(ends, self._height_peaks(ends))
+            return self._peaks_of_height(low[np.isfinite(low)], high[np.isfinite(high)])
         # Turnbull's innermost intervals: a left end that a right end directly follows.
         opened = count_below(low, high, or_equal=True)
         inner = np.flatnonzero(np.diff(opened, prepend=0) > 0)
@@ -91,16 +89,22 @@ class WindowRoute(CandidateRoute):
             return np.clip(np.where(np.isnan(middle), right, middle), left, right)
         return right if stand == "right" else np.where(np.isinf(right), right, left)
 
-    def _height_peaks(self, ends: Array) -> Array:
+    def _peaks_of_height(self, low: Array, high: Array) -> Array:
+        """Return left ends if the height ever falls, right ends if it rises, and its own peaks."""
         height = self._shape.height
         assert height is not None
-        probes = np.union1d(ends, np.linspace(ends[0], ends[-1], 4096))
-        values = height(probes)
-        summits = 1 + np.flatnonzero((values[1:-1] > values[:-2]) & (values[1:-1] >= values[2:]))
-        if not len(summits):
-            return probes[:0]
-        steps = (probes[summits + 1] - probes[summits - 1]) / 2
-        return compass_climb(lambda z, _: height(z), probes[summits], steps, (ends[0], ends[-1]))[0]
+        probes = np.concatenate([side[spaced(len(side), 2048)] for side in (low, high)])
+        probes = np.union1d(probes, np.linspace(probes.min(), probes.max(), 4096))
+        rises = np.diff(height(probes))
+        parts = [low] * bool(np.any(rises <= 0) or not len(high)) + [high] * bool(
+            np.any(rises >= 0) or not len(low)
+        )
+        summits = 1 + np.flatnonzero((rises[:-1] > 0) & (rises[1:] <= 0))
+        if len(summits):
+            steps, ends = (probes[summits + 1] - probes[summits - 1]) / 2, (probes[0], probes[-1])
+            parts.append(compass_climb(lambda z, _: height(z), probes[summits], steps, ends)[0])
+        points = np.sort(np.concatenate(parts or [low, high]), kind="stable")
+        return points[run_starts(points)]
 
     def _rank(self, points: Array) -> tuple[Array, Array]:
         """Count the windows that have opened, and those that have closed, at sorted ``points``."""
@@ -114,7 +118,7 @@ class WindowRoute(CandidateRoute):
         first = np.searchsorted(self.candidates, self._low[rows])
         return first, np.searchsorted(self.candidates, self._row_high[rows], "right")
 
-    def _operator(self, points: Array, atoms: Array) -> tuple[Operator, Array]:
+    def _operator(self, points: Array, atoms: Array) -> tuple[WindowOperator, Array]:
         first, stop = self._first, self._stop
         if len(atoms):
             first = first + count_below(atoms, self._low)

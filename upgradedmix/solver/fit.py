@@ -12,6 +12,7 @@ _PATIENCE = 12
 _MOVING_TRIES = 6
 _HASTY_STEPS, _MOVING_STEPS, _STILL_STEPS = 8, 40, 80
 _STAGE_TOL = 1e-4
+_LARGE = 5000
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def finish(route: Route, measure: Measure, tol: float, cone: ConeSolution | None
     for rounds in range(1, _MAX_ROUNDS + 1):
         goal = _goal(route, tol)
         # Until the support is settled, solving on it exactly is wasted.
-        aim = goal if moving else max(goal, min(1e-3, gap / 100))
+        aim = goal if moving or len(route.direct) > _LARGE else max(goal, min(1e-3, gap / 100))
         # In several dimensions the start lacks many atoms, and the few it has would wander.
         hasty = moving and route.rows.kernel.dim > 1 and gap > 0.05 and rounds < 6
         most = _HASTY_STEPS if hasty else _MOVING_STEPS if moving else _STILL_STEPS
@@ -59,7 +60,7 @@ def finish(route: Route, measure: Measure, tol: float, cone: ConeSolution | None
         gap = max(peaks.heights.max(initial=0) / route.total - 1, 0)
         errors.append(max(gap, point.error))
         stuck = rounds == _MAX_ROUNDS or _stalled(errors)
-        settled = point.error <= max(goal, tol / 10)
+        settled = point.error <= max(goal, tol / 5)
         failed = moving and not (hasty or settled) and point.error > gap / 10
         tries -= failed
         moving = route.movable and tries > 0 and not failed
@@ -97,4 +98,4 @@ def _goal(route: Route, tol: float) -> float:
     if route.is_reduced:
         # Weights are recovered as c / (N - D), which magnifies an error in D by N / n.
         return max(1e-3 * tol * route.direct.counts.sum() / route.total, 1e-14)
-    return tol / 10 if len(route.direct) > 5000 else tol / 1000
+    return tol / 5 if len(route.direct) > _LARGE else tol / 1000

@@ -13,6 +13,7 @@ from upgradedmix.operators.base import Curvature, Information
 from upgradedmix.routes.base import Functions, Measure, Program, Route
 from upgradedmix.routes.motion import Motion
 
+_LONG = 20_000
 _SHRINK = 0.01
 """Least factor by which one step may multiply a positive quantity."""
 
@@ -202,7 +203,9 @@ class _Step:
     def search(self) -> tuple[Iterate, float] | None:
         """Return the first trial that gains enough, and the share of the full step it took."""
         weights = self._point.weights
-        fall = -(self._direction[: len(weights)] / weights).min()
+        relative = self._direction[: len(weights)] / weights
+        fall = -relative.min()
+        self._largest_change = max(fall, relative.max())
         feasible = min(1.0, (1 - _SHRINK) / fall) if fall > 0 else 1.0
         # Long steps that stop single weights short of 0 suit loosely coupled problems.
         clipped = [length for length in (1.0, 0.3, 0.1, 0.01) if length > 1.5 * feasible]
@@ -246,10 +249,14 @@ class _Step:
 
     def next_duals(self, trial: Iterate, length: float) -> _Duals:
         point, duals = self._point, self._duals
+        free = point.program.free
+        if len(trial.weights) > _LONG and self._largest_change < 0.1:
+            # After so small a step the definitions serve as well, and cost far less.
+            slack = self._counts / trial.weights
+            return _Duals(slack, point.program.row_counts / trial.density)
         slack = (self._counts - duals.slack * self._direction[: len(point.weights)]) / point.weights
         np.maximum(slack, _SHRINK * duals.slack, out=slack)
         # A short step says the linear model overshot: keep the duals near their definitions.
-        free = point.program.free
         centred = self._counts / trial.weights
         ceiling = 1e3 * centred
         ceiling[free] = np.inf
