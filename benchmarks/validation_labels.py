@@ -84,8 +84,8 @@ def judge(votes, reps, rng, m=5000, half_width=0.04):
     n = int(np.median(planned))
     error, _, widths = np.transpose([record(study(n)[0], truth) for _ in range(reps)])
     print(
-        f"  sample_size({half_width}) from pilots of 300: median {n}. There the half-width averages "
-        f"{widths.mean():.4f}, and {np.mean(np.abs(error) <= half_width):.3f} of errors are within it"
+        f"  sample_size({half_width}) from pilots of 300: median {n}. There the half-width is "
+        f"{widths.mean():.4f}, and holds {np.mean(np.abs(error) <= half_width):.3f} of errors"
     )
 
 

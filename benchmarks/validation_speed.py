@@ -4,6 +4,7 @@ python benchmarks/validation_speed.py
 """
 
 import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -54,10 +55,11 @@ def formula(rng):
 
 def groups(rng):
     for count in (100, 1000):
-        data = table(200 * count, rng).assign(group=lambda rows: rows.index % count)
+        data = table(200 * count, rng).assign(group=np.arange(200 * count) % count)
         data.loc[40 * count :, "z"] = np.nan
-        arguments = "x ~ z", data, kernels.Normal()
-        cost = seconds(lambda given=arguments: UpgradedMixture.from_formula(*given, by="group"), 1)
+        cost = seconds(
+            partial(UpgradedMixture.from_formula, "x ~ z", data, kernels.Normal(), by="group"), 1
+        )
         print(f"{count} groups of 40 pairs and 160 reports: {cost:.1f} s")
 
 

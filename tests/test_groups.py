@@ -144,3 +144,16 @@ def test_faulty_groups_are_named(davis, res):
         res.transform(lambda p: p.iloc[0]).pooled()
     with pytest.raises(ValueError, match="need their group"):
         res.predict([60])
+
+
+@pytest.mark.parametrize("design", [{"by": "site"}, {"selection_prob": "p"}])
+def test_the_band_allows_for_an_uneven_share_of_pairs(design):
+    rng = np.random.default_rng(0)
+    z, site = rng.normal(size=4000), np.arange(4000) % 2
+    p = np.where(site, 0.9, 0.02)
+    table = pd.DataFrame({"repwt": z + rng.normal(size=4000), "weight": z, "site": site, "p": p})
+    table.loc[rng.random(4000) > p, "weight"] = np.nan
+    res = build(table, **design).fit(fn.Cdf(0))
+    res = res.pooled() if "by" in design else res
+    band = res.cdf_band()
+    assert (band["upper"] - band["cdf"]).max() > 2.3 * res.bse.iloc[0]

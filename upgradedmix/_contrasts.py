@@ -50,6 +50,10 @@ class ArrayResults(LikelihoodModelResults):
         parts = blocks_of(self._estimates)
         return np.sqrt(np.concatenate([part.covariance.diagonal() for part in parts]))
 
+    @cached_property
+    def tvalues(self) -> Array:
+        return self.params / np.where(self.bse > 0, self.bse, np.nan)
+
     def conf_int(self, alpha: float = 0.05) -> Array:
         """Return the plain Wald intervals."""
         return self.t_test(np.eye(len(self.params))).conf_int(alpha)

@@ -12,7 +12,7 @@ from upgradedmix._model_fit import ModelFit
 from upgradedmix._typing import Array
 from upgradedmix.inference.objective import Objective
 from upgradedmix.inference.problem import Problem
-from upgradedmix.inputs.columns import Column, aligned, read_column
+from upgradedmix.inputs.columns import Column, aligned, read_column, read_counts
 from upgradedmix.inputs.formula import split_table
 from upgradedmix.inputs.options import check_choice, check_share, read_grid
 from upgradedmix.inputs.parameters import Variables, default_parameters, read_parameters
@@ -139,7 +139,8 @@ class UpgradedMixture(LikelihoodModel):
         bounds = pd.DataFrame({"left": low.values, "right": high.values[order]}, low.index)
         for column in (low, Column("right", high.values[order], low.index, None)):
             column.refuse_missing("Use -np.inf or np.inf for a bound that is not known.")
-        return cls(bounds, None, Censored(closed), x_freq=freq_weights)
+        counts = read_counts("freq_weights", freq_weights, low)
+        return cls(bounds, None, Censored(closed), x_freq=None if freq_weights is None else counts)
 
     def fit(
         self,

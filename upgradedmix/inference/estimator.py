@@ -54,6 +54,16 @@ class Estimator(ABC):
     def planned_covariance(self, influences: Sequence[Function], m: float, n: float) -> Array:
         """Return the covariance to expect from m indirect and n direct observations."""
 
+    def band_covariance(self, influences: Sequence[Function]) -> Array:
+        """Return the covariance from which a band is drawn: the expected one, if there is one.
+
+        Under a rough kernel the observed one spikes between close atoms, which a maximum finds.
+        """
+        try:
+            return self.planned_covariance(influences, self.n_indirect, self.n_direct)
+        except ValueError:
+            return self.covariance(influences)
+
     def prefers_profile(self, linear: Linear) -> bool:
         """Whether the default interval of this parameter is the profile one."""
         return False

@@ -97,7 +97,7 @@ def as_frame(role: str, data: Any) -> tuple[pd.DataFrame, pd.Index | None, list[
 
 def as_numbers(title: str, series: pd.Series) -> Array:
     """Return a fresh float array. Text is read only where it is plainly a number."""
-    if isinstance(series.dtype, pd.CategoricalDtype):
+    if series.dtype in ("category", object):
         series = series.astype(object).infer_objects()
     if series.dtype.kind in "mMc":
         raise TypeError(

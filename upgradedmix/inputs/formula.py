@@ -23,7 +23,7 @@ from upgradedmix.inputs.table import (
     rows_of,
 )
 from upgradedmix.inputs.terms import Factor, inverse, names_in, parse, plain_variable
-from upgradedmix.kernels import Kernel
+from upgradedmix.kernels import Kernel, MultivariateNormal
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,11 @@ def split_table(
         counts = per_row("freq_weights", freq_weights, whole, chosen)
         chosen, counts = np.arange(len(whole))[chosen][counts != 0], counts[counts != 0]
     x_codes, z_codes = _codes(x_terms, whole), _codes(z_terms, whole)
+    if len(z_codes) > 1 and kernel.dim == 1 and not isinstance(kernel, MultivariateNormal):
+        raise ValueError(
+            f"{kernel!r} takes one measurement on the right of the formula; got "
+            f"{listing(z_codes)}. There are no covariates: to fit groups apart, use by=."
+        )
     table = whole[_columns_in(x_codes + z_codes, whole)].iloc[chosen]
     x = _evaluate(x_codes, table, kernel.categorical, kernel.x_labels, environment)
     z = _evaluate(z_codes, table, kernel.categorical, kernel.z_labels, environment)
@@ -186,7 +191,7 @@ def _evaluate(
     }
     values = {}
     for code in codes:
-        result = Factor(code, environment)(data) if len(index) else np.empty(0)
+        result = Factor(code, environment.namespace, data)(data) if len(index) else np.empty(0)
         if np.shape(result) != (len(index),):
             raise ValueError(
                 f"The term {code!r} must give one value per row; got shape {np.shape(result)}."

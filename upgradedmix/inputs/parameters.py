@@ -47,8 +47,8 @@ class Expression:
     ) -> None:
         self.__name__ = ":".join(codes)
         self.codes = codes
-        self._factors = [Factor(code, environment) for code in codes]
         known = variables.expressions()
+        self._factors = [Factor(code, environment.namespace, known) for code in codes]
         used = [name for code in codes for name in names_in(code) if name in known]
         if not used:
             raise ValueError(

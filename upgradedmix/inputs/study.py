@@ -127,8 +127,9 @@ def read_study(
         raise ValueError(f"missing must be 'raise' or 'drop'; got {missing!r}.")
     if pairs is None:
         pairs = (None, None)
-    if not isinstance(pairs, tuple | list) or len(pairs) not in (2, 3):
-        raise TypeError("pairs must be (x, z), or (x, z, frequencies), with one row per unit.")
+    units = isinstance(pairs, list) and all(isinstance(each, tuple) for each in pairs)
+    if units or not isinstance(pairs, tuple | list) or len(pairs) not in (2, 3):
+        raise TypeError("pairs must be two arrays (x, z), or (x, z, frequencies), equally long.")
     if not kernel.is_known:
         kernel = shaped(kernel, x, z, pairs)
     kernel, indirect, dropped = read_indirect(x, kernel, x_freq, missing)

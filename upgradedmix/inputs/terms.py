@@ -1,12 +1,13 @@
 """Evaluates the terms of patsy formulas one at a time, without coding them as a design matrix."""
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
 import patsy
 from patsy import EvalEnvironment, EvalFactor, ModelDesc, Term
+from patsy.parse_formula import parse_formula
 
 _INVERSES = {
     "log": "np.exp({})",
@@ -42,9 +43,31 @@ def parse(formula: str) -> tuple[list[Term], list[Term]]:
         description = ModelDesc.from_formula(formula)
     except patsy.PatsyError as error:
         raise ValueError(f"The formula {formula!r} cannot be read: {error.message}.") from None
+    _refuse_arithmetic(parse_formula(formula), formula)
     sides = description.lhs_termlist, description.rhs_termlist
     left, right = ([term for term in side if term.factors] for side in sides)
     return left, right
+
+
+def _refuse_arithmetic(node: Any, formula: str) -> None:
+    """Refuse ``z ** 2`` and ``z * z``, which a formula would quietly read as ``z``."""
+    codes = [each.token.extra for each in node.args if each.type == "PYTHON_EXPR"]
+    if node.type == "**" or (node.type in ("*", ":", "/") and len(set(codes)) < len(codes)):
+        raise ValueError(
+            f"In the formula {formula!r}, {node.type} is not arithmetic. Wrap arithmetic in I(), "
+            "as in I(z ** 2)."
+        )
+    for each in node.args:
+        _refuse_arithmetic(each, formula)
+
+
+def _tree(code: str) -> ast.Expression:
+    try:
+        return ast.parse(code.strip(), mode="eval")
+    except SyntaxError:
+        raise ValueError(
+            f"The term {code!r} cannot be read as Python. Quote a name with spaces as Q('a b')."
+        ) from None
 
 
 def _variable(node: ast.AST) -> str | None:
@@ -56,7 +79,7 @@ def _variable(node: ast.AST) -> str | None:
 
 def names_in(code: str | ast.AST) -> list[str]:
     """Return the variables that ``code`` mentions, those quoted with ``Q`` included."""
-    tree = ast.parse(code.strip(), mode="eval") if isinstance(code, str) else code
+    tree = _tree(code) if isinstance(code, str) else code
     called = {id(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call)}
     found = (_variable(node) for node in ast.walk(tree) if id(node) not in called)
     return list(dict.fromkeys(name for name in found if name is not None))
@@ -64,12 +87,12 @@ def names_in(code: str | ast.AST) -> list[str]:
 
 def plain_variable(code: str) -> str | None:
     """Return the variable that ``code`` is, if it transforms nothing."""
-    return _variable(ast.parse(code.strip(), mode="eval").body)
+    return _variable(_tree(code).body)
 
 
 def inverse(code: str, variable: str, value: str) -> str | None:
     """Return an expression for ``variable`` if ``code`` equals ``value``; None if unknown."""
-    node = ast.parse(code.strip(), mode="eval").body
+    node = _tree(code).body
     while _variable(node) != variable:
         if isinstance(node, ast.Call) and len(node.args) == 1:
             template = _INVERSES.get(
@@ -95,11 +118,23 @@ def inverse(code: str, variable: str, value: str) -> str | None:
 class Factor:
     """One Python expression of a formula."""
 
-    def __init__(self, code: str, environment: EvalEnvironment) -> None:
+    def __init__(self, code: str, namespace: Mapping[str, Any], data: Container[str] = ()) -> None:
+        """``data`` holds the names that will come from the data, and not from ``namespace``."""
         self.code = code
+        names = {node.id for node in ast.walk(_tree(code)) if isinstance(node, ast.Name)}
+        names.update(names_in(code))
+        self.namespace = {
+            name: namespace[name] for name in names if name in namespace and name not in data
+        }
+        """Only what the code mentions, so that no caller's frame is kept alive."""
+        environment = EvalEnvironment([self.namespace])
         self._state: dict[str, Any] = {}
         self.passes = EvalFactor(code).memorize_passes_needed(self._state, environment)
         """How often a stateful transform such as ``center`` must first see the data."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # patsy's own objects refuse to be pickled, and a parallel bootstrap needs that.
+        return Factor, (self.code, self.namespace)
 
     def __call__(self, data: Mapping[str, Any]) -> Any:
         factor = EvalFactor(self.code)

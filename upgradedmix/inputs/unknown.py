@@ -26,11 +26,10 @@ def shaped(kernel: Kernel, x: Any, z: Any, pairs: Any) -> Kernel:
     if not kernel.categorical:
         return kernel
     observed, true = _classes("x", pairs[0], x), _classes("z", pairs[1], z)
-    extra = [label for label in true if label not in observed]
-    if is_empty(x) and extra and len(true) - len(extra) == len(observed):
+    if is_empty(x) and len(true) > len(observed):
         raise ValueError(
-            f"No row lacks z, and z has the label {listing(extra)}, which x never has. If it "
-            "stands for 'not validated', replace it with NaN."
+            f"No row lacks z, and z has more labels ({listing(true)}) than x "
+            f"({listing(observed)}). If one stands for 'not validated', replace it with NaN."
         )
     return kernel.replace(x_labels=observed, z_labels=true, domain=(0.0, len(true) - 1.0))
 

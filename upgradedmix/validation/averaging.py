@@ -50,6 +50,10 @@ class Averaging(Estimator):
     def reference(self) -> Distribution:
         """A fit that shows where else z may lie."""
 
+    def band_covariance(self, influences: Sequence[Function]) -> Array:
+        # A plan draws pairs at random, which the present rows need not be.
+        return self.covariance(influences)
+
     def linearise(self, functional: Functional) -> Linear:
         if isinstance(functional, Quantile):
             if functional.of is None and len(self.anchor.names) == 1:

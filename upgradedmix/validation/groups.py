@@ -143,6 +143,11 @@ class Pooled(Estimator):
     def covariance(self, influences: Sequence[Function]) -> Array:
         return self._combined(influences, lambda part, h, _: part.covariance(h), self._sizes.sum())
 
+    def band_covariance(self, influences: Sequence[Function]) -> Array:
+        return self._combined(
+            influences, lambda part, h, _: part.band_covariance(h), self._sizes.sum()
+        )
+
     def direct_covariance(self, influences: Sequence[Function]) -> Array:
         return self._combined(
             influences, lambda part, h, _: part.direct_covariance(h), self._sizes.sum()
