@@ -28,7 +28,10 @@ def band_half_width(estimator: Estimator, alpha: float) -> float:
     atoms = atoms[np.isfinite(distribution.support[atoms])]
     if not len(atoms):
         return np.nan
-    covariance = _covariance(estimator, distribution.support[atoms])
+    thresholds = distribution.support[atoms]
+    covariance = estimator.band_covariance(
+        [estimator.linearise(Cdf(float(t))).influence for t in thresholds]
+    )
     variances, axes = np.linalg.eigh(covariance)
     normals = np.random.default_rng(0).standard_normal((_DRAWS, len(atoms)))
     paths = normals @ (axes * np.sqrt(np.maximum(variances, 0))).T
@@ -44,18 +47,6 @@ def band_half_width(estimator: Estimator, alpha: float) -> float:
         # Nowhere less precise than z alone, so the Dvoretzky-Kiefer-Wolfowitz width suffices.
         half_width = min(half_width, np.sqrt(np.log(2 / alpha) / (2 * n)))
     return float(half_width)
-
-
-def _covariance(estimator: Estimator, thresholds: Array) -> Array:
-    """Return the expected covariance of the distribution function, or else the observed.
-
-    Under a rough kernel the observed one spikes between close atoms, which a maximum would find.
-    """
-    influences = [estimator.linearise(Cdf(float(t))).influence for t in thresholds]
-    try:
-        return estimator.planned_covariance(influences, estimator.n_indirect, estimator.n_direct)
-    except ValueError:
-        return estimator.covariance(influences)
 
 
 def band(estimator: Estimator, alpha: float) -> tuple[Array, Array, Array, Array]:

@@ -82,7 +82,7 @@ class Columns:
         return _exp(self._logs(points, rows) - self.log_scale[rows], out)
 
     def _dense(self, points: Array) -> Array:
-        _refuse_above(_MAX_STORED_SPARSE, len(self.x), len(points))
+        refuse_above(_MAX_STORED_SPARSE, len(self.x), len(points))
         matrix = np.empty((len(points), len(self.x)))
         # Tiles stay in cache, and spread the cost of a row's or a point's own terms.
         for top in range(0, len(points), _TILE_LINES):
@@ -92,7 +92,7 @@ class Columns:
         return matrix
 
     def _slices(self, points: Array) -> list[slice]:
-        _refuse_above(MAX_ENTRIES, len(self.x), len(points))
+        refuse_above(MAX_ENTRIES, len(self.x), len(points))
         size = max(_BLOCK_ENTRIES // max(len(points), 1), 64)
         return [slice(start, start + size) for start in range(0, max(len(self.x), 1), size)]
 
@@ -180,7 +180,7 @@ def _by_size(sizes: Array) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(edges)]
 
 
-def _refuse_above(limit: float, rows: int, points: int) -> None:
+def refuse_above(limit: float, rows: int, points: int) -> None:
     if rows * points > limit:
         raise ValueError(
             f"This kernel needs the likelihood of {rows:,} distinct rows at {points:,} support "

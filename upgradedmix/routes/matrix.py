@@ -22,7 +22,8 @@ from upgradedmix.routes.base import (
     Route,
     Tilt,
 )
-from upgradedmix.routes.information import project_rough_panels, tied_together
+from upgradedmix.routes.columns import MAX_ENTRIES, refuse_above
+from upgradedmix.routes.information import independent, project_rough_panels, tied_together
 from upgradedmix.routes.motion import COLLISION, Motion, groups_within, pooled
 from upgradedmix.routes.reduction import (
     STEP,
@@ -36,6 +37,8 @@ from upgradedmix.routes.search import Search
 
 # Free atoms this close, in widths, are one atom that a grid or a rough kernel has split.
 _SAME_ATOM = 0.2
+# The search evaluates every row at this many points or more.
+_SEARCHED = 500
 
 # From this many entries, atoms are first settled against only so many of the direct points.
 _COSTLY, _FOCUS = 1e7, 150
@@ -53,6 +56,8 @@ class MatrixRoute(Route):
         self._fine_rows = reduce_rows(self._data, finer_step(rows, step))
         self.rows = reduce_rows(self._fine_rows, step)
         self._use_panels(support_panels(rows.kernel, sample.points, step))
+        if not np.isfinite(rows.kernel.reach):
+            refuse_above(MAX_ENTRIES, len(self.rows), max(len(self.direct), _SEARCHED))
         self.search = Search.of(self.rows, self.direct.points, bounds, grid)
 
     def _use_panels(self, panels: Panels | None) -> None:
@@ -256,6 +261,8 @@ class MatrixRoute(Route):
         density = self._direct_operator.dot(solved.direct) + solved.masses @ lines
         labels = groups_within(solved.atoms, self.search.lattice.width_at(solved.atoms), _SAME_ATOM)
         lines, at_atoms = tied_together(labels, solved.masses, lines, functions(solved.atoms))
+        kept = independent(lines, self.rows.counts / density**2)
+        lines, at_atoms = lines[kept], at_atoms[:, kept]
         diagonal = np.concatenate([1 / variances, np.zeros(lines.shape[0])])
         curvature = Curvature(self.rows.counts / density**2, diagonal, diagonal)
         information = Information(self._joined(lines), curvature)

@@ -54,6 +54,8 @@ class WindowRoute(CandidateRoute):
         self._first = count_below(sample.points, self._low)
         self._stop = count_below(sample.points, self._high, or_equal=True)
         self.candidates = self._corners() if grid is None else np.unique(grid)
+        if grid is not None or shape.stand == "search":
+            self.candidates = self._one_per_stretch(self.candidates)
         self._heights = shape.heights(self.candidates)
         self._row_high = high
         empty = np.flatnonzero(self._first >= self._in_row_order(self._stop))
@@ -88,6 +90,18 @@ class WindowRoute(CandidateRoute):
                 middle = left / 2 + right / 2
             return np.clip(np.where(np.isnan(middle), right, middle), left, right)
         return right if stand == "right" else np.where(np.isinf(right), right, left)
+
+    def _one_per_stretch(self, points: Array) -> Array:
+        """Of the sorted ``points`` that the same windows cover, keep the highest or by the rule."""
+        opened, closed = self._rank(points)
+        starts = run_starts(opened + closed)
+        if len(starts) == len(points):
+            return points
+        sizes, heights = np.diff(starts, append=len(points)), self._shape.heights(points)
+        if heights is not None:
+            return points[np.lexsort((-heights, opened + closed))[starts]]
+        share = {"left": 0, "middle": 0.5}.get(self._shape.stand, 1)
+        return points[starts + (share * (sizes - 1)).astype(int)]
 
     def _peaks_of_height(self, low: Array, high: Array) -> Array:
         """Return left ends if the height ever falls, right ends if it rises, and its own peaks."""

@@ -61,7 +61,9 @@ def finish(route: Route, measure: Measure, tol: float, cone: ConeSolution | None
         errors.append(max(gap, point.error))
         stuck = rounds == _MAX_ROUNDS or _stalled(errors)
         settled = point.error <= max(goal, tol / 5)
-        failed = moving and not (hasty or settled) and point.error > gap / 10
+        # Moving merges close atoms, so a round that needs two of them gains nothing.
+        circling = len(errors) > 2 and errors[-1] > 0.9 * max(errors[-3:-1])
+        failed = moving and (circling or (not (hasty or settled) and point.error > gap / 10))
         tries -= failed
         moving = route.movable and tries > 0 and not failed
         if (gap <= tol / 2 and settled) or stuck:
