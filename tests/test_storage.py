@@ -177,6 +177,20 @@ def test_the_stored_study_of_format_1_opens():
     assert np.all(narrow < wide)
 
 
+@pytest.mark.parametrize(
+    "noise",
+    [
+        stats.Normal(mu=1, sigma=0.2),
+        stats.Mixture([stats.Normal(mu=0, sigma=0.2), stats.Normal()], weights=[0.8, 0.2]),
+        stats.truncate(stats.Normal(mu=0, sigma=2), -1, 1),
+    ],
+)
+def test_scipys_normal_keeps_its_parameters(noise):
+    kernel = kernels.Additive(noise)
+    for copied in (plain.decode(plain.encode(kernel)), reloaded(kernel)):
+        assert copied.noise.logpdf(0.5) == noise.logpdf(0.5)
+
+
 def test_an_unknown_version_is_refused():
     with pytest.raises(ValueError, match=r"format 99 by upgradedmix 7\.0.*Upgrade"):
         restore({**state_of(plane()), "version": 99, "release": "7.0"})
@@ -247,6 +261,8 @@ def test_remove_data_leaves_no_indirect_row_in_the_file():
         pd.Index([3, "a", 2.5]),
         pd.MultiIndex.from_tuples([("a", 1), ("a", 2), ("b", 1)], names=["g", "t"]),
         pd.DatetimeIndex(["2020-01-01", "2020-02-01", "2021-01-01"]),
+        pd.DatetimeIndex(["2020-01-01", "2020-07-01"], tz="Europe/Oslo"),
+        pd.interval_range(0, 3),
     ],
 )
 def test_row_labels_survive(index):

@@ -4,12 +4,14 @@ Whatever is not None, a number, text, bytes or a list becomes a dict with a "typ
 functionals go by their public names and arguments, so their classes can move.
 """
 
-import ast
+import copyreg
 import dataclasses
 import importlib
 import io
 import pickle
 import sys
+from collections import ChainMap
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -17,7 +19,6 @@ import cloudpickle
 import numpy as np
 import pandas as pd
 import patsy
-import patsy.builtins
 from scipy import stats
 
 from upgradedmix import functionals, kernels
@@ -26,6 +27,10 @@ from upgradedmix.inputs.parameters import Expression, IsLabel, Variables
 State = dict[str, Any]
 
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+
+# Left to itself, SciPy's Normal(mu, sigma) is silently unpickled as the standard normal. This also
+# mends the copies inside users' functions, and those sent to the bootstrap's workers.
+copyreg.pickle(stats.Normal, lambda law: (partial(stats.Normal, mu=law.mu, sigma=law.sigma), ()))
 
 
 class Lost(ValueError):
@@ -59,8 +64,16 @@ def _parts(value: Any) -> tuple[Any, ...]:
         return "array", stream.getvalue()
     if isinstance(value, pd.RangeIndex):
         return "range", value.start, value.stop, value.step, value.name
+    if isinstance(value, pd.MultiIndex):
+        return "levels", [value.get_level_values(level) for level in range(value.nlevels)]
+    if isinstance(value, pd.DatetimeIndex) and value.tz is not None:
+        return "zoned", value.tz_convert(None), str(value.tz)
     if isinstance(value, pd.Index):
-        return "index", value.to_numpy(), list(value.names)
+        return "index", value.to_numpy(), value.name
+    if isinstance(value, pd.Interval):
+        return "interval", value.left, value.right, value.closed
+    if isinstance(value, pd.Timestamp):
+        return "time", value.isoformat()
     if isinstance(value, pd.Series):
         return "series", value.to_numpy(), value.index, value.name
     if isinstance(value, pd.DataFrame):
@@ -75,26 +88,16 @@ def _parts(value: Any) -> tuple[Any, ...]:
     if isinstance(value, IsLabel):
         return "is_label", value.label
     if isinstance(value, Expression):
-        return "formula", value.codes, value._variables, _constants(value)
+        constants = dict(ChainMap(*(factor.namespace for factor in value._factors)))
+        return "formula", value.codes, value._variables, constants
+    if type(value) is stats.Normal:
+        return "scipy", "Normal", (), {"mu": value.mu, "sigma": value.sigma}
+    if type(value) is stats.Mixture:
+        return "scipy", "Mixture", (list(value.components),), {"weights": value.weights}
     family = str(getattr(getattr(value, "dist", None), "name", ""))
     if hasattr(stats, family) and type(value.dist) is type(getattr(stats, family)):
         return "scipy", family, value.args, value.kwds
     return "code", *_code(value)
-
-
-def _constants(expression: Expression) -> dict[str, Any]:
-    """Return what a formula took from the code that stated it."""
-    found: dict[str, Any] = {}
-    for factor in expression._factors:
-        namespace = factor._state["eval_env"].namespace
-        nodes = ast.walk(ast.parse(factor.code.strip()))
-        names = {node.id for node in nodes if isinstance(node, ast.Name)}
-        found |= {name: namespace[name] for name in sorted(names) if name in namespace}
-    return {
-        name: value
-        for name, value in found.items()
-        if name not in expression._variables and value is not vars(patsy.builtins).get(name)
-    }
 
 
 def _code(value: Any) -> tuple[str, str | None, bytes | None]:
@@ -126,19 +129,17 @@ def _module(name: str) -> ModuleType:
         raise Lost(f"the module {name} cannot be imported") from error
 
 
-def _index(values: Any, names: list[Any]) -> pd.Index:
-    if len(names) > 1:
-        return pd.MultiIndex.from_tuples(values, names=names)
-    return pd.Index(values, name=names[0], tupleize_cols=False)
-
-
 _DECODERS: dict[str, Any] = {
     "tuple": lambda *items: items,
     "dict": lambda keys, values: dict(zip(keys, values, strict=True)),
     "labels": lambda labels, codes: np.fromiter(labels, object, len(labels))[codes],
     "array": lambda saved: np.load(io.BytesIO(saved), allow_pickle=False),
     "range": lambda start, stop, step, name: pd.RangeIndex(start, stop, step, name=name),
-    "index": _index,
+    "levels": pd.MultiIndex.from_arrays,
+    "zoned": lambda times, zone: times.tz_localize("UTC").tz_convert(zone),
+    "index": lambda values, name: pd.Index(values, name=name, tupleize_cols=False),
+    "interval": pd.Interval,
+    "time": pd.Timestamp,
     "series": lambda values, index, name: pd.Series(values, index, name=name),
     "frame": lambda columns, index, names: pd.DataFrame(dict(enumerate(columns)), index).set_axis(
         names, axis=1

@@ -41,12 +41,13 @@ def _span(fit: MaximumLikelihood, axis: int, size: int) -> Array:
     values = fit.points.reshape(len(fit.points), -1)[:, axis]
     limits = (np.atleast_1d(bound)[axis] for bound in fit.problem.bounds)
     low, high = np.clip(padded(*bulk(values, fit.distribution.weights), 0.1), *limits)
-    return np.linspace(low, high, size)
+    # A kernel need not be defined at the very edge of its domain.
+    return low + (high - low) * np.linspace(1e-4, 1 - 1e-4, size)
 
 
 def _curve(ax: Any, fit: MaximumLikelihood) -> None:
     span, decode, grid = _span(fit, 0, _LINE), fit.problem.decode, fit.problem.grid
-    inside = (fit.points >= span[0]) & (fit.points <= span[-1])
+    inside = np.abs(fit.points - np.clip(fit.points, span[0], span[-1])) <= span[1] - span[0]
     free, direct = (
         points[spaced(len(points), _MARKS)]
         for points in (
@@ -113,7 +114,7 @@ def _surface(ax: Any, fit: MaximumLikelihood) -> None:
     ax.figure.colorbar(filled, ax=ax, label=_NAME)
     free = fit.distribution.support[fit.distribution.counts == 0]
     low, high = fit.problem.decode(mesh[[0, -1], [0, -1]])
-    free = free[np.all((free >= low) & (free <= high), axis=1)]
+    free = free[np.all(np.abs(free - np.clip(free, low, high)) <= (high - low) / _SIDE, axis=1)]
     ax.plot(*free.T, "o", ms=5, color=canvas.ACCENT, mec="white", clip_on=False, label="Free atoms")
     across, up = map(canvas.plain, fit.distribution.names)
     ax.set(xlabel=across, ylabel=up)
