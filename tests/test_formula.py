@@ -156,6 +156,8 @@ def test_estimated_categories_may_be_coded_in_any_way(formula, gold, name):
         ("?", r"'\?'.*missing value"),
         (" ", "missing value"),
         ("N/A", "'N/A'"),
+        ("yes.", "differ only"),
+        ("ｙｅｓ", "differ only"),
         ("Yes ", "'yes', 'Yes '"),
     ],
 )
@@ -186,6 +188,7 @@ def test_a_code_on_every_unvalidated_row_is_not_a_class(test, gold):
         ("told,true\n1.5,?\n2.5,2\n", r"'true'.*row 0.*'\?'.*na_values"),
         ("told,true\n1.5 kg,\n2.5 kg,2\n", "'1.5 kg'"),
         ("told,true\n", "both empty"),
+        ("id,told,true\n1,1.5,\n2,2.5,2\nTotal,4,2\n", "total of 'told'"),
     ],
 )
 def test_files_as_people_save_them_get_a_message_with_the_cause(text, message):

@@ -8,7 +8,7 @@ import pandas as pd
 from upgradedmix._messages import refuse_rows
 from upgradedmix._model_fit import ModelFit
 from upgradedmix.inputs.parameters import Parameters
-from upgradedmix.inputs.study import check_kernel, read_indirect
+from upgradedmix.inputs.study import Reduced, check_kernel, read_indirect
 from upgradedmix.kernels import Kernel
 
 
@@ -26,6 +26,8 @@ def predictions(
     else:
         _check_like(kernel, fit.kernel, x)
     column = fit.study.x.column
+    if x is None and isinstance(fit.study.x, Reduced):
+        raise ValueError("The rows of Dask data are not kept. Give x, such as one partition of it.")
     if x is not None:
         single = not pd.api.types.is_list_like(x) or np.ndim(x) == len(kernel.x_shape)
         kernel, sample, _ = read_indirect([x] if single else x, kernel, None, "refuse")

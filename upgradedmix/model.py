@@ -12,11 +12,12 @@ from upgradedmix._model_fit import ModelFit
 from upgradedmix._typing import Array
 from upgradedmix.inference.objective import Objective
 from upgradedmix.inference.problem import Problem
-from upgradedmix.inputs.columns import Column, aligned, read_column, read_counts
+from upgradedmix.inputs.columns import Column, aligned, is_partitioned, read_column, read_counts
 from upgradedmix.inputs.formula import split_table
 from upgradedmix.inputs.options import check_choice, check_share, read_grid
 from upgradedmix.inputs.parameters import Variables, default_parameters, read_parameters
-from upgradedmix.inputs.study import check_kernel, read_study, z_shape
+from upgradedmix.inputs.partitioned import reduced_split, reduced_x
+from upgradedmix.inputs.study import Reduced, check_kernel, read_study, z_shape
 from upgradedmix.inputs.table import Grouping
 from upgradedmix.inputs.terms import caller_environment
 from upgradedmix.kernels import Censored, Kernel
@@ -31,7 +32,7 @@ class UpgradedMixture(LikelihoodModel):
     Parameters
     ----------
     x : array_like or None
-        Indirect measurements, one row each.
+        Indirect measurements, one row each. May be a Dask array or Series.
     z : array_like or None
         Exact values, from other units than those of ``x``.
     kernel : Kernel
@@ -59,6 +60,8 @@ class UpgradedMixture(LikelihoodModel):
         pairs: Any = None,
         missing: Literal["raise", "drop"] = "raise",
     ) -> None:
+        if is_partitioned(x):
+            x, x_freq = reduced_x(x, kernel, x_freq, missing), None
         self._study = study = read_study(x, z, kernel, support, x_freq, z_freq, pairs, missing)
         self._grouping: Grouping | None = None
         self._variables = Variables.of(study.kernel, study.z_names)
@@ -92,6 +95,7 @@ class UpgradedMixture(LikelihoodModel):
         formula : str
             May hold transforms (``np.log(a) ~ np.log(b)``) and vectors (``x1 + x2 ~ z1 + z2``).
         data : DataFrame
+            From pandas or Dask.
         kernel : Kernel
             A per-row argument may name a column, as in ``Normal(scale="se")``.
         subset : array_like, optional
@@ -107,9 +111,14 @@ class UpgradedMixture(LikelihoodModel):
             The known probability with which each row was chosen to be measured exactly.
         """
         check_kernel(kernel)
-        split = split_table(
-            formula, data, kernel, subset, freq_weights, by, selection_prob, caller_environment(1)
-        )
+        environment = caller_environment(1)
+        if is_partitioned(data):
+            unused = {"subset": subset, "by": by, "selection_prob": selection_prob}
+            split = reduced_split(formula, data, kernel, freq_weights, environment, **unused)
+        else:
+            split = split_table(
+                formula, data, kernel, subset, freq_weights, by, selection_prob, environment
+            )
         model = cls(
             split.x,
             split.z,
@@ -197,6 +206,11 @@ class UpgradedMixture(LikelihoodModel):
             "tol": tol,
         }
         name = chosen_estimator(estimator, self.kernel, self._study.selection is not None, cov_type)
+        if name in ("assisted", "naive") and isinstance(self._study.x, Reduced):
+            raise ValueError(
+                f"estimator={name!r} needs the rows of x, and Dask partitions keep only their "
+                "likelihood. Call .compute() to work in memory."
+            )
         settings = Settings(
             check_solver(solver) if method == "conic" else None,
             cov_type,

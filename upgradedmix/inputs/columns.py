@@ -50,6 +50,11 @@ def by_row(marks: Array) -> Array:
     return marks if marks.ndim == 1 else np.asarray(marks.any(axis=1))
 
 
+def is_partitioned(data: Any) -> bool:
+    """Whether ``data`` is a Dask collection, found without importing Dask."""
+    return hasattr(type(data), "to_delayed")
+
+
 def is_empty(data: Any) -> bool:
     sized = hasattr(data, "__len__") and getattr(data, "ndim", None) != 0
     return data is None or (sized and not len(data))
@@ -59,6 +64,8 @@ def read_column(
     role: str, data: Any, shape: tuple[int, ...], labels: pd.Index | None = None
 ) -> Column:
     """Read ``data``, whose rows have this ``shape`` and, for categories, one of ``labels``."""
+    if is_partitioned(data):
+        data = data.compute()
     if is_empty(data):
         return Column(role, np.empty((0, *shape)), None, None)
     frame, index, names = as_frame(role, data)

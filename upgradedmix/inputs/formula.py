@@ -20,6 +20,7 @@ from upgradedmix.inputs.table import (
     read_groups,
     read_selection,
     read_subset,
+    refuse_totals,
     rows_of,
 )
 from upgradedmix.inputs.terms import Factor, inverse, names_in, parse, plain_variable
@@ -30,7 +31,8 @@ from upgradedmix.kernels import Kernel, MultivariateNormal
 class Split:
     """The arguments of `UpgradedMixture` that a formula stands for."""
 
-    x: pd.DataFrame
+    x: Any
+    """A table, or the `Reduced` rows of partitions."""
     z: pd.DataFrame
     kernel: Kernel
     x_freq: Array | None
@@ -65,8 +67,6 @@ def split_table(
     selection_prob: Any,
     environment: EvalEnvironment,
 ) -> Split:
-    if not isinstance(formula, str):
-        raise TypeError(f"formula must be a string such as 'reported ~ measured'; got {formula!r}.")
     x_terms, z_terms = parse(formula)
     if not (x_terms and z_terms):
         raise ValueError(
@@ -88,6 +88,7 @@ def split_table(
     table = whole[_columns_in(x_codes + z_codes, whole)].iloc[chosen]
     x = _evaluate(x_codes, table, kernel.categorical, kernel.x_labels, environment)
     z = _evaluate(z_codes, table, kernel.categorical, kernel.z_labels, environment)
+    refuse_totals(whole, chosen, list(table.columns))
     indirect, direct, paired = x.present & ~z.present, z.present & ~x.present, x.present & z.present
     blank = ~(x.present | z.present)
     if counts is not None:
@@ -150,7 +151,8 @@ def _codes(terms: list[Term], table: pd.DataFrame) -> list[str]:
         code = f"Q({code!r})" if code in table.columns and not code.isidentifier() else code
         if not _columns_in([code], table):
             names = [name for name in names_in(code) if name != "np"]
-            named_column(table, (names or [code])[-1], "The formula")
+            dotted = code.replace(".", "_").isidentifier()
+            named_column(table, code if dotted or not names else names[-1], "The formula")
         codes.append(code)
     return codes
 

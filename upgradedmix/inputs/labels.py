@@ -1,5 +1,6 @@
 """Finds the classes that a column of labels holds, and refuses those that are slips."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection
 from numbers import Real
@@ -12,19 +13,19 @@ from upgradedmix._messages import listing
 MAX_CLASSES = 100
 
 _MARKERS = {
-    *("", "?", "??", "???", ".", "..", "-", "--", "–", "—", "_"),
-    *("na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "nd", "n.d.", "missing", "unknown"),
-    *("not measured", "not validated", "not done", "not tested"),
+    *("", "?", "??", "???", "-", "--", "–", "—", "_"),
+    *("na", "n/a", "n.a", "#n/a", "<na>", "nan", "null", "nd", "n.d", "missing", "unknown"),
+    *("notmeasured", "notvalidated", "notdone", "nottested"),
 }
 
 
 def _plain(label: Any) -> Any:
-    """Return what is left of a label without its case, spacing and type."""
-    text = " ".join(str(label).split()).casefold()
+    """Return what is left of a label without its case, spacing, final stop and type."""
+    text = "".join(unicodedata.normalize("NFKC", str(label)).split()).casefold()
     try:
         return text if text == "nan" else float(text)
     except ValueError:
-        return text
+        return text.rstrip(".")
 
 
 def refuse_slips(title: str, labels: Collection[Any], meant: Collection[Any] = ()) -> None:
@@ -44,7 +45,7 @@ def refuse_slips(title: str, labels: Collection[Any], meant: Collection[Any] = (
         if len(same) > 1 and not all(label in meant for label in same):
             raise ValueError(
                 f"{title} has the labels {listing(same)}, which differ only in case, spaces or "
-                "type. Spell each class one way, as with .str.strip().str.lower()."
+                "form. Spell each class one way, as with .str.strip().str.lower()."
             )
 
 

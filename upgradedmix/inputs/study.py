@@ -36,6 +36,13 @@ class Sample:
 
 
 @dataclass(frozen=True)
+class Reduced(Sample):
+    """A few checked rows, with fractional counts, that have the likelihood of very many."""
+
+    dropped: int
+
+
+@dataclass(frozen=True)
 class Study:
     """Rows with only x, rows with only z, and both sides of the rows that have both."""
 
@@ -91,6 +98,8 @@ class Study:
 
     def refuse_impossible(self, error: ImpossibleRows, on_grid: bool) -> None:
         """Name the user's rows behind the standardised values in ``error``."""
+        if isinstance(self.x, Reduced):
+            return
         column, origin = self.x.column, self.design.problem(self.kernel).origin
         with np.errstate(all="ignore"):
             standard = self.kernel.standardised(column.values, origin)[1]
@@ -115,6 +124,11 @@ def check_kernel(kernel: Any) -> None:
         )
 
 
+def check_missing(missing: Any) -> None:
+    if missing not in ("raise", "drop"):
+        raise ValueError(f"missing must be 'raise' or 'drop'; got {missing!r}.")
+
+
 def z_shape(kernel: Kernel) -> tuple[int, ...]:
     return () if kernel.dim == 1 else (kernel.dim,)
 
@@ -123,8 +137,7 @@ def read_study(
     x: Any, z: Any, kernel: Kernel, support: Any, x_freq: Any, z_freq: Any, pairs: Any, missing: str
 ) -> Study:
     check_kernel(kernel)
-    if missing not in ("raise", "drop"):
-        raise ValueError(f"missing must be 'raise' or 'drop'; got {missing!r}.")
+    check_missing(missing)
     if pairs is None:
         pairs = (None, None)
     units = isinstance(pairs, list) and all(isinstance(each, tuple) for each in pairs)
@@ -157,6 +170,8 @@ def read_study(
 
 def read_indirect(x: Any, kernel: Kernel, freq: Any, missing: str) -> tuple[Kernel, Sample, int]:
     """Return the usable rows of x, their kernel, and how many observations were dropped."""
+    if isinstance(x, Reduced):
+        return kernel, x, x.dropped
     if kernel.column_names:
         name, column_name = next(iter(kernel.column_names.items()))
         raise ValueError(

@@ -100,6 +100,20 @@ def read_subset(subset: Any, table: pd.DataFrame) -> Array | slice:
     return positions
 
 
+def refuse_totals(table: pd.DataFrame, chosen: Array | slice, columns: list[str]) -> None:
+    """Refuse a spreadsheet's last row, called "Total", that adds up one of ``columns``."""
+    used = len(table) > 2 and (isinstance(chosen, slice) or len(table) - 1 in chosen)
+    if not used or not any("total" in str(cell).casefold() for cell in table.iloc[-1]):
+        return
+    for name in columns:
+        values = pd.to_numeric(table[name].astype(object), errors="coerce").astype(float).to_numpy()
+        if values[-1] and np.isclose(values[-1], np.nansum(values[:-1]), rtol=1e-4, atol=0):
+            raise ValueError(
+                f"The last row of data is the total of {name!r}, not an observation. Drop it, as "
+                "with data.iloc[:-1]."
+            )
+
+
 def read_selection(given: Any, table: pd.DataFrame, rows: Array, exact: Array) -> Array:
     """Return the probability of selection at ``rows``. Only the ``exact`` ones need one."""
     values = per_row("selection_prob", given, table, rows)

@@ -39,6 +39,8 @@ def caller_environment(depth: int) -> EvalEnvironment:
 
 def parse(formula: str) -> tuple[list[Term], list[Term]]:
     """Return the terms on each side in the order typed, without the intercept."""
+    if not isinstance(formula, str):
+        raise TypeError(f"formula must be a string such as 'reported ~ measured'; got {formula!r}.")
     try:
         description = ModelDesc.from_formula(formula)
     except patsy.PatsyError as error:
