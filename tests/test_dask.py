@@ -80,7 +80,6 @@ def test_a_table_gives_the_fit_in_memory(client):
     }
     partitioned = UpgradedMixture.from_formula(data=dd.from_pandas(table, 10), **arguments)
     assert_same(partitioned, UpgradedMixture.from_formula(data=table, **arguments))
-    assert partitioned.fit("b").params.iloc[0] > unit
 
 
 def test_the_bootstrap_runs_on_the_cluster(client):

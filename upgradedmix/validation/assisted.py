@@ -186,14 +186,6 @@ class Assisted(Averaging):
         parts = self._contributions([influence])
         return float(sum(np.square(errors[0] ** 2) @ counts for errors, counts in parts))
 
-    def modelled_variance(self, influence: Function) -> float:
-        if self._controls is None or self._design.selection is not None:
-            return 0.0
-        model = self._controls.controls[0]
-        means, squares = model(influence), model(lambda z: np.square(influence(z)))
-        explained = self._every_x @ np.square(means - self._every_x @ means)
-        return float(self._every_x @ (squares - means**2) / self.n_direct + explained / self._n_x)
-
     @property
     def error_variance(self) -> float:
         design = self._design

@@ -17,8 +17,6 @@ from upgradedmix.inference.linear import Function, Functional, Linear
 from upgradedmix.routes.samples import distinct, spaced
 
 _FILL = 2000
-_MODEL_PAIRS = 300
-"""Pairs past which a modelled variance counts for less and less against their own."""
 
 
 class Averaging(Estimator):
@@ -30,10 +28,6 @@ class Averaging(Estimator):
     @abstractmethod
     def fourth_moment(self, influence: Function) -> float:
         """Return the sum of the fourth powers of the units' contributions to the error."""
-
-    @abstractmethod
-    def modelled_variance(self, influence: Function) -> float:
-        """Return the variance if z given x followed the controls' model, or else 0."""
 
     @property
     @abstractmethod
@@ -135,9 +129,6 @@ class AveragedEstimates(FunctionalEstimates):
             df = 2 * variance**2 / (self.estimator.fourth_moment(linear.influence) or np.inf)
             # A small sample understates its own kurtosis.
             df = min(df, 2 + self.estimator.n_direct / 10)
-            # A few pairs often miss the extreme units, which the other rows show to exist.
-            unseen = max(self.estimator.modelled_variance(linear.influence) - variance, 0)
-            variance += unseen * min(_MODEL_PAIRS / self.estimator.n_direct, 1)
         else:
             # Few units are near enough to the threshold to be misjudged: allow for one more.
             variance += self.estimator.error_variance

@@ -180,9 +180,6 @@ class PooledAveraging(Averaging, Pooled):
     def fourth_moment(self, influence: Function) -> float:
         return float(self._shares**4 @ [part.fourth_moment(influence) for part in self.parts])
 
-    def modelled_variance(self, influence: Function) -> float:
-        return float(self._shares**2 @ [part.modelled_variance(influence) for part in self.parts])
-
     @property
     def error_variance(self) -> float:
         return float(self._shares**3 @ [part.error_variance for part in self.parts])
