@@ -6,7 +6,7 @@ from upgradedmix._typing import Array
 from upgradedmix.kernels import Kernel
 from upgradedmix.operators.panels import Panels
 from upgradedmix.routes.base import Functions
-from upgradedmix.routes.reduction import STEP, finer_step, reduce_rows, support_panels
+from upgradedmix.routes.reduction import STEP, reduce_rows, support_panels
 from upgradedmix.routes.samples import Rows
 
 _FEW_ROWS = 2000
@@ -57,7 +57,7 @@ def mixture(
 
 def fine_rows(rows: Rows) -> Rows:
     """Return few rows with the likelihood of ``rows``, to rounding error."""
-    return reduce_rows(rows if rows.kernel.per_row else rows.tallied(), finer_step(rows, STEP))
+    return reduce_rows(rows if rows.kernel.per_row else rows.tallied(), STEP, finer=True)
 
 
 def gradient(rows: Rows, points: Array, weights: Array, at: Array) -> Array:

@@ -27,10 +27,10 @@ from upgradedmix.routes.information import independent, project_rough_panels, ti
 from upgradedmix.routes.motion import COLLISION, Motion, groups_within, pooled
 from upgradedmix.routes.reduction import (
     STEP,
-    finer_step,
     reduce_direct,
     reduce_rows,
     support_panels,
+    tally_whole_rows,
 )
 from upgradedmix.routes.samples import Direct, Rows, jumps
 from upgradedmix.routes.search import Search
@@ -39,6 +39,7 @@ from upgradedmix.routes.search import Search
 _SAME_ATOM = 0.2
 # The search evaluates every row at this many points or more.
 _SEARCHED = 500
+_MANY_ROWS = 5000
 
 # From this many entries, atoms are first settled against only so many of the direct points.
 _COSTLY, _FOCUS = 1e7, 150
@@ -51,9 +52,9 @@ class MatrixRoute(Route):
         self, rows: Rows, sample: Direct, bounds: Bounds, grid: Array | None, step: float = STEP
     ) -> None:
         shared = not rows.kernel.per_row and (rows.x.ndim == 1 or len(rows) < 50_000)
-        self._data = rows.tallied() if shared else rows
+        self._data = rows.tallied() if shared else tally_whole_rows(rows)
         self.sample, self.bounds, self.grid, self._step = sample, bounds, grid, step
-        self._fine_rows = reduce_rows(self._data, finer_step(rows, step))
+        self._fine_rows = reduce_rows(self._data, step, finer=True)
         self.rows = reduce_rows(self._fine_rows, step)
         self._use_panels(support_panels(rows.kernel, sample.points, step))
         if not np.isfinite(rows.kernel.reach):
@@ -125,6 +126,18 @@ class MatrixRoute(Route):
             measure.atoms, self.search.lattice.width_at(measure.atoms), COLLISION
         )
         return measure if labels.max() + 1 == len(labels) else pooled(measure, labels)
+
+    def stages(self) -> list[Route]:
+        # With few direct values most steps go to placing atoms, for which fewer rows will do.
+        if len(self.rows) < _MANY_ROWS or len(self.direct) > len(self.rows) / 5:
+            return []
+        rows = reduce_rows(self.rows, 2 * self._step)
+        if len(rows) > len(self.rows) / 2:
+            return []
+        stage = copy.copy(self)
+        stage.rows = stage._data = stage._fine_rows = rows
+        stage.sample, stage._panels, stage.search = self.direct, None, self.search.for_rows(rows)
+        return [stage]
 
     def focus(self, program: Program, weights: Array) -> Focus | None:
         direct, operator = self.direct, self._direct_operator
@@ -217,9 +230,7 @@ class MatrixRoute(Route):
     def _fine_rule(self, measure: Measure) -> tuple[Array, Array]:
         points, weights = self.sample.points, measure.direct
         if self._panels is not None:
-            # Rows that need a product rule are checked on one, which tests the kernel's width too.
-            parts = 1 if self.rows.kernel.per_row and self.rows is not self._data else 2
-            rule = self._panels.split(self._panels.crowded, parts).rule(weights)
+            rule = self._panels.split(self._panels.crowded, 2).rule(weights)
             points, weights = rule.nodes, rule.weights
         return np.concatenate([points, measure.atoms]), np.concatenate([weights, measure.masses])
 
@@ -236,9 +247,6 @@ class MatrixRoute(Route):
         route = MatrixRoute(self._data, self.sample, self.bounds, self.grid, self._step / 2)
         if self._panels is None or route._panels is None:
             return route
-        # A product rule is far the cruder of the two, so it is refined first.
-        if self.rows.kernel.per_row and self.rows is not self._data and self._step == STEP:
-            return route._with_panels(self._panels)
         return route._with_panels(route._panels.cut(self._panels.starts))
 
     def resolving(self, functions: Functions) -> Route:

@@ -14,17 +14,19 @@ STEP = 0.25
 """Panel width, in kernel widths, at which four Gauss nodes usually hold D to 1e-11."""
 
 _FEW_POINTS = 300
-_FEW_PAIRS = 3000
+_FEW_PAIRS = 6000
+_FEW_WHOLE_PAIRS = 4e6
 # Product rules, in units of the panel width: the side of a cell along x, and along the logarithm
 # of a per-row argument, with the nodes on each.
 _CELL, _BAND = 6.0, 2.0
-_CELL_NODES, _BAND_NODES = 13, 10
+_CELL_NODES, _BAND_NODES, _MORE_NODES = 13, 12, 4
 
 
-def reduce_rows(rows: Rows, step: float, *, always: bool = False) -> Rows:
+def reduce_rows(rows: Rows, step: float, *, always: bool = False, finer: bool = False) -> Rows:
     """Return the rule of ``rows`` on panels ``step`` wide, or ``rows`` if it has none.
 
-    Scalar rows that share a kernel must be tallied.
+    Scalar rows that share a kernel must be tallied. With ``finer`` the rule is far more accurate,
+    so that it can judge the plain one.
     """
     kernel = rows.kernel
     if not (kernel.smooth and kernel.located):
@@ -32,43 +34,56 @@ def reduce_rows(rows: Rows, step: float, *, always: bool = False) -> Rows:
     if rows.x.ndim == 1 and not kernel.per_row:
         if len(rows) <= _FEW_POINTS and not always:
             return rows
-        rule = Panels.of_width(rows.x, kernel.row_position(rows.x), step).rule(rows.counts)
+        rule = Panels.of_width(
+            rows.x, kernel.row_position(rows.x), step / 4 if finer else step
+        ).rule(rows.counts)
         return Rows(kernel, rule.nodes, rule.weights)
     if len(rows) <= _FEW_PAIRS:
         return rows
+    more = _MORE_NODES if finer else 0
     if rows.x.ndim == 1 and tuple(kernel.per_row) == kernel.row_arguments[:1]:
-        return _reduce_with_argument(rows, step)
+        return _reduce_with_argument(rows, step, (_BAND_NODES + more, _CELL_NODES + more))
     if rows.x.shape[1:] == (2,) and not kernel.per_row:
         cells = np.floor(kernel.row_position(rows.x).T / (_CELL * step))
-        points, orders = np.ascontiguousarray(rows.x.T), (_CELL_NODES, _CELL_NODES)
+        points, orders = np.ascontiguousarray(rows.x.T), (_CELL_NODES + more, _CELL_NODES + more)
         nodes, weights, kept = tensor_rule(points, rows.counts, cells, orders)
         x = np.concatenate([nodes.T, rows.x[kept]])
         return Rows(kernel, x, np.concatenate([weights, rows.counts[kept]]))
     return rows
 
 
-def _reduce_with_argument(rows: Rows, step: float) -> Rows:
+def tally_whole_rows(rows: Rows) -> Rows:
+    """Collapse the ties of small whole numbers x and one argument, such as counts out of trials."""
+    if rows.x.ndim > 1 or len(rows.kernel.per_row) != 1:
+        return rows
+    ((name, argument),) = rows.kernel.per_row.items()
+    size = argument.max() + 1
+    if min(rows.x.min(), argument.min()) < 0 or (rows.x.max() + 1) * size > _FEW_WHOLE_PAIRS:
+        return rows
+    x, sizes = rows.x.astype(int), argument.astype(int)
+    if not (np.array_equal(sizes, argument) and np.array_equal(x, rows.x)):
+        return rows
+    totals = np.bincount(x * int(size) + sizes, rows.counts)
+    x, sizes = np.divmod(np.flatnonzero(totals), size)
+    return Rows(rows.kernel.replace(**{name: sizes}), x, totals[totals != 0])
+
+
+def _reduce_with_argument(rows: Rows, step: float, orders: tuple[int, int]) -> Rows:
     """Reduce in the plane of each row's location and its one argument, such as a scale."""
     kernel = rows.kernel
     ((name, argument),) = kernel.per_row.items()
-    bands = np.floor(np.log(argument / argument.min()) / (_BAND * step))
+    bands = np.floor(np.log(argument) / (_BAND * step))
     location = kernel.locate(rows.x)
-    middles = argument.min() * np.exp((bands + 0.5) * (_BAND * step))
+    middles = np.exp((bands + 0.5) * (_BAND * step))
     position = kernel.replace(**{name: middles}).stabilise(location)
     cells = np.stack([bands, np.floor(position / (_CELL * step))])
-    points, orders = np.stack([argument, location]), (_BAND_NODES, _CELL_NODES)
-    nodes, weights, kept = tensor_rule(points, rows.counts, cells, orders)
+    nodes, weights, kept = tensor_rule(np.stack([argument, location]), rows.counts, cells, orders)
     x = kernel.replace(**{name: nodes[0]}).place(nodes[1])
     return Rows(
         kernel.replace(**{name: np.concatenate([nodes[0], argument[kept]])}),
         np.concatenate([x, rows.x[kept]]),
         np.concatenate([weights, rows.counts[kept]]),
     )
-
-
-def finer_step(rows: Rows, step: float) -> float:
-    """Return the step of a rule that is far more accurate than the one at ``step``."""
-    return step / 4 if rows.x.ndim == 1 and not rows.kernel.per_row else step / 2
 
 
 def support_panels(
@@ -79,7 +94,11 @@ def support_panels(
         return None
     if len(points) <= (0 if always else _FEW_POINTS):
         return None
-    return Panels.of_width(points, _sharpest(kernel, points).stabilise(points), step)
+    # The few sharpest rows add little to D, so they can do with panels a few times coarser.
+    sharp, sharpest = (_at_quantiles(kernel, share, points) for share in (0.1, 0.0))
+    if sharp is sharpest or 4 * _span(sharp, points) >= _span(sharpest, points):
+        return Panels.of_width(points, sharp.stabilise(points), step)
+    return Panels.of_width(points, sharpest.stabilise(points), 4 * step)
 
 
 def reduce_direct(sample: Direct, step: float, kernel: Density) -> Direct:
@@ -91,11 +110,18 @@ def reduce_direct(sample: Direct, step: float, kernel: Density) -> Direct:
     return Direct(rule.nodes, rule.weights)
 
 
-def _sharpest(kernel: Density, points: Array) -> Density:
-    """Return the kernel with shared arguments that is as narrow as any row's."""
-    extremes = [
-        [(name, float(value.min())), (name, float(value.max()))]
-        for name, value in kernel.per_row.items()
-    ]
-    corners = [kernel.replace(**dict(corner)) for corner in itertools.product(*extremes)]
-    return max(corners, key=lambda corner: np.ptp(corner.stabilise(points[[0, -1]])))
+def _span(kernel: Density, points: Array) -> float:
+    return float(np.ptp(kernel.stabilise(points[[0, -1]])))
+
+
+def _at_quantiles(kernel: Density, share: float, points: Array) -> Density:
+    """Return a kernel with shared arguments that only this ``share`` of rows are sharper than."""
+    if not kernel.per_row:
+        return kernel
+    choices = []
+    for name, values in kernel.per_row.items():
+        sample = values[:: len(values) // 10_000 + 1]
+        ends = np.quantile(sample, [share, 1 - share]) if share else (values.min(), values.max())
+        choices.append([(name, float(end)) for end in ends])
+    corners = [kernel.replace(**dict(corner)) for corner in itertools.product(*choices)]
+    return max(corners, key=lambda corner: _span(corner, points))

@@ -1,6 +1,7 @@
 """The whole fit: start, then alternate Newton steps with a search for atoms, until certified."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from upgradedmix.routes.base import Certificate, Measure, Route
 from upgradedmix.solver.cone import ConeSolution
@@ -34,10 +35,14 @@ class Fit:
 def fit(route: Route, tol: float, solver: str | None) -> Fit:
     """Maximise the likelihood, starting from the cone program unless ``solver`` is None."""
     coarse, measure, cone = sketch_start(route, solver)
-    for stage in route.stages():
-        start = carried(measure, coarse.direct, stage.direct)
-        coarse, measure = stage, finish(stage, start, _STAGE_TOL).solved
-    return finish(route, carried(measure, coarse.direct, route.direct), tol, cone)
+    first, *others = *route.stages(), route
+    measure = carried(measure, coarse.direct, first.direct)
+    if first.movable and len(measure.masses) > 3 and len(first.direct) <= _LARGE:
+        # The sketch leaves atoms that do not belong, and held still they fade in fewer steps.
+        measure = ascend(first, covered(first, measure), _STAGE_TOL).measure
+    for stage, following in pairwise([first, *others]):
+        measure = carried(finish(stage, measure, _STAGE_TOL).solved, stage.direct, following.direct)
+    return finish(route, measure, tol, cone)
 
 
 def finish(route: Route, measure: Measure, tol: float, cone: ConeSolution | None = None) -> Fit:
