@@ -14,8 +14,8 @@ from upgradedmix.routes.samples import Direct, Rows, are_ones
 _FAR_FROM_ZERO = 1e4
 _PROBES = 100
 
-# In 1e-6 of its draws a t with 5 df strays 23 standard widths, and exponential noise 16.
-_HEAVY = 20
+# In 1e-6 of its draws a t with 6 df strays 17 standard widths, and Laplace noise 13.
+_HEAVY = 14
 
 QuantileFunction = Callable[[Array], Array]
 

@@ -7,7 +7,7 @@ from scipy import special
 
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.kernels._arguments import POSITIVE, Argument, Rule
-from upgradedmix.kernels._location import heavy_tails, support_without_outliers
+from upgradedmix.kernels._location import support_without_outliers
 from upgradedmix.kernels._noise import NoiseKernel
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.laplace import LaplaceOperator
@@ -16,6 +16,7 @@ from upgradedmix.routes.laplace import LaplaceRoute
 from upgradedmix.routes.samples import Direct, Rows, spaced
 
 _MAX_CORNERS = 5000
+_NEARLY_NORMAL = 20
 
 
 class Normal(NoiseKernel):
@@ -112,7 +113,7 @@ class Laplace(NoiseKernel):
 class StudentT(NoiseKernel):
     """``x = intercept + slope * z + scale * noise``, with Student's t noise.
 
-    With ``df`` of 5 or less and a direct sample, the default support is bounded, so that outliers
+    With ``df`` under 20 and a direct sample, the default support is bounded, so that outliers
     are put down to the noise. See ``support_limits`` on the results.
 
     Parameters
@@ -165,4 +166,6 @@ class StudentT(NoiseKernel):
         def quantile(levels: Array) -> Array:
             return scale * special.stdtrit(df, levels)
 
-        return support_without_outliers(rows, direct, stated, quantile, heavy_tails(quantile))
+        return support_without_outliers(
+            rows, direct, stated, quantile, np.full(2, df < _NEARLY_NORMAL)
+        )
