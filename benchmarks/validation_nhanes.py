@@ -1,6 +1,6 @@
 """Coverage and precision of the default fit against PPI++, with NHANES as the population.
 
-    python -P benchmarks/validation_nhanes.py nhanes.csv [--reps 1000]
+    python benchmarks/validation_nhanes.py nhanes.csv [--reps 1000]
 
 The file joins the NHANES 2017-18 tables DEMO_J, BMX_J and WHQ_J. Needs ``pip install ppi-python``.
 """

@@ -72,7 +72,7 @@ def test_a_table_gives_the_fit_in_memory(client):
         b=pd.Series(np.exp(z))
     )
     table.loc[:100, "a"] = table.loc[20_000:20_009, "a"] = np.nan
-    unit = 2.0
+    unit = 2.0  # noqa: F841 (the formula uses it)
     arguments = {
         "formula": "np.log(a / unit) ~ np.log(b / unit)",
         "kernel": NORMAL,
