@@ -11,7 +11,7 @@ _LATEX = str.maketrans(
         **{sign: "{" + sign + "}" for sign in "[*"},
         "\\": r"\textbackslash{}",
         "^": r"\textasciicircum{}",
-        "~": r"\textasciitilde{}",
+        "~": r"$\sim$",
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
@@ -27,9 +27,8 @@ def one_line(text: object) -> str:
 
 
 def latex(text: str) -> str:
-    if _NUMBER.fullmatch(text):
-        return text.replace("-", "$-$")
-    return re.sub("-(?=-)", "-{}", one_line(text).translate(_LATEX))
+    signed = re.sub(r"(?<![\w-])-(?=\d|inf\b)", "$-$", one_line(text).translate(_LATEX))
+    return re.sub("-(?=-)", "-{}", signed)
 
 
 def spreadsheet(text: str) -> str:

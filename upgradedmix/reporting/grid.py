@@ -81,7 +81,7 @@ class Table(SimpleTable):
 
     @property
     def latex_columns(self) -> str:
-        return r"lp{0.75\linewidth}" if self._is_prose else "l" + self.align * len(self.data[0][1:])
+        return r"lp{0.73\linewidth}" if self._is_prose else "l" + self.align * len(self.data[0][1:])
 
     def latex_rows(self) -> list[str]:
         rows = [" & ".join(map(escapes.latex, row)) + r" \\" for row in self.data]

@@ -53,9 +53,9 @@ class _Formats:
     def as_latex(self, label: str = "") -> str:
         """Return the summary as a LaTeX ``table``, which needs the booktabs package."""
         tables, notes = self._parts()
-        lines = [r"\begin{table}[htbp]", r"\centering\small"]
+        lines = [r"\begin{table}[htbp]", r"\centering\small\setlength{\tabcolsep}{3pt}"]
         if self.title:
-            lines.append(rf"\caption{{{escapes.latex(self.title)}}}")
+            lines.append(rf"\caption{{{escapes.latex(self.title)}}}\smallskip")
         if label:
             lines.append(rf"\label{{{label}}}")
         for table in tables:
