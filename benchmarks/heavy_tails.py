@@ -1,12 +1,11 @@
 """Try the default supports that keep outliers from getting atoms of their own.
 
-    python benchmarks/heavy_tails.py --reps 100
+    python benchmarks/heavy_tails.py
 
 Each cell is the root mean squared error of the fit divided by that of z alone, so at most 1 is
 the aim. "unbounded" is the same fit with a support that holds every row's own best z.
 """
 
-import argparse
 from itertools import product
 
 import numpy as np
@@ -15,7 +14,8 @@ from scipy import special, stats
 
 from upgradedmix import UpgradedMixture, kernels
 
-SIZES = [(200, 200), (2000, 30), (10_000, 100)]
+# m, n and replications: most where the gain is least, and so hardest to see.
+DESIGNS = [(200, 200, 300), (2000, 30, 50), (10_000, 100, 50)]
 ETAS = {
     "uniform": stats.uniform(-1.75, 3.5),
     "normal": stats.norm(),
@@ -77,13 +77,10 @@ def cell(kernel, eta, draw, m, n, reps, unbounded):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--reps", type=int, default=100)
-    reps = parser.parse_args().reps
     rows = {}
-    for (m, n), (name, (kernel, eta, draw)) in product(SIZES, FAMILIES.items()):
+    for (m, n, reps), (name, (kernel, eta, draw)) in product(DESIGNS, FAMILIES.items()):
         rows["family", m, n, name] = cell(kernel, eta, draw, m, n, reps, False)
-    for kernel, (m, n), (name, eta) in product(NOISES, SIZES, ETAS.items()):
+    for kernel, (m, n, reps), (name, eta) in product(NOISES, DESIGNS, ETAS.items()):
         # An unbounded fit is slow, and one eta shows what it costs.
         compared = name == "normal"
         rows[f"t{kernel.df:g}", m, n, name] = cell(kernel, eta, kernel.rvs, m, n, reps, compared)

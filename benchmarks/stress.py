@@ -145,7 +145,8 @@ def judge(trial: Trial, summarise: bool) -> str:
         width = np.ptp(atoms[np.isfinite(atoms)])
         assert not res.bse.iloc[0] > 3 * width + 1e-12, f"a standard error of {res.bse.iloc[0]:.3g}"
     if summarise:
-        assert "nan" not in str(res.summary()).lower() or len(res.nan_reasons), "NaN in the summary"
+        res.summary()
+        assert not res.conf_int()[res.bse.notna()].isna().any(axis=None), "a NaN interval"
         assert np.all(np.isfinite(res.predict())) or res.params.isna().any(), "NaN predicted"
     gap, llf = audit(trial.case, trial.x, trial.z, res, trial.grid)
     slack = 50 * trial.rounding

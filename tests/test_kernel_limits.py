@@ -35,6 +35,7 @@ def fit(x, z, kernel, **options):
         (kernels.Gamma(2), [1], [1, 0], "is 0 in row 1 "),
         (kernels.UniformScale(), [1, 0], [1], "x is 0 in row 1 .*Rounded"),
         (kernels.Window(np.exp, np.square), [-2, 1], None, "at most upper.* row 1 "),
+        (kernels.Window(lambda x: x, np.inf, np.reciprocal), [-1, 1], None, "not at z = -1"),
         (kernels.Rounded(kernels.Normal(1), 2), [2, 3], [1], "multiple of step=2 in row 1 "),
         (kernels.Rounded(kernels.Normal([1, 0]), 1), [2, 3], [1], "scale of 0 in row 1 "),
         (kernels.Rounded(kernels.Gamma(2), 1), [0, -1], [1], "negative in row 1 "),
@@ -100,6 +101,13 @@ def test_a_likelihood_that_is_no_density_fits_but_refuses_integrals(kernel):
     for call in (res.spec_test, lambda: res.sample_size(0.1), lambda: kernel.rvs([0.0])):
         with pytest.raises(ValueError, match="does not integrate to 1"):
             call()
+
+
+def test_a_profile_may_leave_the_domain_of_a_windows_weight():
+    window = kernels.Window(lambda x: x, np.inf, np.reciprocal)
+    x, z = [0.1, 0.3, 0.5, 0.9, 2.0], [0.4, 3.0]
+    ours, named = (fit(x, z, kernel).conf_int() for kernel in (window, kernels.UniformScale()))
+    np.testing.assert_allclose(ours[1], named[1], rtol=0.01)
 
 
 def test_a_vector_x_of_a_custom_kernel_fits_as_its_sufficient_statistic():

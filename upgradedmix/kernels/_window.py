@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from upgradedmix._typing import Array
+from upgradedmix._typing import Array, Bounds
 from upgradedmix.kernels._arguments import function
 from upgradedmix.kernels._base import Fault
 from upgradedmix.kernels._uniform import UniformKernel
+from upgradedmix.routes.base import Route
+from upgradedmix.routes.samples import Direct, Rows
 
 
 class Window(UniformKernel):
@@ -36,6 +38,11 @@ class Window(UniformKernel):
             self.height, self.stand = self._height, "search"
 
     def _height(self, z: Array) -> Array:
+        # A profile may put mass where no row looks, and the weight need not be defined there.
+        heights = _evaluated(self.weight, z)
+        return np.where((heights > 0) & (heights < np.inf), heights, 1.0)
+
+    def _checked_weight(self, z: Array) -> Array:
         heights = _evaluated(self.weight or 1.0, z)
         bad = ~((heights > 0) & (heights < np.inf))
         if bad.any():
@@ -53,12 +60,19 @@ class Window(UniformKernel):
         low, high = self.ends(x)
         yield Fault(~(low <= high), "lower(x) is not at most upper(x)")
 
+    def route(self, rows: Rows, direct: Direct, bounds: Bounds, grid: Array | None) -> Route:
+        if self.weight is not None:
+            low, high = np.clip(self.ends(rows.x), *bounds)
+            looked_at = np.concatenate([low, high, low / 2 + high / 2, direct.points])
+            self._checked_weight(looked_at[np.isfinite(looked_at)])
+        return super().route(rows, direct, bounds, grid)
+
     def x_range(self, z: Array) -> tuple[Array, Array]:
         """Invert the two ends by bisection; the weight gives a side that neither bounds."""
         # An end is NaN where x is below its domain, as with a logarithm.
         high = _last_true(lambda x: ~(_evaluated(self.lower, x) > z), z.shape)
         low = _last_true(lambda x: ~(_evaluated(self.upper, x) >= z), z.shape)
-        length = 1 / self._height(z)
+        length = 1 / self._checked_weight(z)
         low = np.where(np.isinf(low), high - length, low)
         high = np.where(np.isinf(high), low + length, high)
         with np.errstate(invalid="ignore"):
