@@ -30,8 +30,8 @@ SPACES = {
 class Law:
     logpdf: Callable
     draw: Callable
-    cdf: Callable | None = None
-    sf: Callable | None = None
+    logcdf: Callable | None = None
+    logsf: Callable | None = None
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,8 @@ def law(family, parameters):
     return Law(
         lambda x, z: logpdf(x, *parameters(z)),
         lambda z, rng: 1.0 * family.rvs(*parameters(z), size=len(z), random_state=rng),
-        lambda x, z: family.cdf(x, *parameters(z)),
-        lambda x, z: family.sf(x, *parameters(z)),
+        lambda x, z: family.logcdf(x, *parameters(z)),
+        lambda x, z: family.logsf(x, *parameters(z)),
     )
 
 
@@ -106,10 +106,12 @@ def rounded(inner, step):
     def logpdf(x, z):
         # At a scale of 0, x is 0: SciPy has that only as a limit.
         z = np.maximum(z, 1e-200) if inner.space == "positive" else z
-        cdf, sf, low, high = inner.law.cdf, inner.law.sf, x - step / 2, x + step / 2
-        below = cdf(high, z)
-        with np.errstate(divide="ignore"):
-            return np.log(np.where(below < 0.5, below - cdf(low, z), sf(low, z) - sf(high, z)))
+        ends = x - step / 2, x + step / 2
+        with np.errstate(all="ignore"):
+            below = [inner.law.logcdf(end, z) for end in ends]
+            above = [inner.law.logsf(end, z) for end in reversed(ends)]
+            less, more = np.where(below[1] < above[1], below, above)
+            return np.fmax(more + np.log(-np.expm1(less - more)), -np.inf)
 
     return Case(
         kernels.Rounded(inner.kernel, step),
@@ -128,7 +130,7 @@ def window(kernel, lower, upper, x_range, space):
         with np.errstate(all="ignore"):
             return np.where((lower(x) <= z) & (z <= upper(x)), -np.log(x_range(z)[1]), -np.inf)
 
-    density = Law(logpdf, uniform.draw, uniform.cdf, uniform.sf)
+    density = Law(logpdf, uniform.draw, uniform.logcdf, uniform.logsf)
     return Case(kernel, density, space, lambda x: [lower(x), upper(x) + 0 * x])
 
 

@@ -134,6 +134,13 @@ def test_draws_follow_the_density(name):
     assert np.min(stats.ks_2samp(ours, theirs, method="asymp").pvalue) > 1e-3
 
 
+@every_kernel
+def test_its_arguments_rebuild_it(name):
+    case, x, z, _ = fitted(name)
+    rebuilt = type(case.kernel)(**case.kernel.arguments())
+    np.testing.assert_array_equal(rebuilt.logpdf(x, z[:, None]), case.kernel.logpdf(x, z[:, None]))
+
+
 @pytest.mark.parametrize("name", CENSORED)
 def test_censored_draws_hold_z(name):
     z = np.random.default_rng(0).normal(size=200)

@@ -98,6 +98,11 @@ def test_an_offset_of_a_billion_changes_nothing(name):
     np.testing.assert_allclose(shifted.bse, plain.bse, rtol=1e-3)
 
 
+def test_direct_values_far_from_an_offset_stay_exactly_as_given():
+    z = [0.1, 1e5, 1e5 + 0.5, 1e5 + 1]
+    assert set(z) <= set(fit([1e5 + 0.2], z, kernels.Normal(1)).distribution.support)
+
+
 @pytest.mark.parametrize("name", [name for name in CASES if name not in NEED_SPREAD])
 def test_one_row_one_direct_value_and_ties(name):
     for m, copies in [(1, 1), (6, 5)]:

@@ -36,10 +36,17 @@ class LocationKernel(Kernel):
         width = np.min(kernel.spread(x[probes]), initial=np.inf)
         # Subtraction is exact among numbers within a factor 2 of each other.
         tight = np.median(np.abs(values - middle), axis=0) < np.abs(middle) / 100
-        return np.where(tight & (np.abs(middle) > _FAR_FROM_ZERO * width), middle, 0.0)
+        return reversible(np.where(tight & (np.abs(middle) > _FAR_FROM_ZERO * width), middle, 0), z)
 
     def standardised(self, x: Array, origin: Any) -> tuple[Kernel, Array, Array | float]:
         return self, x - origin if np.any(origin) else x, 0.0
+
+
+def reversible(origin: Array, z: Array) -> Array:
+    """Return ``origin``, but 0 in a coordinate where some direct value would not be restored."""
+    if not np.any(origin):
+        return origin
+    return np.where(np.all(z - origin + origin == z, axis=0), origin, 0.0)
 
 
 def heavy_tails(noise_quantile: QuantileFunction) -> Array:

@@ -8,6 +8,7 @@ from scipy import special
 
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.kernels._base import Fault, Kernel
+from upgradedmix.kernels._location import reversible
 from upgradedmix.kernels._noise_families import Normal
 from upgradedmix.kernels._quadrature import XRule, between
 from upgradedmix.routes.samples import Direct, Rows
@@ -54,7 +55,7 @@ class NormalLocationScale(Kernel):
 
     def origin(self, x: Array, z: Array) -> Any:
         middle = np.median(z[:100], axis=0) if len(z) else np.zeros(2)
-        return np.array([middle[0] if abs(middle[0]) > 1e4 * middle[1] else 0.0, 0.0])
+        return reversible(np.array([middle[0] * (abs(middle[0]) > 1e4 * middle[1]), 0.0]), z)
 
     def standardised(self, x: Array, origin: Any) -> tuple[Kernel, Array, Array | float]:
         return self, x - origin[0], 0.0

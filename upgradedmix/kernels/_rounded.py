@@ -8,6 +8,7 @@ import numpy as np
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.kernels._arguments import shared
 from upgradedmix.kernels._base import Fault, Kernel
+from upgradedmix.kernels._location import reversible
 from upgradedmix.kernels._quadrature import XRule
 from upgradedmix.kernels._scale import ScaleKernel
 from upgradedmix.routes.samples import Direct, Rows
@@ -97,7 +98,7 @@ class Rounded(Kernel):
         # x must move with z, and by whole steps.
         if not (self.located and np.all(getattr(self.kernel, "slope", None) == 1)):
             return 0.0
-        return np.rint(self.kernel.origin(x, z) / self.step) * self.step
+        return reversible(np.rint(self.kernel.origin(x, z) / self.step) * self.step, z)
 
     def standardised(self, x: Array, origin: Any) -> tuple[Kernel, Array, Array | float]:
         return self, (np.rint((x - origin) / self.step) * self.step if np.any(origin) else x), 0.0
