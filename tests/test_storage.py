@@ -5,6 +5,7 @@ import pickletools
 import threading
 from pathlib import Path
 
+import dask.array
 import numpy as np
 import pandas as pd
 import pytest
@@ -133,6 +134,15 @@ def test_loaded_results_give_new_parameters_and_plots():
     pd.testing.assert_series_equal(loaded.sample_size(0.1), results.sample_size(0.1))
     options = {"alpha": 0.5, "method": "bootstrap", "reps": 5, "rng": 0}
     pd.testing.assert_frame_equal(loaded.conf_int(**options), results.conf_int(**options))
+
+
+def test_results_on_partitioned_data_load_without_it():
+    rng = np.random.default_rng(0)
+    x = dask.array.from_array(rng.normal(size=20_000), chunks=5000)
+    results = UpgradedMixture(x, rng.normal(size=50), kernels.Normal(scale=0.5)).fit("z")
+    loaded = reloaded(results)
+    assert_same_numbers(loaded, results)
+    assert_same_numbers(loaded.cdf(0), results.cdf(0))
 
 
 def test_a_file_names_one_function_and_no_class(tmp_path):

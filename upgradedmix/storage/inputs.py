@@ -8,8 +8,9 @@ import pandas as pd
 from statsmodels.base.model import LikelihoodModel
 
 from upgradedmix._typing import Array
+from upgradedmix.inputs.columns import Column
 from upgradedmix.inputs.parameters import Variables
-from upgradedmix.inputs.study import Sample, Study
+from upgradedmix.inputs.study import Reduced, Sample, Study
 from upgradedmix.inputs.table import Grouping
 from upgradedmix.kernels import Kernel
 from upgradedmix.routes.samples import are_ones
@@ -91,6 +92,7 @@ def _of_data(study: Study, grouping: Grouping | None) -> State:
     return {
         **{name: rows(getattr(study, name)) for name in ("x", "z", "paired_x", "paired_z")},
         "support": None if study.support is None else encode(np.transpose(study.support)),
+        "x_is_reduced": isinstance(study.x, Reduced),
         "dropped": int(study.dropped),
         "selection_prob": encode(study.selection),
         "by": encode(by),
@@ -125,12 +127,16 @@ def _with_data(kind: Any, kernel: Kernel, data: State) -> Any:
         return frame.set_axis(names or frame.columns, axis=1)
 
     paired = table("paired_x", kernel.x_labels), table("paired_z", kernel.z_labels)
+    x, x_freq = table("x", kernel.x_labels), data["x"]["freq"]
+    if data["x_is_reduced"]:
+        column = Column("x", data["x"]["values"], None, data["x"]["names"])
+        x, x_freq = Reduced(column, x_freq, 0), None
     model = kind(
-        table("x", kernel.x_labels),
+        x,
         table("z", kernel.z_labels),
         kernel,
         support=data["support"],
-        x_freq=data["x"]["freq"],
+        x_freq=x_freq,
         z_freq=data["z"]["freq"],
         pairs=(*paired, data["paired_z"]["freq"]),
     )
