@@ -92,7 +92,8 @@ class Additive(LocationKernel):
         return self._noise_logpdf(x - z)
 
     def cdf(self, x: Array, z: Array) -> Array:
-        return self.noise.cdf(x - z)
+        with np.errstate(over="ignore"):
+            return self.noise.cdf(x - z)
 
     def log_between(self, low: Array, high: Array, z: Array) -> Array:
         cdf, sf = self.noise.cdf, self.noise.sf if hasattr(self.noise, "sf") else self.noise.ccdf

@@ -27,7 +27,9 @@ class Stencil:
     def __init__(self, centres: Array, widths: Array, bounds: Bounds) -> None:
         low, high = bounds
         dim = centres.shape[1]
-        step = np.minimum(_DIFFERENCE_STEP * widths, np.subtract(high, low) / 4)
+        # A coordinate with no room is stepped all the same, and never moves.
+        room = np.where(np.less(low, high), np.subtract(high, low), np.inf)
+        step = np.minimum(_DIFFERENCE_STEP * widths, room / 4)
         # Each axis takes one step either way or, beside a bound, two steps away from it.
         first = np.where(centres + step > high, -step, step)
         second = np.where((centres - step < low) | (first < 0), 2 * first, -first)

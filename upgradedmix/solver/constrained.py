@@ -67,7 +67,9 @@ def fit_restricted(
         better = distinct(peaks.points[peaks.heights > total + slack])
         if not len(better) and point.error * total <= 10 * slack:
             break
-        measure = measure.keeping(measure.masses > 1e-4 / total).adding(better, 0.1 / total)
+        # A constraint can squeeze to almost nothing the only atom that explains some row.
+        worth = np.maximum(point.program.gradient(point.weights)[point.program.free], total)
+        measure = measure.keeping(measure.masses * worth > 1e-4).adding(better, 0.1 / total)
     return Restricted(
         route,
         max(deviance, 0.0),
