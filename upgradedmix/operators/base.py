@@ -77,9 +77,12 @@ class Information:
         else:
             # The residual term makes the error of the form the square of the solve's.
             rtol = 1e-3 if len(stacks) == 1 else 1e-2
-            parts = [self._conjugate_gradients(stack, rtol) for stack in stacks]
-            solved, residual = (np.concatenate(part) for part in zip(*parts, strict=True))
-            form = vectors @ solved.T + solved @ residual.T
+            corrected, solutions = vectors.copy(), []
+            for stack in np.array_split(corrected, len(stacks)):
+                solved, residual = self._conjugate_gradients(stack, rtol)
+                stack += residual
+                solutions.append(solved)
+            form = np.concatenate([solved @ corrected.T for solved in solutions])
         return (form + form.T) / 2
 
     def _conjugate_gradients(self, rhs: Array, rtol: float) -> tuple[Array, Array]:

@@ -7,9 +7,11 @@ from scipy.linalg import lapack
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap
-from upgradedmix.operators.ordered import OrderedOperator
+from upgradedmix.operators.ordered import OrderedOperator, middles_of
+from upgradedmix.operators.panels import run_starts
 
 _ALWAYS_FACTOR = 10_000
+_RUNS_PER_SCALE = 8
 
 # Over a longer stretch the exponentials that rescale a running sum would overflow.
 _RESCALABLE = 1000.0
@@ -88,10 +90,17 @@ class LaplaceOperator(OrderedOperator):
             self._x, points, cells, rescale=self._rescale, constant=self._constant
         )
 
-    def _pooled(self, starts: Array) -> OrderedOperator:
-        middles = np.zeros(self._size, dtype=bool)
-        middles[starts + np.diff(starts, append=self._size) // 2] = True
-        return self.keeping(middles)
+    def _runs(self) -> Array:
+        return np.union1d(super()._runs(), run_starts(np.floor(self._points * _RUNS_PER_SCALE)))
+
+    def _pooled(self, middles: Array) -> tuple[OrderedOperator, Array]:
+        points, size = self._points[middles], len(self._x)
+        runs = np.union1d(
+            run_starts(np.floor(self._x * 4 * _RUNS_PER_SCALE)), np.searchsorted(self._x, points)
+        )
+        runs = runs[runs < size]
+        x = self._x[middles_of(runs, size)]
+        return LaplaceOperator(x, points, np.searchsorted(points, x), rescale=self._rescale), runs
 
     @cached_property
     def _unscaling(self) -> tuple[Array, Array]:

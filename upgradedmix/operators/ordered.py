@@ -1,6 +1,7 @@
 """Operators on a sorted support, whose neighbouring columns are nearly equal."""
 
 from abc import abstractmethod
+from functools import cached_property
 
 import numpy as np
 
@@ -8,7 +9,6 @@ from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap, Operator
 
 _GROUPS = 400
-_FEW_FREE = 300
 
 
 def graded_starts(size: int, groups: int) -> Array:
@@ -20,20 +20,33 @@ def graded_starts(size: int, groups: int) -> Array:
     return np.unique(np.concatenate([[0], ramp, np.arange(end, size - end, longest), size - ramp]))
 
 
+def middles_of(starts: Array, size: int) -> Array:
+    """Return the middle index of each run, where the last run ends at ``size``."""
+    return starts + np.diff(starts, append=size) // 2
+
+
 class OrderedOperator(Operator):
     free: Array = np.empty(0, dtype=int)
     """The columns whose curvature has no diagonal part to speak of."""
 
     _size: int
-    _coarse: "tuple[Array, OrderedOperator] | None" = None
+    _most_free: float = np.inf
+    """With more free columns than this the pooled operator is no longer quick to invert."""
 
     @abstractmethod
     def keeping(self, columns: Array) -> "OrderedOperator":
         """Return the operator of the same rows on the marked ``columns``."""
 
     @abstractmethod
-    def _pooled(self, starts: Array) -> "OrderedOperator":
-        """Return the operator of the same rows, with one column for each run from ``starts``."""
+    def _pooled(self, middles: Array) -> tuple["OrderedOperator", Array]:
+        """Return the operator on the columns ``middles``, with one row for each run of like rows.
+
+        Also returns where those runs begin.
+        """
+
+    def _runs(self) -> Array:
+        """Return where each run of nearly equal columns begins."""
+        return graded_starts(self._size, min(_GROUPS, self._size // 16))
 
     @property
     @abstractmethod
@@ -44,31 +57,24 @@ class OrderedOperator(Operator):
     def _direct_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]: ...
 
     def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
-        if self._is_cheap or len(self.free) > min(_FEW_FREE, self._size // 10):
+        if self._is_cheap or len(self.free) > min(self._most_free, self._size // 10):
             return self._direct_inverse(curvature)
         return self._two_level_inverse(curvature), False
 
+    @cached_property
+    def _coarse(self) -> tuple[Array, "OrderedOperator", Array]:
+        starts = np.unique(np.concatenate([self._runs(), self.free, self.free + 1]))
+        starts = starts[starts < self._size]
+        return starts, *self._pooled(middles_of(starts, self._size))
+
     def _two_level_inverse(self, curvature: Curvature) -> LinearMap:
         """Invert exactly between runs of columns, and by the diagonal part within each run."""
-        if self._coarse is None:
-            starts = np.unique(
-                np.concatenate(
-                    [
-                        graded_starts(self._size, min(_GROUPS, self._size // 16)),
-                        self.free,
-                        self.free + 1,
-                    ]
-                )
-            )
-            starts = starts[starts < self._size]
-            self._coarse = starts, self._pooled(starts)
-        starts, coarse = self._coarse
+        starts, coarse, row_starts = self._coarse
         sizes = np.diff(starts, append=self._size)
         variances = 1 / np.maximum(curvature.columns, 1e-14 * curvature.bound)
         totals = np.add.reduceat(variances, starts)
-        between, _ = coarse._direct_inverse(
-            Curvature(curvature.rows, 1 / totals, curvature.bound[starts])
-        )
+        rows = np.add.reduceat(curvature.rows, row_starts)
+        between, _ = coarse._direct_inverse(Curvature(rows, 1 / totals, curvature.bound[starts]))
         alone = starts[sizes == 1]
 
         def inverse(rhs: Array) -> Array:

@@ -9,6 +9,7 @@ from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap
 from upgradedmix.operators.matrix import dense_inverse
 from upgradedmix.operators.ordered import OrderedOperator
+from upgradedmix.operators.panels import run_starts
 
 _MAX_BAND_ENTRIES = 2e7
 _MAX_BAND_FLOPS = 1e9
@@ -23,6 +24,7 @@ class WindowOperator(OrderedOperator):
     graph Laplacian: a path along the support, plus one chord per row.
     """
 
+    _most_free = 300
     merged_into: Array | slice = slice(None)
     """Where equal rows of data were made one: the row that each became."""
 
@@ -37,13 +39,14 @@ class WindowOperator(OrderedOperator):
         kept.merged_into = self.merged_into
         return kept
 
-    def _pooled(self, starts: Array) -> OrderedOperator:
-        middles = starts + np.diff(starts, append=self._size) // 2
-        ranks = np.arange(len(starts) + 1).repeat(
+    def _pooled(self, middles: Array) -> tuple[OrderedOperator, Array]:
+        ranks = np.arange(len(middles) + 1).repeat(
             np.diff(middles + 1, prepend=0, append=self._size + 1)
         )
+        first, stop = ranks.take(self._first), ranks.take(self._stop)
+        runs = run_starts(first * (len(middles) + 1) + stop)
         heights = None if self._heights is None else self._heights[middles]
-        return WindowOperator(ranks[self._first], ranks[self._stop], len(starts), heights)
+        return WindowOperator(first[runs], stop[runs], len(middles), heights), runs
 
     def dot(self, weights: Array) -> Array:
         tails = np.empty((*weights.shape[:-1], self._size + 1))

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from upgradedmix._typing import Array
-from upgradedmix.operators.ordered import OrderedOperator, graded_starts
+from upgradedmix.operators.ordered import OrderedOperator, graded_starts, middles_of
 from upgradedmix.operators.panels import run_starts
 from upgradedmix.routes.base import Peaks, Route, Tilt
 from upgradedmix.routes.program import Measure, Program
@@ -121,4 +121,4 @@ def _pooled(counts: Array, groups: int) -> tuple[Array, Array]:
     if len(counts) <= groups:
         return np.arange(len(counts)), counts
     starts = graded_starts(len(counts), groups)
-    return starts + np.diff(starts, append=len(counts)) // 2, np.add.reduceat(counts, starts)
+    return middles_of(starts, len(counts)), np.add.reduceat(counts, starts)

@@ -8,12 +8,15 @@ from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.laplace import LaplaceOperator, Sweep
 from upgradedmix.operators.panels import Panels
-from upgradedmix.routes.base import Functions
+from upgradedmix.routes.base import Functions, Route
 from upgradedmix.routes.candidates import CandidateRoute, count_below
 from upgradedmix.routes.motion import COLLISION, groups_within, pooled
 from upgradedmix.routes.program import Measure, Program
 from upgradedmix.routes.reduction import STEP
 from upgradedmix.routes.samples import Direct, Rows, tally
+
+_STAGE_WIDTHS = (1 / 64, 1 / 8)
+_MANY_DIRECT = 20_000
 
 
 class LaplaceRoute(CandidateRoute):
@@ -61,6 +64,17 @@ class LaplaceRoute(CandidateRoute):
         scaled = points / self._scale
         rule = self._panels.cut(np.searchsorted(self._x, scaled)).rule(counts)
         return self._between(rule.nodes, scaled, np.searchsorted(scaled, rule.nodes)), rule.weights
+
+    def stages(self) -> list[Route]:
+        # Gauss rules on short panels keep the sparse tails, where the atoms stand, as they are.
+        rows, direct = self.rows, self.direct
+        for width in _STAGE_WIDTHS if len(direct) > _MANY_DIRECT else ():
+            panels = [Panels.of_width(v, v, width * self._scale) for v in (rows.x, direct.points)]
+            if 20 * sum(len(each.starts) for each in panels) < len(rows) + len(direct):
+                x, z = panels[0].rule(rows.counts), panels[1].rule(direct.counts)
+                reduced = Rows(rows.kernel, x.nodes, x.weights), Direct(z.nodes, z.weights)
+                return [self.restated(*reduced)]
+        return super().stages()
 
     def _full(self, program: Program) -> Operator:
         if program.row_counts is self.rows.counts:

@@ -41,7 +41,8 @@ def fit(route: Route, tol: float, solver: str | None) -> Fit:
         # The sketch leaves atoms that do not belong, and held still they fade in fewer steps.
         measure = ascend(first, covered(first, measure), _STAGE_TOL).measure
     for stage, following in pairwise([first, *others]):
-        measure = carried(finish(stage, measure, _STAGE_TOL).solved, stage.direct, following.direct)
+        solved = finish(stage, measure, _STAGE_TOL if stage.movable else _STAGE_TOL / 100).solved
+        measure = carried(solved, stage.direct, following.direct)
     return finish(route, measure, tol, cone)
 
 
