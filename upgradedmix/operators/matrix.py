@@ -21,6 +21,9 @@ _VECTOR_COST, _SPARSE_COST, _STEP_OVERHEAD = 10, 60, 1e6
 
 _BEYOND_CACHE = 2e7
 
+SPARSE_SHARE = 0.15
+"""Share of its entries above which a matrix is quicker dense."""
+
 
 class MatrixOperator(Operator):
     def __init__(self, matrix: Matrix, log_scale: Array | float = 0.0) -> None:
@@ -39,7 +42,7 @@ class MatrixOperator(Operator):
 
     @cached_property
     def _single_precision(self) -> Operator:
-        return _SinglePrecision(self.matrix)
+        return SinglePrecision(self.matrix)
 
     @cached_property
     def factor_cost(self) -> float:
@@ -66,7 +69,7 @@ class MatrixOperator(Operator):
         return invert(gram, curvature.columns), True
 
 
-class _SinglePrecision(Operator):
+class SinglePrecision(Operator):
     """Halves the memory traffic, which is all that a large matrix-vector product costs."""
 
     def __init__(self, matrix: Array) -> None:
@@ -136,9 +139,11 @@ class StackedOperator(Operator):
 
 
 def stack_lines(matrices: list[Matrix]) -> Matrix:
-    if any(sparse.issparse(matrix) for matrix in matrices):
+    """Return the lines of all ``matrices``, sparse unless too many entries are stored."""
+    stored = sum(matrix.size for matrix in matrices)
+    if stored < SPARSE_SHARE * sum(np.prod(matrix.shape) for matrix in matrices):
         return sparse.vstack([sparse.csr_array(matrix) for matrix in matrices], format="csr")
-    return np.concatenate(matrices)
+    return np.concatenate([m.toarray() if sparse.issparse(m) else m for m in matrices])
 
 
 def join(direct: Operator, size: int, free: Matrix, stiffness: float) -> Operator:

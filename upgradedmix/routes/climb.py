@@ -69,9 +69,9 @@ class Stencil:
 
 
 def newton_climb(
-    surface: Surface, starts: Array, widths: Array, bounds: Bounds, enough: float, steps: int
+    surface: Surface, starts: Array, widths: Array, bounds: Bounds, level: float, steps: int
 ) -> tuple[Array, Array]:
-    """Climb a smooth ``surface`` until under ``enough`` is left; return tops and heights."""
+    """Climb a smooth ``surface`` until it is clear how far each top is from ``level``."""
     shape = starts.shape[1:]
     trial = starts.reshape(len(starts), -1).copy()
     widths = widths.reshape(trial.shape)
@@ -92,6 +92,7 @@ def newton_climb(
         trial[rose] = np.clip(moved, *bounds)
         trial[fell] = best[fell] + (trial[fell] - best[fell]) / 4
         radius[active] *= np.where(better, 1.5, 0.25)
+        enough = 1e-13 * level + 1e-3 * np.abs(heights[active] - level)
         active = active[(gain > enough) & (radius[active] > 1e-4)]
         if not len(active):
             break

@@ -10,7 +10,13 @@ from scipy.spatial import KDTree
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Operator
-from upgradedmix.operators.matrix import BlockedOperator, Matrix, MatrixOperator
+from upgradedmix.operators.matrix import (
+    SPARSE_SHARE,
+    BlockedOperator,
+    Matrix,
+    MatrixOperator,
+    SinglePrecision,
+)
 from upgradedmix.operators.panels import ranges
 from upgradedmix.routes.density import Density
 
@@ -20,7 +26,6 @@ MAX_ENTRIES = 2e9
 _MAX_STORED = 1.3e8
 _MAX_STORED_SPARSE = 2.5e8
 _ALWAYS_DENSE = 3e5
-_SPARSE_SHARE = 0.15
 _BLOCK_ENTRIES = 1 << 16
 _TILE_LINES = 96
 
@@ -37,8 +42,11 @@ class Columns:
     def __init__(self, kernel: Density, x: Array, log_scale: Array | None = None) -> None:
         self.kernel, self.x, self.log_scale = kernel, x, log_scale
 
-    def operator(self, points: Array, *, store: bool = True) -> Operator:
-        """Return the operator at ``points``; ``store=False`` suits one that is used once."""
+    def operator(self, points: Array, *, store: bool = True, rough: bool = False) -> Operator:
+        """Return the operator at ``points``; ``store=False`` suits one that is used once.
+
+        If ``rough``, a matrix that would be recomputed is instead held in single precision.
+        """
         fast = self.kernel.fast_operator(self.x, points, self.log_scale)
         if fast is not None:
             return fast
@@ -52,6 +60,8 @@ class Columns:
             return MatrixOperator(self._sparse(points, *pattern), self.log_scale)
         if entries <= (_MAX_STORED if store else _BLOCK_ENTRIES):
             return MatrixOperator(self._dense(points), self.log_scale)
+        if rough and entries <= _MAX_STORED:
+            return SinglePrecision(self._dense(points, np.float32))
         return BlockedOperator(
             lambda rows: self._block(points, rows), self._slices(points), self.log_scale
         )
@@ -81,9 +91,9 @@ class Columns:
         assert self.log_scale is not None
         return _exp(self._logs(points, rows) - self.log_scale[rows], out)
 
-    def _dense(self, points: Array) -> Array:
+    def _dense(self, points: Array, dtype: type = float) -> Array:
         refuse_above(_MAX_STORED_SPARSE, len(self.x), len(points))
-        matrix = np.empty((len(points), len(self.x)))
+        matrix = np.empty((len(points), len(self.x)), dtype)
         # Tiles stay in cache, and spread the cost of a row's or a point's own terms.
         for top in range(0, len(points), _TILE_LINES):
             lines = slice(top, top + _TILE_LINES)
@@ -119,7 +129,7 @@ class Columns:
         entries = len(points) * len(self.x)
         if not np.isfinite(self.kernel.reach) or entries <= _ALWAYS_DENSE or len(points) < 30:
             return None
-        limit = min(_SPARSE_SHARE * entries, _MAX_STORED_SPARSE)
+        limit = min(SPARSE_SHARE * entries, _MAX_STORED_SPARSE)
         if points.ndim > 1:
             return self._balls(points, limit)
         # Reach is counted from the likeliest point, since a row may be far from them all.
@@ -169,7 +179,10 @@ class Columns:
 
 
 def _exp(logs: Array, out: Array | None) -> Array:
-    return np.exp(np.maximum(logs, _LOG_FLOOR, out=logs), out=logs if out is None else out)
+    # Without AVX-512, NumPy's exp2 takes little over half the time of its exp.
+    np.maximum(logs, _LOG_FLOOR, out=logs)
+    logs *= 1 / np.log(2)
+    return np.exp2(logs, out=logs if out is None else out)
 
 
 def _by_size(sizes: Array) -> list[slice]:

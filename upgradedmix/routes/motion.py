@@ -19,6 +19,9 @@ COLLISION = 0.02
 """Distance, in kernel widths, within which two free atoms are one."""
 
 _LONGEST_MOVE = 0.5
+_SPLIT = 0.45
+# A shallower curve, as a share of D per squared width, is left to the search for peaks.
+_TROUGH = 0.01
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Motion:
     axes: Array
     widths: Array
     bounds: Bounds
+    in_trough: Array
+    """Whether D clearly curves upward at each atom; it does so most along the last axis."""
 
     @classmethod
     def of(
@@ -53,7 +58,8 @@ class Motion:
         widths = widths.reshape(centres.shape)
         stencil = Stencil(centres, widths, bounds)
         lines = columns.matrix(stencil.points.reshape(-1, *atoms.shape[1:]))
-        slope, curvatures, axes = stencil.derivatives((lines @ dual).reshape(-1, size))
+        heights = (lines @ dual).reshape(-1, size)
+        slope, curvatures, axes = stencil.derivatives(heights)
 
         def at(point: int) -> Matrix:
             return lines[point * size : (point + 1) * size]
@@ -67,7 +73,18 @@ class Motion:
         curvature = np.maximum(np.abs(curvatures), along / _LONGEST_MOVE) + 1e-12
         operator = joined(stack_lines([at(0), *slopes]))
         curvature = (curvature.T / measure.masses).ravel()
-        return cls(operator, stack_lines(slopes), curvature, atoms, axes, widths, bounds)
+        trough = curvatures[:, -1] > _TROUGH * heights[0]
+        return cls(operator, stack_lines(slopes), curvature, atoms, axes, widths, bounds, trough)
+
+    def split(self, measure: Measure) -> Measure:
+        """Halve each atom that stands in a trough of D, where two would do better than one."""
+        two = self.in_trough
+        apart = (_SPLIT * self.widths * self.axes[:, :, -1]).reshape(self.atoms.shape)[two]
+        atoms = [self.atoms[~two], self.atoms[two] - apart, self.atoms[two] + apart]
+        masses = [measure.masses[~two], *[measure.masses[two] / 2] * 2]
+        return Measure(
+            measure.direct, np.clip(np.concatenate(atoms), *self.bounds), np.concatenate(masses)
+        )
 
     def moved(self, momenta: Array, masses: Array) -> Array:
         """Return the atoms after a step that gives them these ``masses``."""

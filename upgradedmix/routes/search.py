@@ -15,7 +15,7 @@ from upgradedmix.routes.samples import Rows, distinct, spaced
 from upgradedmix.routes.survey import survey
 
 _FEW_KINK_ENTRIES, _MAX_KINK_ENTRIES = 1e7, 1e9
-_MAX_CACHED_ENTRIES = 5e7
+_MAX_CACHED_ENTRIES = 2e7
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,10 @@ class Search:
 
     @cached_property
     def _on_lattice(self) -> Operator:
-        store = len(self.lattice.points) * len(self.rows) <= _MAX_CACHED_ENTRIES
-        return self.columns.operator(self.lattice.points, store=store)
+        points = self.lattice.points
+        store = len(points) * len(self.rows) <= _MAX_CACHED_ENTRIES
+        # Off a grid these heights only choose where to climb from.
+        return self.columns.operator(points, store=store, rough=not self.on_grid)
 
     def peaks(self, dual: Array, total: float, atoms: Array, tilt: Tilt | None = None) -> Peaks:
         """Return the peaks of ``D = Kᵀ dual``, less any tilt, that come anywhere near ``total``."""
@@ -113,7 +115,7 @@ class Search:
         if not self.rows.kernel.smooth:
             return Peaks(*compass_climb(surface, starts, widths / 16, bounds))
         steps = 40 if tilt is None else 4
-        return Peaks(*newton_climb(surface, starts, widths, bounds, 1e-13 * total, steps))
+        return Peaks(*newton_climb(surface, starts, widths, bounds, total, steps))
 
     def corners(self, dual: Array, total: float) -> Peaks:
         """Return the highest corners of a rough D, which a climb can stop short of."""

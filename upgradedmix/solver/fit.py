@@ -83,6 +83,8 @@ def finish(route: Route, measure: Measure, tol: float, cone: ConeSolution | None
                 point = Iterate.at(finer, carried(measure, route.direct, finer.direct))
                 route, errors = finer, []
                 continue
+            # Moving would merge away again the atom that only the certificate finds.
+            moving, tries = False, 0
         violated = peaks.heights > route.total * (1 + tol / 4)
         if violated.any():
             point = Iterate.at(route, measure.adding(peaks.points[violated], 0.1 / route.total))

@@ -93,6 +93,11 @@ def ascend(
         stalled = len(errors) > 4 and errors[-1] > 0.7 * errors[-4] and errors[-1] < 1e-11
         if error <= goal or stalled or point.steps >= steps:
             break
+        crawling = len(errors) > 4 and errors[-1] > 0.3 * errors[-3]
+        if crawling and motion is not None and motion.in_trough.any():
+            point = replace(Iterate.at(route, motion.split(point.measure)), steps=point.steps)
+            duals, before, errors = None, None, [np.inf]
+            continue
         duals = duals or _first_duals(point, excess)
         barrier = centring * (weights[free] @ duals.slack[free]) / max(len(free), 1)
         step = _Step(route, point, duals, gradient, barrier, sides, motion)
