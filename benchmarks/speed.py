@@ -1,6 +1,6 @@
 """Times of the main job against np.sort, and of the other calls against the main job.
 
-python benchmarks/speed.py [kernels] [calls] [scale]
+python benchmarks/speed.py [kernels] [calls] [pairs] [scale]
 """
 
 import subprocess
@@ -10,9 +10,18 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from workloads import fitted, print_header, print_row, seconds, sort_seconds, warm_up, workload
+from workloads import (
+    fitted,
+    print_header,
+    print_row,
+    seconds,
+    sort_seconds,
+    two_bumps,
+    warm_up,
+    workload,
+)
 
-from upgradedmix import UpgradedMixture
+from upgradedmix import UpgradedMixture, kernels
 from upgradedmix import functionals as fn
 
 MILLION = 10**6
@@ -47,7 +56,7 @@ def peak_megabytes(job):
     return peak / 1e6
 
 
-def kernels():
+def by_kernel():
     print_header("Kernel", "m", "n", "Seconds", "× sort", "Target", "Peak MB")
     for name, m, n, target in KERNEL_TARGETS:
         job = partial(fitted, *workload(name, m, n))
@@ -96,6 +105,30 @@ def calls():
             print_row("from_formula", f"{m:,}", f"{n:,}", f"{taken:.3f}", f"{taken / base:.1f}", 2)
 
 
+def pairs():
+    print_header("Kernel from 1,000 pairs, 10⁶ reports", "Seconds", "× known kernel", "Target")
+    rng = np.random.default_rng(0)
+    z = two_bumps(rng, MILLION + 1000)
+    x = kernels.Normal(0.5).rvs(z, rng)
+
+    def job(kernel, estimator="auto"):
+        model = partial(UpgradedMixture, x[1000:], None, kernel, pairs=(x[:1000], z[:1000]))
+        return seconds(lambda: model().fit(estimator=estimator).bse)
+
+    for known in (kernels.Normal(0.5), kernels.StudentT(0.5, 20)):
+        base, family = job(known), type(known)()
+        for estimator in ("assisted", "mle"):
+            taken = job(family, estimator)
+            print_row(f"{family!r}, {estimator}", f"{taken:.2f}", f"{taken / base:.1f}", 5)
+    print_header("Groups of 40 pairs and 160 reports", "Seconds")
+    for count in (100, 1000):
+        rows = np.arange(200 * count)
+        table = pd.DataFrame({"x": x[rows], "z": z[rows], "group": rows % count})
+        table.loc[40 * count :, "z"] = np.nan
+        model = partial(UpgradedMixture.from_formula, "x ~ z", table, kernels.Normal(), by="group")
+        print_row(f"{count:,}", f"{seconds(lambda model=model: model().fit().bse):.1f}")
+
+
 def scale():
     print_header("m = n", "Seconds", "× sort", "Peak memory ÷ data")
     for size in (10**4, 10**5, MILLION, 10**7):
@@ -117,5 +150,6 @@ def scale():
 
 if __name__ == "__main__":
     warm_up()
-    for name in sys.argv[1:] or ["kernels", "calls", "scale"]:
-        {"kernels": kernels, "calls": calls, "scale": scale}[name]()
+    tables = {"kernels": by_kernel, "calls": calls, "pairs": pairs, "scale": scale}
+    for name in sys.argv[1:] or tables:
+        tables[name]()

@@ -148,3 +148,28 @@ def test_spec_test_sees_a_shifted_sample():
     x, z = normal_data(3000, 1000)
     assert UpgradedMixture(x, z, KERNEL).fit().spec_test().pvalue > 0.05
     assert UpgradedMixture(x + 0.4, z, KERNEL).fit().spec_test().pvalue < 1e-6
+
+
+def test_a_profile_keeps_the_only_atom_that_explains_an_outlier():
+    z = np.linspace(1, 2, 20)
+    x = np.append(np.linspace(0.1, 1, 30), 1e7)
+    res = UpgradedMixture(x, z, kernels.UniformScale()).fit(fn.Mean())
+    # The outlier's mass must fall from about 1 / 51 to under 1e-7.
+    assert 2 * np.log(1e7 / 51) - 2 < res.lr_test("mean = 2").statistic < 2 * np.log(1e8)
+
+
+def test_a_coordinate_with_one_value_leaves_the_others_their_profile():
+    rng = np.random.default_rng(0)
+    z = np.column_stack([rng.normal(size=20), np.ones(20)])
+    model = UpgradedMixture(
+        rng.normal(0, 2**0.5, 60),
+        z,
+        kernels.NormalLocationScale(),
+        support=[(-3, 3), (1, 1 + 1e-12)],
+    )
+    plain = UpgradedMixture(model.endog, z[:, 0], kernels.Normal(1), support=(-3, 3))
+    np.testing.assert_allclose(
+        model.fit(fn.Mean(0)).conf_int(method="profile"),
+        plain.fit(fn.Mean()).conf_int(method="profile"),
+        atol=0.01,
+    )

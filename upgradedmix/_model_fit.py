@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
+from upgradedmix._progress import Progress
 from upgradedmix._typing import Array
 from upgradedmix.inference.band import band
 from upgradedmix.inference.distribution import Distribution
@@ -26,8 +27,6 @@ from upgradedmix.routes.base import ImpossibleRows
 from upgradedmix.validation.checks import LEVEL, sentence
 from upgradedmix.validation.fit import Settings, StudyFit, estimates_of, fit_study
 from upgradedmix.validation.groups import GroupedEstimates, mixed, pooled
-
-_QUIET_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -50,10 +49,8 @@ class ModelFit:
         if grouping is None:
             fit = cls(study, [_fit(study, name, settings)], options)
         else:
-            from tqdm.auto import tqdm
-
             studies, x_rows = zip(*study.split(grouping.codes), strict=True)
-            progress = tqdm(grouping.labels, "groups", delay=_QUIET_SECONDS, leave=False)
+            progress = Progress("fit", "groups", grouping.labels)
             groups = {}
             for label, part in zip(progress, studies, strict=True):
                 try:

@@ -1,14 +1,15 @@
 """Percentile intervals from refitted resamples."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
+from upgradedmix._progress import Progress
 from upgradedmix._typing import Array
 from upgradedmix.inference.estimates import Estimates
 
 _BATCH = 10
-_QUIET_SECONDS = 3
 
 
 def bootstrap_intervals(
@@ -16,17 +17,13 @@ def bootstrap_intervals(
 ) -> Array:
     """Return (p, 2) intervals. Each resample has its own stream, so ``n_jobs`` changes nothing."""
     from joblib import Parallel, delayed
-    from tqdm.auto import tqdm
 
     streams = rng.spawn(reps)
-    batches = (streams[start : start + _BATCH] for start in range(0, reps, _BATCH))
-    draws = []
-    with tqdm(total=reps, desc="bootstrap", delay=_QUIET_SECONDS, leave=False) as progress:
-        for batch in Parallel(n_jobs, return_as="generator")(
-            delayed(_values)(estimates, batch) for batch in batches
-        ):
-            draws.extend(batch)
-            progress.update(len(batch))
+    batches = Parallel(n_jobs, return_as="generator")(
+        delayed(_values)(estimates, streams[start : start + _BATCH])
+        for start in range(0, reps, _BATCH)
+    )
+    draws = list(Progress("bootstrap", "resamples", chain.from_iterable(batches), reps))
     # A resample in which a parameter is undefined could have given any value.
     low, high = (np.where(np.isnan(draws), side, draws) for side in (-np.inf, np.inf))
     ends = (

@@ -93,7 +93,7 @@ class Columns:
 
     def _dense(self, points: Array, dtype: type = float) -> Array:
         refuse_above(_MAX_STORED_SPARSE, len(self.x), len(points))
-        matrix = np.empty((len(points), len(self.x)), dtype)
+        matrix: Array = np.empty((len(points), len(self.x)), dtype)
         # Tiles stay in cache, and spread the cost of a row's or a point's own terms.
         for top in range(0, len(points), _TILE_LINES):
             lines = slice(top, top + _TILE_LINES)

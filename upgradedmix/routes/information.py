@@ -1,4 +1,4 @@
-"""The efficient covariance on a matrix route, whose direct points may be reduced."""
+"""Removes the directions among free atoms in which the information is singular."""
 
 import numpy as np
 from scipy import sparse
@@ -6,34 +6,8 @@ from scipy.linalg import lapack
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.matrix import Matrix
-from upgradedmix.operators.panels import Panels, Rule, ranges
-from upgradedmix.routes.base import Functions
 
 _MAX_PIVOTED = 2000
-
-
-def project_rough_panels(
-    panels: Panels,
-    rule: Rule,
-    counts: Array,
-    weights: Array,
-    functions: Functions,
-    cuts: Array | None,
-) -> tuple[Array, Array, Array, Array]:
-    """Project ``functions`` on the panels that hold one of ``cuts``; on all if those are unknown.
-
-    The rows see a function only through its polynomial part on each panel, and where it is smooth
-    that part is its value at the nodes. Returns which nodes were treated, then as `Panels.project`.
-    """
-    rough = panels.crowded.copy()
-    if cuts is not None:
-        rough &= np.searchsorted(cuts, panels.low) < np.searchsorted(cuts, panels.high, "right")
-    nodes, sizes = rough[rule.panel], panels.sizes[rough]
-    members = ranges(panels.starts[rough], sizes)
-    chosen = Panels(panels.points[members], np.cumsum(sizes) - sizes)
-    panel = np.cumsum(rough)[rule.panel[nodes]] - 1
-    part = Rule(rule.nodes[nodes], rule.weights[nodes], panel, rule.source[nodes])
-    return nodes, *chosen.project(part, np.square(weights[members]) / counts[members], functions)
 
 
 def tied_together(

@@ -9,22 +9,14 @@ import numpy as np
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Curvature, Information, Operator
 from upgradedmix.operators.matrix import Matrix, MatrixOperator, join, stack_lines
-from upgradedmix.operators.panels import Panels, run_starts
+from upgradedmix.operators.panels import Panels
 from upgradedmix.operators.threads import threads_for
-from upgradedmix.routes.base import (
-    SKETCH_SIZE,
-    Certificate,
-    Focus,
-    Functions,
-    Measure,
-    Peaks,
-    Program,
-    Route,
-    Tilt,
-)
+from upgradedmix.routes.base import SKETCH_SIZE, Certificate, Focus, Functions, Peaks, Route, Tilt
 from upgradedmix.routes.columns import MAX_ENTRIES, refuse_above
-from upgradedmix.routes.information import independent, project_rough_panels, tied_together
+from upgradedmix.routes.information import independent, tied_together
 from upgradedmix.routes.motion import COLLISION, Motion, groups_within, pooled
+from upgradedmix.routes.program import Measure, Program
+from upgradedmix.routes.reduced import ReducedSample
 from upgradedmix.routes.reduction import (
     STEP,
     reduce_direct,
@@ -48,6 +40,8 @@ _COSTLY, _FOCUS = 1e7, 150
 class MatrixRoute(Route):
     """Solves on a Gauss rule of each sample, and certifies on a finer one."""
 
+    _reduced: ReducedSample | None
+
     def __init__(
         self, rows: Rows, sample: Direct, bounds: Bounds, grid: Array | None, step: float = STEP
     ) -> None:
@@ -62,11 +56,10 @@ class MatrixRoute(Route):
         self.search = Search.of(self.rows, self.direct.points, bounds, grid)
 
     def _use_panels(self, panels: Panels | None) -> None:
-        self._panels = panels if panels is not None and panels.crowded.any() else None
-        self.direct = self.sample
-        if self._panels is not None:
-            self._rule = self._panels.rule(self.sample.counts)
-            self.direct = Direct(self._rule.nodes, self._rule.weights)
+        self._reduced, self.direct = None, self.sample
+        if panels is not None and panels.crowded.any():
+            self._reduced = ReducedSample(self.sample, panels)
+            self.direct = self._reduced.direct
 
     def __getstate__(self) -> dict[str, object]:
         # Copies, and the bootstrap's workers, have no use for this large matrix.
@@ -136,7 +129,7 @@ class MatrixRoute(Route):
             return []
         stage = copy.copy(self)
         stage.rows = stage._data = stage._fine_rows = rows
-        stage.sample, stage._panels, stage.search = self.direct, None, self.search.for_rows(rows)
+        stage.sample, stage._reduced, stage.search = self.direct, None, self.search.for_rows(rows)
         return [stage]
 
     def focus(self, program: Program, weights: Array) -> Focus | None:
@@ -160,7 +153,7 @@ class MatrixRoute(Route):
             points, np.append(counts, direct.counts.sum() - counts.sum())
         )
         route._direct_operator = MatrixOperator(stack_lines(lines), operator.log_scale)
-        route._panels, route._data = None, self.rows
+        route._reduced, route._data = None, self.rows
         start = Measure(np.append(measure.direct[chosen], rest), measure.atoms, measure.masses)
         return Focus(route, start, chosen, shares)
 
@@ -178,7 +171,7 @@ class MatrixRoute(Route):
         return self.restated(rows.thinned(SKETCH_SIZE), direct.thinned(SKETCH_SIZE))
 
     def certify(self, program: Program, weights: Array, peaks: Peaks) -> Certificate:
-        if self._panels is None and self.rows is self._data:
+        if self._reduced is None and self.rows is self._data:
             if not self.rows.kernel.smooth and self.grid is None:
                 corners = self.search.corners(self.dual(program, weights), self.total)
                 peaks = Peaks(
@@ -187,7 +180,12 @@ class MatrixRoute(Route):
                 )
             return super().certify(program, weights, peaks)
         solved = program.measure(weights)
-        direct = self._recover(solved.direct, self.dual(program, weights))
+        direct, checked = solved.direct, np.arange(len(self.direct))
+        if self._reduced is not None:
+            coarse, sums = self.dual(program, weights), self.search.columns.weighted_sums
+            direct = self._reduced.recover(direct, lambda at: self.total - sums(at, coarse))
+            # The change in D from one rule to the other is smooth: one node a panel samples it.
+            checked = self._reduced.representatives
         mass = direct.sum() + solved.masses.sum()
         measure = Measure(direct / mass, solved.atoms, solved.masses / mass)
         search = self.search.for_rows(self._fine_rows)
@@ -201,12 +199,6 @@ class MatrixRoute(Route):
             if self.grid is not None
             else search.climb(dual, self.total, near)
         )
-        # The change in D from one rule to the other is smooth: one node a panel samples it.
-        checked = np.arange(len(self.direct))
-        if self._panels is not None:
-            checked = np.union1d(
-                run_starts(self._rule.panel), np.flatnonzero(self._rule.source >= 0)
-            )
         at_direct = search.columns.weighted_sums(self.direct.points[checked], dual)
         at_direct += self.direct.counts[checked] / solved.direct[checked] * mass
         gap = np.concatenate([found.heights, at_direct]).max() / self.total - 1
@@ -215,54 +207,40 @@ class MatrixRoute(Route):
             measure, llf + np.sum(self.sample.counts * np.log(measure.direct)), gap, found
         )
 
-    def _recover(self, solved: Array, dual: Array) -> Array:
-        """Return the weight ``c / (N - D(z))`` of every point of the unreduced sample."""
-        if self._panels is None:
-            return solved
-        slack = self._panels.interpolate(
-            lambda points: self.total - self.search.columns.weighted_sums(points, dual)
-        )
-        weights = np.divide(self.sample.counts, np.maximum(slack, 1.0, out=slack), out=slack)
-        kept = self._rule.source >= 0
-        weights[self._rule.source[kept]] = solved[kept]
-        return weights
-
     def _fine_rule(self, measure: Measure) -> tuple[Array, Array]:
         points, weights = self.sample.points, measure.direct
-        if self._panels is not None:
-            rule = self._panels.split(self._panels.crowded, 2).rule(weights)
-            points, weights = rule.nodes, rule.weights
+        if self._reduced is not None:
+            points, weights = self._reduced.finer_rule(weights)
         return np.concatenate([points, measure.atoms]), np.concatenate([weights, measure.masses])
 
     def refined(self, measure: Measure, certificate: Certificate, tol: float) -> Route:
-        if self._panels is None and self.rows is self._data:
+        reduced = self._reduced
+        if reduced is None and self.rows is self._data:
             return self
-        if self._panels is not None:
+        if reduced is not None:
             # Where D nearly reaches N the weights have a spike that four nodes cannot follow.
-            recovered = np.add.reduceat(certificate.measure.direct, self._panels.starts)
-            ratio = recovered / np.bincount(self._rule.panel, measure.direct)
-            error = np.abs(ratio / np.median(ratio) - 1) * self._panels.crowded
-            if error.max() > tol / 10:
-                return self._with_panels(self._panels.split(error > tol / 100, 4))
+            errors = reduced.errors(measure.direct, certificate.measure.direct)
+            if errors.max() > tol / 10:
+                return self._with_panels(reduced.panels.split(errors > tol / 100, 4))
         route = MatrixRoute(self._data, self.sample, self.bounds, self.grid, self._step / 2)
-        if self._panels is None or route._panels is None:
+        if reduced is None or route._reduced is None:
             return route
-        return route._with_panels(route._panels.cut(self._panels.starts))
+        return route._with_panels(route._reduced.panels.cut(reduced.panels.starts))
 
     def resolving(self, functions: Functions) -> Route:
-        if self._panels is None:
+        if self._reduced is None:
             return self
         cuts = jumps(functions(self.sample.points)) + 1
-        return self._with_panels(self._panels.cut(cuts)) if len(cuts) else self
+        return self._with_panels(self._reduced.panels.cut(cuts)) if len(cuts) else self
 
     def inverse_information(
         self, solved: Measure, weights: Array, functions: Functions, cuts: Array | None
     ) -> Array:
         variances = np.square(solved.direct) / self.direct.counts
         values, remainder = functions(self.direct.points), np.zeros(1)
-        if self._panels is not None:
-            nodes, gathered, polynomials, remainder = project_rough_panels(
-                self._panels, self._rule, self.sample.counts, weights, functions, cuts
+        if self._reduced is not None:
+            nodes, gathered, polynomials, remainder = self._reduced.project(
+                weights, functions, cuts
             )
             variances[nodes], values[:, nodes] = gathered, polynomials
         lines = self.search.columns.matrix(solved.atoms)

@@ -11,9 +11,10 @@ from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.panels import run_starts
 from upgradedmix.operators.window import WindowOperator
-from upgradedmix.routes.base import ImpossibleRows, Program
+from upgradedmix.routes.base import ImpossibleRows
 from upgradedmix.routes.candidates import CandidateRoute, count_below
 from upgradedmix.routes.climb import compass_climb
+from upgradedmix.routes.program import Program
 from upgradedmix.routes.samples import Direct, Rows, spaced
 
 

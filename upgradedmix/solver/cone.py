@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from upgradedmix._typing import Array
-from upgradedmix.routes.base import Program
+from upgradedmix.routes.program import Program
 
 DEFAULT_SOLVER = "CLARABEL"
 _NEGLIGIBLE = 1e-12

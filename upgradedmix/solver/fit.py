@@ -1,9 +1,12 @@
 """The whole fit: start, then alternate Newton steps with a search for atoms, until certified."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from upgradedmix.routes.base import Certificate, Measure, Route
+from upgradedmix._progress import Progress
+from upgradedmix.routes.base import Certificate, Route
+from upgradedmix.routes.program import Measure
 from upgradedmix.solver.cone import ConeSolution
 from upgradedmix.solver.newton import Iterate, ascend
 from upgradedmix.solver.start import carried, covered, sketch_start
@@ -34,19 +37,24 @@ class Fit:
 
 def fit(route: Route, tol: float, solver: str | None) -> Fit:
     """Maximise the likelihood, starting from the cone program unless ``solver`` is None."""
-    coarse, measure, cone = sketch_start(route, solver)
-    first, *others = *route.stages(), route
-    measure = carried(measure, coarse.direct, first.direct)
-    if first.movable and len(measure.masses) > 3 and len(first.direct) <= _LARGE:
-        # The sketch leaves atoms that do not belong, and held still they fade in fewer steps.
-        measure = ascend(first, covered(first, measure), _STAGE_TOL).measure
-    for stage, following in pairwise([first, *others]):
-        solved = finish(stage, measure, _STAGE_TOL if stage.movable else _STAGE_TOL / 100).solved
-        measure = carried(solved, stage.direct, following.direct)
-    return finish(route, measure, tol, cone)
+    with Progress("fit", "Newton steps") as progress:
+        coarse, measure, cone = sketch_start(route, solver)
+        first, *others = *route.stages(), route
+        measure = carried(measure, coarse.direct, first.direct)
+        if first.movable and len(measure.masses) > 3 and len(first.direct) <= _LARGE:
+            # The sketch leaves atoms that do not belong, and held still they fade in fewer steps.
+            measure = ascend(first, covered(first, measure), _STAGE_TOL).measure
+        for stage, following in pairwise([first, *others]):
+            # Atoms that cannot move must be on the right candidates before the costly stage.
+            stage_tol = _STAGE_TOL if stage.movable else _STAGE_TOL / 100
+            solved = finish(stage, measure, stage_tol, progress.update).solved
+            measure = carried(solved, stage.direct, following.direct)
+        return replace(finish(route, measure, tol, progress.update), cone=cone)
 
 
-def finish(route: Route, measure: Measure, tol: float, cone: ConeSolution | None = None) -> Fit:
+def finish(
+    route: Route, measure: Measure, tol: float, on_step: Callable[[], object] | None = None
+) -> Fit:
     """Take ``measure`` to within ``tol`` of the optimum."""
     point = _focused(route, covered(route, route.admitted(measure)))
     gap, steps, moving = 1.0, 0, route.movable
@@ -60,7 +68,7 @@ def finish(route: Route, measure: Measure, tol: float, cone: ConeSolution | None
         # In several dimensions the start lacks many atoms, and the few it has would wander.
         hasty = moving and route.rows.kernel.dim > 1 and gap > 0.05 and rounds < 6
         most = _HASTY_STEPS if hasty else _MOVING_STEPS if moving else _STILL_STEPS
-        point = ascend(route, replace(point, steps=0), aim, most, moving=moving)
+        point = ascend(route, replace(point, steps=0), aim, most, moving=moving, on_step=on_step)
         steps, measure = steps + point.steps, point.measure
         peaks = route.peaks(point.program, point.weights)
         gap = max(peaks.heights.max(initial=0) / route.total - 1, 0)
@@ -89,7 +97,7 @@ def finish(route: Route, measure: Measure, tol: float, cone: ConeSolution | None
         if violated.any():
             point = Iterate.at(route, measure.adding(peaks.points[violated], 0.1 / route.total))
             point = _focused(route, point)
-    return Fit(route, point.measure, certificate, certificate.gap <= tol, rounds, steps, cone)
+    return Fit(route, point.measure, certificate, certificate.gap <= tol, rounds, steps)
 
 
 def _focused(route: Route, point: Iterate) -> Iterate:

@@ -4,14 +4,16 @@ At the optimum ``w (N - D) = c`` at every point. A free atom, with c = 0, is giv
 that shrinks to nothing, which makes this an interior-point method.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, Information
-from upgradedmix.routes.base import Functions, Measure, Program, Route
+from upgradedmix.routes.base import Functions, Route
 from upgradedmix.routes.motion import Motion
+from upgradedmix.routes.program import Measure, Program
 
 _LONG = 20_000
 _SHRINK = 0.01
@@ -58,6 +60,7 @@ def ascend(
     *,
     moving: bool = False,
     constraint: Functions | None = None,
+    on_step: Callable[[], object] | None = None,
 ) -> Iterate:
     """Take up to ``steps`` Newton steps, until the error is under ``goal`` or stops falling.
 
@@ -106,6 +109,8 @@ def ascend(
         if taken is None:
             break
         point, length = taken
+        if on_step is not None:
+            on_step()
         duals = step.next_duals(point, length)
         before = weights[free], excess[free]
         centring = max(0.01, min(0.5, (1 - length) ** 2))

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from upgradedmix.routes.base import SKETCH_SIZE, Measure, Route
+from upgradedmix.routes.base import SKETCH_SIZE, Route
+from upgradedmix.routes.program import Measure
 from upgradedmix.routes.samples import Direct, distinct, spaced
 from upgradedmix.solver.cone import ConeSolution, solve_cone
 from upgradedmix.solver.newton import Iterate, ascend

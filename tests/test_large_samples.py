@@ -1,0 +1,59 @@
+"""Samples large enough for the staged solves, judged by plain running sums over all rows."""
+
+import numpy as np
+import pytest
+from reference import direct_counts, two_bumps
+
+from upgradedmix import UpgradedMixture, _progress, kernels
+
+SCALE = 0.5
+
+
+def laplace_sums(sources, masses, targets):
+    """Return the sum of ``masses`` times the Laplace density between sorted points, in logs."""
+    logs, below = np.log(masses), np.searchsorted(sources, targets)
+    left = np.logaddexp.accumulate(np.append(-np.inf, logs + sources / SCALE))
+    right = np.logaddexp.accumulate(np.append(logs - sources / SCALE, -np.inf)[::-1])[::-1]
+    sums = np.exp(left[below] - targets / SCALE) + np.exp(right[below] + targets / SCALE)
+    return sums / (2 * SCALE)
+
+
+def box_sums(sources, masses, low, high):
+    totals = np.append(0, np.cumsum(masses, dtype=np.longdouble))
+    return totals[np.searchsorted(sources, high, "right")] - totals[np.searchsorted(sources, low)]
+
+
+@pytest.mark.parametrize("n", [60_000, 50])
+@pytest.mark.parametrize("eta", [two_bumps, lambda rng, size: rng.standard_t(2, size)])
+@pytest.mark.parametrize("name", ["laplace", "uniform scale"])
+def test_the_fit_is_certified_on_every_row(name, eta, n):
+    rng = np.random.default_rng(5)
+    truth = eta(rng, 60_000 + n)
+    if name == "laplace":
+        kernel = kernels.Laplace(SCALE)
+    else:
+        kernel, truth = kernels.UniformScale(), np.abs(truth)
+    x, z = np.sort(kernel.rvs(truth[n:], rng)), truth[:n]
+    res = UpgradedMixture(x, z, kernel).fit()
+    support, weights = res.distribution.support, res.distribution.weights
+    # Under both kernels D can peak only at a value of x.
+    points = np.concatenate([support, x])
+    if name == "laplace":
+        fitted = laplace_sums(support, weights, x)
+        heights = laplace_sums(x, 1 / fitted, points)
+    else:
+        fitted = box_sums(support, weights / support, x, np.inf)
+        heights = box_sums(x, 1 / fitted, 0, points) / points
+    counts = direct_counts(z, support)
+    heights[: len(support)] += counts / weights
+    assert heights.max() / len(truth) - 1 <= 1e-8
+    assert res.llf == pytest.approx(np.log(fitted).sum() + counts @ np.log(weights), rel=1e-11)
+
+
+def test_only_a_long_fit_shows_progress(monkeypatch, capsys):
+    model = UpgradedMixture([0.1, 0.5, 2.0], [0.3, 1.0], kernels.Laplace(SCALE))
+    model.fit(method="newton")
+    assert not capsys.readouterr().err
+    monkeypatch.setattr(_progress, "_QUIET_SECONDS", 0)
+    model.fit(method="newton")
+    assert "Newton steps" in capsys.readouterr().err
