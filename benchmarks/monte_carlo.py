@@ -26,6 +26,9 @@ LEVELS = [0.05, 0.35, 0.65, 0.95]
 # of ten. Intervals themselves are found in one replication in this many, for their widths.
 WIDTH_EVERY = 20
 
+# Replications, by example and m, where a fit costs too much for the usual number.
+REPS, FEWER_REPS = 1000, {"location-scale": 500, "normal-2d": 300, ("normal-2d", 10**5): 40}
+
 TWO_BUMPS = stats.Mixture(
     [stats.Normal(mu=2.5, sigma=0.5), stats.Normal(mu=5.0, sigma=1.0)], weights=[0.4, 0.6]
 )
@@ -152,15 +155,18 @@ def power_cell(example, eta, m, n, reps):
     return {name: count / reps for name, count in rejections.items()}
 
 
-def run(study, cells, reps):
+STUDIES = {"coverage": coverage_cell, "theorem": theorem_cell, "power": power_cell}
+
+
+def run(study, cells):
     path = RESULTS / f"{study}.csv"
     keys = ["example", "eta", "m", "n"]
     for cell in cells:
         table = pd.read_csv(path) if path.exists() else pd.DataFrame(columns=keys)
         if cell not in set(table[keys].itertuples(index=False, name=None)):
-            found = {"coverage": coverage_cell, "theorem": theorem_cell, "power": power_cell}[
-                study
-            ](*cell, reps)
+            example, _, m, _ = cell
+            reps = FEWER_REPS.get((example, m), FEWER_REPS.get(example, REPS))
+            found = STUDIES[study](*cell, reps)
             row = pd.DataFrame([dict(zip(keys, cell, strict=True)) | {"reps": reps} | found])
             print(row.round(3).to_csv(index=False), flush=True)
             pd.concat([pd.read_csv(path), row] if path.exists() else [row]).round(4).to_csv(
@@ -170,9 +176,8 @@ def run(study, cells, reps):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["coverage", "theorem", "power"])
+    parser.add_argument("study", choices=list(STUDIES))
     parser.add_argument("examples", nargs="*", default=list(EXAMPLES))
-    parser.add_argument("--reps", type=int, default=1000)
     options = parser.parse_args()
     RESULTS.mkdir(exist_ok=True)
     if options.study == "coverage":
@@ -181,4 +186,4 @@ if __name__ == "__main__":
         cells = [(name, "skewed", 2000, 2000) for name in options.examples]
     else:
         cells = [("normal", "two-bump", *size) for size in SIZES]
-    run(options.study, cells, options.reps)
+    run(options.study, cells)

@@ -3,17 +3,22 @@
     python benchmarks/sweep.py shapes [ROWS ...]
     python benchmarks/sweep.py calls [ROWS ...]
 
-Each cell is one run, in seconds.
+Each cell is one run, in seconds, stopped at a limit.
 """
 
 import pickle
+import signal
 import sys
 import time
 
+import matplotlib.pyplot as plt
 import numpy as np
 from workloads import WORKLOADS, fitted, print_header, print_row, two_bumps, warm_up, workload
 
+from upgradedmix import functionals as fn
 from upgradedmix import kernels
+
+LIMIT = 20
 
 # Each η, with the scale of the noise.
 SHAPES = {
@@ -28,19 +33,37 @@ SHAPES = {
 CALLS = {
     "summary": lambda res: res.summary().as_text(),
     "functional": lambda res: res.functional(lambda z: np.sin(z if z.ndim == 1 else z[:, 0])).bse,
+    "profile": lambda res: res.functional(below_median(res)).conf_int(method="profile"),
     "band": lambda res: res.cdf_band(),
     "predict": lambda res: res.predict(),
-    "plot_fit": lambda res: res.plot_fit().clear(),
+    "plot_cdf": lambda res: plt.close(res.plot_cdf()),
+    "plot_fit": lambda res: plt.close(res.plot_fit()),
+    "plot_gradient": lambda res: plt.close(res.plot_gradient()),
     "save": pickle.dumps,
 }
 
 
+def below_median(res):
+    support = res.distribution.support
+    return fn.Cdf(np.quantile(support, 0.5, axis=0, method="lower"))
+
+
+def stop(*_):
+    raise TimeoutError
+
+
 def timed(job, *arguments):
+    signal.signal(signal.SIGALRM, stop)
+    signal.alarm(LIMIT)
     start = time.perf_counter()
     try:
         result = job(*arguments)
     except ValueError:
         return None, "refused"
+    except TimeoutError:
+        return None, f"> {LIMIT}"
+    finally:
+        signal.alarm(0)
     return result, f"{time.perf_counter() - start:.2f}"
 
 

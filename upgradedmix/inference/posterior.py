@@ -19,6 +19,15 @@ def mixture(
 
     ``points`` are sorted and ``weights`` positive. An impossible x has -inf and NaN.
     """
+    kernel, x, log_base = kernel.sufficient(x)
+    found = _mixture(kernel, x, points, weights, functions)
+    found[0] = np.fmax(found[0] + log_base, -np.inf)
+    return found
+
+
+def _mixture(
+    kernel: Kernel, x: Array, points: Array, weights: Array, functions: Functions | None
+) -> Array:
     panels = support_panels(kernel, points, STEP / 2)
     values = np.empty((0, len(points)))
     if panels is not None:
@@ -62,7 +71,8 @@ def fine_rows(rows: Rows) -> Rows:
 
 def gradient(rows: Rows, points: Array, weights: Array, at: Array) -> Array:
     """Return D, the slope of the rows' log-likelihood in the mass at the sorted points ``at``."""
-    rows = fine_rows(rows)
+    kernel, x, _ = rows.kernel.sufficient(rows.x)
+    rows = fine_rows(Rows(kernel, x, rows.counts))
     kernel = rows.kernel
     if not len(rows):
         return np.zeros(len(at))

@@ -173,6 +173,10 @@ class Kernel(Density):
         """Return this kernel with whatever of its geometry depends on the support."""
         return self
 
+    def sufficient(self, x: Array) -> tuple["Kernel", Array, Array | float]:
+        """Return a sufficient statistic's kernel, its values, and the log-density left over."""
+        return self, x, 0.0
+
     def route(self, rows: Rows, direct: Direct, bounds: Bounds, grid: Array | None) -> Route:
         """Return the likelihood in the form in which it is cheapest to maximise."""
         return MatrixRoute(rows, direct, bounds, grid)

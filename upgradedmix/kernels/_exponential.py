@@ -1,6 +1,7 @@
 """Exponential families in their natural parameters."""
 
 from collections.abc import Iterator
+from typing import Self
 
 import numpy as np
 
@@ -98,9 +99,16 @@ class ExponentialFamily(Kernel):
         low, high = np.where(np.isfinite(stated), stated, box.reshape(hull.shape))
         return low, high
 
+    def within(self, bounds: Bounds) -> Self:
+        if self.dim > 1 or not (np.all(np.isfinite(bounds)) and bounds[0] < bounds[1]):
+            return self
+        return self.replace(_natural=ScalarNatural(self.log_partition, bounds))
+
+    def sufficient(self, x: Array) -> tuple[Kernel, Array, Array]:
+        return self._natural, quietly(self.statistic, x), quietly(self.log_base, x)
+
     def route(self, rows: Rows, direct: Direct, bounds: Bounds, grid: Array | None) -> Route:
-        natural = ScalarNatural(self.log_partition, bounds) if self.dim == 1 else self._natural
-        statistics = Rows(natural, quietly(self.statistic, rows.x), rows.counts)
-        route = MatrixRoute(statistics, direct, bounds, grid)
-        route.offset = float(np.sum(rows.counts * quietly(self.log_base, rows.x)))
+        natural, statistic, log_base = self.within(bounds).sufficient(rows.x)
+        route = MatrixRoute(Rows(natural, statistic, rows.counts), direct, bounds, grid)
+        route.offset = float(np.sum(rows.counts * log_base))
         return route

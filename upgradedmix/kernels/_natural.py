@@ -7,7 +7,7 @@ import numpy as np
 from scipy import optimize
 
 from upgradedmix._typing import Array, Bounds
-from upgradedmix.routes.density import Density
+from upgradedmix.kernels._base import Kernel
 from upgradedmix.routes.survey import box_grid
 
 Function = Callable[[Array], Any]
@@ -21,7 +21,7 @@ def quietly(function: Function, values: Array) -> Array:
         return np.asarray(function(values), dtype=float)
 
 
-class Natural(Density):
+class Natural(Kernel):
     """The density of the sufficient statistic, less its base measure."""
 
     smooth = True
