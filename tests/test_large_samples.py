@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from reference import direct_counts, two_bumps
+from scipy import stats
 
 from upgradedmix import UpgradedMixture, _progress, kernels
 
@@ -57,3 +58,32 @@ def test_only_a_long_fit_shows_progress(monkeypatch, capsys):
     monkeypatch.setattr(_progress, "_QUIET_SECONDS", 0)
     model.fit(method="newton")
     assert "Newton steps" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["scales", "exposures", "trials", "plane", "natural"])
+def test_interpolated_predictions_are_the_plain_posterior_means(name):
+    rng, m = np.random.default_rng(6), 30_000
+    sizes = rng.integers(1, 40, m)
+    truth = rng.beta(2, 3, (m + 300, 2) if name == "plane" else m + 300)
+    kernel, density = {
+        "scales": (
+            kernels.Normal(0.1 + sizes / 99),
+            lambda x, z: stats.norm.pdf(x, z, 0.1 + sizes / 99),
+        ),
+        "exposures": (kernels.Poisson(sizes / 3), lambda x, z: stats.poisson.pmf(x, z * sizes / 3)),
+        "trials": (kernels.Binomial(sizes), lambda x, z: stats.binom.pmf(x, sizes, z)),
+        "plane": (
+            kernels.MultivariateNormal(np.eye(2)),
+            lambda x, z: stats.norm.pdf(x, z).prod(-1),
+        ),
+        "natural": (
+            kernels.ExponentialFamily(np.negative, lambda z: -np.log(z), np.zeros_like),
+            lambda x, z: z * np.exp(-x * z),
+        ),
+    }[name]
+    x = rng.exponential(1 / truth[:m]) if name == "natural" else kernel.rvs(truth[:m], rng)
+    res = UpgradedMixture(x, truth[m:], kernel).fit()
+    support = res.distribution.support
+    posterior = res.distribution.weights[:, None] * density(x, support[:, None])
+    expected = (support.T @ posterior / posterior.sum(axis=0)).T
+    np.testing.assert_allclose(res.predict(), expected, atol=1e-8)

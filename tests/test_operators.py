@@ -11,7 +11,7 @@ from upgradedmix.operators.laplace import LaplaceOperator
 from upgradedmix.operators.matrix import BlockedOperator, MatrixOperator, StackedOperator
 from upgradedmix.operators.panels import Panels
 from upgradedmix.operators.separable import SeparableOperator, shared_nodes
-from upgradedmix.operators.tensor import tensor_rule
+from upgradedmix.operators.tensor import Cells
 from upgradedmix.operators.window import WindowOperator
 from upgradedmix.routes.candidates import count_below
 
@@ -127,17 +127,18 @@ def test_panels_interpolate_a_smooth_function_and_project_a_rough_one():
     assert masses @ step**2 + remainder[0, 0] == pytest.approx(weights[below].sum())
 
 
-def test_product_rules_integrate_a_smooth_function():
+def test_product_rules_integrate_and_interpolate_a_smooth_function():
     rng = np.random.default_rng(0)
     points, weights = rng.normal(size=(2, 30_000)), rng.random(30_000)
-    nodes, masses, kept = tensor_rule(points, weights, np.floor(points), (10, 13))
-    assert len(masses) + len(kept) < 6000
+    cells = Cells(points, np.floor(points), (10, 13))
+    nodes = np.concatenate([cells.nodes, points[:, cells.kept]], axis=1)
+    assert nodes.shape[1] < 6000
 
     def wave(at):
         return np.cos(at[0] * at[1] / 2)
 
-    reduced = masses @ wave(nodes) + weights[kept] @ wave(points[:, kept])
-    assert reduced == pytest.approx(weights @ wave(points), rel=1e-11)
+    assert cells.rule(weights) @ wave(nodes) == pytest.approx(weights @ wave(points), rel=1e-11)
+    np.testing.assert_allclose(cells.interpolate(wave(nodes)[None])[0], wave(points), atol=1e-9)
 
 
 @pytest.mark.parametrize(("points", "values"), [(0, 9), (5, 900), (900, 5), (30_000, 20_000)])

@@ -6,7 +6,7 @@ from upgradedmix._typing import Array
 from upgradedmix.kernels import Kernel
 from upgradedmix.operators.panels import Panels
 from upgradedmix.routes.base import Functions
-from upgradedmix.routes.reduction import STEP, reduce_rows, support_panels
+from upgradedmix.routes.reduction import STEP, plane_nodes, reduce_rows, support_panels
 from upgradedmix.routes.samples import Rows
 
 _FEW_ROWS = 2000
@@ -42,7 +42,7 @@ def _mixture(
         values = functions(points)
     stack = np.vstack([weights, values * weights])
 
-    def evaluate(x: Array) -> Array:
+    def evaluate(x: Array, kernel: Kernel = kernel) -> Array:
         with np.errstate(divide="ignore", invalid="ignore"):
             operator = kernel.operator(x, points)
             sums = operator.dot(stack)
@@ -51,6 +51,9 @@ def _mixture(
                 [log_density, np.where(log_density > -np.inf, sums[1:] / sums[0], np.nan)]
             )
 
+    if (plane := plane_nodes(kernel, x, STEP, finer=True)) is not None:
+        cells, node_kernel, nodes = plane
+        return cells.interpolate(evaluate(nodes, node_kernel))
     if x.ndim > 1 or kernel.per_row or len(x) <= _FEW_ROWS:
         return evaluate(x)
     if not (kernel.smooth and kernel.located):

@@ -11,33 +11,60 @@ from upgradedmix.operators.panels import ranges, run_starts
 _BLOCK = 4096
 
 
-def tensor_rule(
-    points: Array, weights: Array, cells: Array, orders: tuple[int, int]
-) -> tuple[Array, Array, Array]:
-    """Replace the points of each crowded cell by a grid of nodes that keeps their mixed moments.
+class Cells:
+    """Points in the plane, with a grid of nodes standing for those of each crowded cell.
 
-    ``points`` and the whole numbers ``cells`` are (2, m). Returns the (2, k) nodes, their weights,
-    of which some are negative, and the indices of the points that are kept as they are.
+    ``points`` and the whole numbers ``cells`` are (2, m). The (2, k) ``nodes`` are followed, in
+    `rule` and `interpolate`, by the points with the indices ``kept``, which stand for themselves.
     """
-    low, high = cells.min(axis=1), cells.max(axis=1)
-    labels = (cells[0] - low[0]) * (high[1] - low[1] + 1) + (cells[1] - low[1])
-    # NumPy sorts 16-bit labels by radix, several times faster than wider ones.
-    labels = labels.astype(np.min_scalar_type(int(labels.max())))
-    order = np.argsort(labels, kind="stable")
-    starts = run_starts(labels[order])
-    sizes = np.diff(starts, append=len(order))
-    crowded = sizes > orders[0] * orders[1]
-    nodes, masses = [np.empty((2, 0))], [np.empty(0)]
-    for start, size in zip(starts[crowded], sizes[crowded], strict=True):
-        members = order[start : start + size]
-        first, second = (_Axis(points[j].take(members), orders[j]) for j in range(2))
-        counts = weights[members]
-        blocks = (slice(begin, begin + _BLOCK) for begin in range(0, size, _BLOCK))
-        moments = sum((first.polynomials(b) * counts[b]) @ second.polynomials(b).T for b in blocks)
-        masses.append((first.lagrange @ moments @ second.lagrange.T).ravel())
-        nodes.append(np.reshape(np.meshgrid(first.nodes, second.nodes, indexing="ij"), (2, -1)))
-    kept = order[ranges(starts[~crowded], sizes[~crowded])]
-    return np.concatenate(nodes, axis=1), np.concatenate(masses), kept
+
+    def __init__(self, points: Array, cells: Array, orders: tuple[int, int]) -> None:
+        low, high = cells.min(axis=1), cells.max(axis=1)
+        labels = (cells[0] - low[0]) * (high[1] - low[1] + 1) + (cells[1] - low[1])
+        # NumPy sorts 16-bit labels by radix, several times faster than wider ones.
+        labels = labels.astype(np.min_scalar_type(int(labels.max())))
+        order = np.argsort(labels, kind="stable")
+        starts = run_starts(labels[order])
+        sizes = np.diff(starts, append=len(order))
+        crowded = sizes > orders[0] * orders[1]
+        self._size, self._cells, nodes = len(order), [], [np.empty((2, 0))]
+        for start, size in zip(starts[crowded], sizes[crowded], strict=True):
+            members = order[start : start + size]
+            first, second = (_Axis(points[j].take(members), orders[j]) for j in range(2))
+            self._cells.append((members, first, second))
+            nodes.append(np.reshape(np.meshgrid(first.nodes, second.nodes, indexing="ij"), (2, -1)))
+        self.nodes = np.concatenate(nodes, axis=1)
+        self.kept = order[ranges(starts[~crowded], sizes[~crowded])]
+
+    def rule(self, weights: Array) -> Array:
+        """Return weights, some negative, with the same mixed moments in every cell."""
+        masses = []
+        for members, first, second in self._cells:
+            moments = sum(
+                (first.polynomials(block) * weights[members[block]]) @ second.polynomials(block).T
+                for block in _blocks(len(members))
+            )
+            masses.append((first.lagrange @ moments @ second.lagrange.T).ravel())
+        return np.concatenate([*masses, weights[self.kept]])
+
+    def interpolate(self, values: Array) -> Array:
+        """Return at every point the smooth functions that have a row each in ``values``."""
+        result = np.empty((len(values), self._size))
+        for members, first, second in self._cells:
+            shape = len(first.nodes), len(second.nodes)
+            at_nodes, values = np.split(values, [np.prod(shape)], axis=1)
+            series = first.lagrange.T @ at_nodes.reshape(-1, *shape) @ second.lagrange
+            for block in _blocks(len(members)):
+                across = series @ second.polynomials(block)
+                result[:, members[block]] = np.einsum(
+                    "fip,ip->fp", across, first.polynomials(block)
+                )
+        result[:, self.kept] = values
+        return result
+
+
+def _blocks(size: int) -> list[slice]:
+    return [slice(begin, begin + _BLOCK) for begin in range(0, size, _BLOCK)]
 
 
 class _Axis:

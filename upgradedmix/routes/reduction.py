@@ -6,9 +6,9 @@ import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.panels import Panels
-from upgradedmix.operators.tensor import tensor_rule
+from upgradedmix.operators.tensor import Cells
 from upgradedmix.routes.density import Density
-from upgradedmix.routes.samples import Direct, Rows
+from upgradedmix.routes.samples import Direct, KernelT, Rows
 
 STEP = 0.25
 """Panel width, in kernel widths, at which four Gauss nodes usually hold D to 1e-11."""
@@ -38,18 +38,42 @@ def reduce_rows(rows: Rows, step: float, *, always: bool = False, finer: bool = 
             rows.x, kernel.row_position(rows.x), step / 4 if finer else step
         ).rule(rows.counts)
         return Rows(kernel, rule.nodes, rule.weights)
-    if len(rows) <= _FEW_PAIRS:
+    plane = plane_nodes(kernel, rows.x, step, finer=finer)
+    if plane is None:
         return rows
+    cells, kernel, x = plane
+    return Rows(kernel, x, cells.rule(rows.counts))
+
+
+def plane_nodes(
+    kernel: KernelT, x: Array, step: float, *, finer: bool
+) -> tuple[Cells, KernelT, Array] | None:
+    """Return cells, and the kernel and x of their nodes, for many rows of two numbers each.
+
+    The numbers are x in the plane, or a location and one argument such as a scale.
+    """
+    if not (kernel.smooth and kernel.located) or len(x) <= _FEW_PAIRS:
+        return None
     more = _MORE_NODES if finer else 0
-    if rows.x.ndim == 1 and tuple(kernel.per_row) == kernel.row_arguments[:1]:
-        return _reduce_with_argument(rows, step, (_BAND_NODES + more, _CELL_NODES + more))
-    if rows.x.shape[1:] == (2,) and not kernel.per_row:
-        cells = np.floor(kernel.row_position(rows.x).T / (_CELL * step))
-        points, orders = np.ascontiguousarray(rows.x.T), (_CELL_NODES + more, _CELL_NODES + more)
-        nodes, weights, kept = tensor_rule(points, rows.counts, cells, orders)
-        x = np.concatenate([nodes.T, rows.x[kept]])
-        return Rows(kernel, x, np.concatenate([weights, rows.counts[kept]]))
-    return rows
+    if x.shape[1:] == (2,) and not kernel.per_row:
+        labels = np.floor(kernel.row_position(x).T / (_CELL * step))
+        cells = Cells(np.ascontiguousarray(x.T), labels, (_CELL_NODES + more, _CELL_NODES + more))
+        return cells, kernel, np.concatenate([cells.nodes.T, x[cells.kept]])
+    if x.ndim > 1 or not kernel.per_row or tuple(kernel.per_row) != kernel.row_arguments[:1]:
+        return None
+    ((name, argument),) = kernel.per_row.items()
+    bands = np.floor(np.log(argument) / (_BAND * step))
+    location = kernel.locate(x)
+    middles = np.exp((bands + 0.5) * (_BAND * step))
+    position = kernel.replace(**{name: middles}).stabilise(location)
+    labels = np.stack([bands, np.floor(position / (_CELL * step))])
+    cells = Cells(np.stack([argument, location]), labels, (_BAND_NODES + more, _CELL_NODES + more))
+    nodes = kernel.replace(**{name: cells.nodes[0]}).place(cells.nodes[1])
+    return (
+        cells,
+        kernel.replace(**{name: np.concatenate([cells.nodes[0], argument[cells.kept]])}),
+        np.concatenate([nodes, x[cells.kept]]),
+    )
 
 
 def tally_whole_rows(rows: Rows) -> Rows:
@@ -66,24 +90,6 @@ def tally_whole_rows(rows: Rows) -> Rows:
     totals = np.bincount(x * int(size) + sizes, rows.counts)
     x, sizes = np.divmod(np.flatnonzero(totals), size)
     return Rows(rows.kernel.replace(**{name: sizes}), x, totals[totals != 0])
-
-
-def _reduce_with_argument(rows: Rows, step: float, orders: tuple[int, int]) -> Rows:
-    """Reduce in the plane of each row's location and its one argument, such as a scale."""
-    kernel = rows.kernel
-    ((name, argument),) = kernel.per_row.items()
-    bands = np.floor(np.log(argument) / (_BAND * step))
-    location = kernel.locate(rows.x)
-    middles = np.exp((bands + 0.5) * (_BAND * step))
-    position = kernel.replace(**{name: middles}).stabilise(location)
-    cells = np.stack([bands, np.floor(position / (_CELL * step))])
-    nodes, weights, kept = tensor_rule(np.stack([argument, location]), rows.counts, cells, orders)
-    x = kernel.replace(**{name: nodes[0]}).place(nodes[1])
-    return Rows(
-        kernel.replace(**{name: np.concatenate([nodes[0], argument[kept]])}),
-        np.concatenate([x, rows.x[kept]]),
-        np.concatenate([weights, rows.counts[kept]]),
-    )
 
 
 def support_panels(
