@@ -16,9 +16,11 @@ from upgradedmix.operators.window import WindowOperator
 from upgradedmix.routes.candidates import count_below
 
 
-def windows(rng, size, longest, heights=True, rows=300):
+def windows(rng, size, longest, heights=True, rows=300, sliding=False):
     first = rng.integers(size, size=rows)
     stop = np.minimum(first + rng.integers(1, longest + 1, size=rows), size)
+    if sliding:
+        first, stop = np.sort(first), np.sort(stop)
     levels = rng.uniform(0.5, 2, size) if heights else None
     columns = np.arange(size)[:, None]
     matrix = ((first <= columns) & (columns < stop)) * (levels[:, None] if heights else 1.0)
@@ -54,6 +56,7 @@ CASES = {
     "one-sided windows": lambda rng: windows(rng, 80, 10**9),
     "short windows": lambda rng: windows(rng, 200, 5),
     "long windows": lambda rng: windows(rng, 80, 60),
+    "sliding windows": lambda rng: windows(rng, 900, 600, sliding=True),
     "long windows on a long support": lambda rng: windows(rng, 6000, 3000, heights=False),
     "laplace": lambda rng: laplace(rng, 80, 20),
     "laplace over a vast range": lambda rng: laplace(rng, 900, 2000),

@@ -65,7 +65,7 @@ class MatrixOperator(Operator):
             gram = root @ root.T
         else:
             gram = (self.matrix * curvature.rows) @ self.matrix.T
-        invert = _sparse_inverse if sparse.issparse(gram) else dense_inverse
+        invert = sparse_inverse if sparse.issparse(gram) else dense_inverse
         return invert(gram, curvature.columns), True
 
 
@@ -170,8 +170,9 @@ def dense_inverse(gram: Array, diagonal: Array) -> LinearMap:
     return lambda rhs: lapack.dpotrs(factor, rhs.T, lower=True)[0].T
 
 
-def _sparse_inverse(gram: Matrix, diagonal: Array) -> LinearMap:
-    ridge = 1e-13 * np.abs(gram.diagonal()) + np.finfo(float).tiny
-    matrix = sparse.csc_array(gram + sparse.diags_array(diagonal + ridge))
+def sparse_inverse(gram: Matrix, diagonal: Array | float, ridge: float = 1e-13) -> LinearMap:
+    """Factor ``gram + diag(diagonal)``, with the diagonal of ``gram`` raised by a ``ridge``."""
+    diagonal = diagonal + ridge * np.abs(gram.diagonal()) + np.finfo(float).tiny
+    matrix = sparse.csc_array(gram + sparse.diags_array(diagonal))
     factor = splu(matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options={"SymmetricMode": True})
     return lambda rhs: factor.solve(rhs.T).T

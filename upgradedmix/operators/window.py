@@ -3,18 +3,21 @@
 from functools import cached_property, partial
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import lapack
+from scipy.sparse.csgraph import laplacian
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap
-from upgradedmix.operators.matrix import dense_inverse
+from upgradedmix.operators.matrix import dense_inverse, sparse_inverse
 from upgradedmix.operators.ordered import OrderedOperator
 from upgradedmix.operators.panels import run_starts
 
 _MAX_BAND_ENTRIES = 2e7
 _MAX_BAND_FLOPS = 1e9
 _MAX_DENSE = 2000
-_SMALL, _NARROW = 300, 12
+_MAX_SLIDING = 30_000
+_SMALL, _NARROW, _WIDE = 300, 12, 120
 
 
 class WindowOperator(OrderedOperator):
@@ -71,6 +74,8 @@ class WindowOperator(OrderedOperator):
 
     def _direct_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
         size, bandwidth = self._size, self._bandwidth
+        if bandwidth > _WIDE and _SMALL < size <= _MAX_SLIDING and self._slides:
+            return self._sparse_inverse(curvature), True
         if size <= _MAX_DENSE and bandwidth > max(size // 3, _NARROW):
             return dense_inverse(self._gram(curvature.rows), curvature.columns), True
         affordable = min(_MAX_BAND_ENTRIES / size, np.sqrt(_MAX_BAND_FLOPS / size))
@@ -89,6 +94,11 @@ class WindowOperator(OrderedOperator):
     @cached_property
     def _bandwidth(self) -> int:
         return 1 if self._one_sided else int(self._lengths.max(initial=1))
+
+    @cached_property
+    def _slides(self) -> bool:
+        """Whether both ends rise from row to row, so that a sparse factor has little fill."""
+        return bool(np.all(np.diff(self._first) >= 0) and np.all(np.diff(self._stop) >= 0))
 
     def _scale(self, vectors: Array) -> Array:
         return vectors if self._heights is None else vectors * self._heights
@@ -126,7 +136,19 @@ class WindowOperator(OrderedOperator):
         diagonal += path
         diagonal[1:] += path[:-1]
         band[:-1, 1] -= path[:-1]
-        solve = _factor_band(band, diagonal)
+        return self._from_tails(_factor_band(band, diagonal))
+
+    def _sparse_inverse(self, curvature: Curvature) -> LinearMap:
+        columns, chords = np.arange(self._size), self._first < self._stop
+        ends = np.append(self._first[chords], columns), np.append(self._stop[chords], columns + 1)
+        edges = np.append(curvature.rows[chords], self._unscale(self._unscale(curvature.columns)))
+        graph = sparse.coo_array((edges, ends), shape=(self._size + 1,) * 2)
+        # The tail sum past the last column is 0.
+        matrix = laplacian(graph, symmetrized=True).tocsc()[:-1, :-1]
+        return self._from_tails(sparse_inverse(matrix, 0.0, 1e-15))
+
+    def _from_tails(self, solve: LinearMap) -> LinearMap:
+        """Turn an inverse in tail sums into one in the weights."""
 
         def inverse(rhs: Array) -> Array:
             tails = solve(np.diff(self._unscale(rhs), prepend=0.0))
