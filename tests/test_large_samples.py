@@ -26,22 +26,28 @@ def box_sums(sources, masses, low, high):
 
 @pytest.mark.parametrize("n", [60_000, 50])
 @pytest.mark.parametrize("eta", [two_bumps, lambda rng, size: rng.standard_t(2, size)])
-@pytest.mark.parametrize("name", ["laplace", "uniform scale"])
+@pytest.mark.parametrize("name", ["laplace", "uniform scale", "shifted uniform"])
 def test_the_fit_is_certified_on_every_row(name, eta, n):
     rng = np.random.default_rng(5)
     truth = eta(rng, 60_000 + n)
     if name == "laplace":
         kernel = kernels.Laplace(SCALE)
+    elif name == "shifted uniform":
+        kernel = kernels.ShiftedUniform(SCALE)
     else:
         kernel, truth = kernels.UniformScale(), np.abs(truth)
     x, z = np.sort(kernel.rvs(truth[n:], rng)), truth[:n]
     res = UpgradedMixture(x, z, kernel).fit()
     support, weights = res.distribution.support, res.distribution.weights
-    # Under both kernels D can peak only at a value of x.
-    points = np.concatenate([support, x])
+    # Under these kernels D is at its highest at some value of x.
+    points = np.concatenate([support, np.clip(x, *res.support_limits)])
     if name == "laplace":
         fitted = laplace_sums(support, weights, x)
         heights = laplace_sums(x, 1 / fitted, points)
+    elif name == "shifted uniform":
+        fitted = box_sums(support, weights / SCALE, x - SCALE, x)
+        heights = box_sums(x - SCALE, 1 / fitted / SCALE, -np.inf, points)
+        heights -= box_sums(x, 1 / fitted / SCALE, -np.inf, np.nextafter(points, -np.inf))
     else:
         fitted = box_sums(support, weights / support, x, np.inf)
         heights = box_sums(x, 1 / fitted, 0, points) / points

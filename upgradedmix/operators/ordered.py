@@ -30,8 +30,6 @@ class OrderedOperator(Operator):
     """The columns whose curvature has no diagonal part to speak of."""
 
     _size: int
-    _most_free: float = np.inf
-    """With more free columns than this the pooled operator is no longer quick to invert."""
 
     @abstractmethod
     def keeping(self, columns: Array) -> "OrderedOperator":
@@ -53,11 +51,16 @@ class OrderedOperator(Operator):
     def _is_cheap(self) -> bool:
         """Whether `_direct_inverse` is exact and quick."""
 
+    @property
+    def _suits_pooling(self) -> bool:
+        """Whether the pooled operator, which keeps every free column, is quick to invert."""
+        return len(self.free) <= self._size // 10
+
     @abstractmethod
     def _direct_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]: ...
 
     def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
-        if self._is_cheap or len(self.free) > min(self._most_free, self._size // 10):
+        if self._is_cheap or not self._suits_pooling:
             return self._direct_inverse(curvature)
         return self._two_level_inverse(curvature), False
 

@@ -17,7 +17,19 @@ _MAX_BAND_ENTRIES = 2e7
 _MAX_BAND_FLOPS = 1e9
 _MAX_DENSE = 2000
 _MAX_SLIDING = 30_000
+_FEW_FREE = 300
 _SMALL, _NARROW, _WIDE = 300, 12, 120
+
+
+def slide_starts(low: Array, high: Array, parts: int) -> Array:
+    """Cut sorted windows into runs, over each of which they slide by one of so many ``parts``."""
+    stride = max(len(low) // 100_000, 1)
+    with np.errstate(all="ignore"):
+        slid = np.fmin(np.diff(low[::stride]) / (high[:-stride:stride] - low[:-stride:stride]), 1)
+    starts = stride * run_starts(np.floor(parts * np.cumsum(np.append(0, slid))))
+    # Where a stride is too long, every window starts a run.
+    sparse_at = stride * np.flatnonzero(parts * slid > 1)
+    return np.union1d(starts, sparse_at[:, None] + np.arange(stride))
 
 
 class WindowOperator(OrderedOperator):
@@ -27,7 +39,6 @@ class WindowOperator(OrderedOperator):
     graph Laplacian: a path along the support, plus one chord per row.
     """
 
-    _most_free = 300
     merged_into: Array | slice = slice(None)
     """Where equal rows of data were made one: the row that each became."""
 
@@ -41,6 +52,15 @@ class WindowOperator(OrderedOperator):
         kept = WindowOperator(ranks[self._first], ranks[self._stop], ranks[-1], heights)
         kept.merged_into = self.merged_into
         return kept
+
+    def _runs(self) -> Array:
+        if not self._slides:
+            return super()._runs()
+        return np.union1d(super()._runs(), self._first[slide_starts(self._first, self._stop, 8)])
+
+    @property
+    def _suits_pooling(self) -> bool:
+        return super()._suits_pooling and (len(self.free) <= _FEW_FREE or self._slides)
 
     def _pooled(self, middles: Array) -> tuple[OrderedOperator, Array]:
         ranks = np.arange(len(middles) + 1).repeat(
@@ -98,7 +118,7 @@ class WindowOperator(OrderedOperator):
     @cached_property
     def _slides(self) -> bool:
         """Whether both ends rise from row to row, so that a sparse factor has little fill."""
-        return bool(np.all(np.diff(self._first) >= 0) and np.all(np.diff(self._stop) >= 0))
+        return bool(all(np.all(ends[1:] >= ends[:-1]) for ends in (self._first, self._stop)))
 
     def _scale(self, vectors: Array) -> Array:
         return vectors if self._heights is None else vectors * self._heights

@@ -69,16 +69,21 @@ class CandidateRoute(Route):
         rows, direct = self.rows, self.direct
         if rows.x.ndim > 1 or rows.kernel.per_row or len(rows) + len(direct) < 6 * _STAGE_ROWS:
             return []
-        (row_middles, row_counts), (middles, counts) = (
-            _pooled(rows.counts, _STAGE_ROWS),
-            _pooled(direct.counts, _STAGE_POINTS),
-        )
+        row_cuts, cuts = self._stage_cuts()
+        row_middles, row_counts = _pooled(rows.counts, _STAGE_ROWS, row_cuts)
+        middles, counts = _pooled(direct.counts, _STAGE_POINTS, cuts)
+        if 3 * (len(row_middles) + len(middles)) > len(rows) + len(direct):
+            return []
         return [
             self.restated(
                 Rows(rows.kernel, rows.x[row_middles], row_counts),
                 Direct(direct.points[middles], counts),
             )
         ]
+
+    def _stage_cuts(self) -> tuple[Array, Array]:
+        """Return the rows, and the direct points, that a stage must not pool with those before."""
+        return np.zeros(1, dtype=int), np.zeros(1, dtype=int)
 
     def admitted(self, measure: Measure) -> Measure:
         if not len(self.candidates):
@@ -116,9 +121,9 @@ class CandidateRoute(Route):
         return high[tops[np.searchsorted(tops, starts)]]
 
 
-def _pooled(counts: Array, groups: int) -> tuple[Array, Array]:
+def _pooled(counts: Array, groups: int, cuts: Array) -> tuple[Array, Array]:
     """Return the middle index, and the total count, of each run of a sorted sample."""
     if len(counts) <= groups:
         return np.arange(len(counts)), counts
-    starts = graded_starts(len(counts), groups)
+    starts = np.union1d(graded_starts(len(counts), groups), cuts[cuts < len(counts)])
     return middles_of(starts, len(counts)), np.add.reduceat(counts, starts)

@@ -10,7 +10,7 @@ import numpy as np
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.panels import run_starts
-from upgradedmix.operators.window import WindowOperator
+from upgradedmix.operators.window import WindowOperator, slide_starts
 from upgradedmix.routes.base import ImpossibleRows
 from upgradedmix.routes.candidates import CandidateRoute, count_below
 from upgradedmix.routes.climb import compass_climb
@@ -156,6 +156,13 @@ class WindowRoute(CandidateRoute):
         operator = WindowOperator(first, stop, size, self._shape.heights(points))
         operator.merged_into = group
         return operator, counts
+
+    def _stage_cuts(self) -> tuple[Array, Array]:
+        if not isinstance(self._by_high, slice):
+            return super()._stage_cuts()
+        # This leaves the sparse tails, where the atoms stand, as they are.
+        rows = slide_starts(self._low, self._high, 32)
+        return rows, np.append(self._first[rows], self._stop[rows])
 
     def _fitted(self, program: Program, weights: Array) -> Array:
         assert isinstance(program.operator, WindowOperator)
