@@ -4,7 +4,8 @@
 in a functional formula. By default it is z.
 """
 
-from upgradedmix.inference.functionals import Cdf, Corr, Gini, Mean, Quantile, Sf, Std, Var
+from upgradedmix.inference.functionals import Cdf, Corr, Gini, Mean, Sf, Std, Var
+from upgradedmix.inference.quantile import Quantile
 from upgradedmix.inference.smooth import Smooth
 
 __all__ = ["Cdf", "Corr", "Gini", "Mean", "Quantile", "Sf", "Smooth", "Std", "Var"]

@@ -14,10 +14,11 @@ from upgradedmix._fit_facts import FitFacts
 from upgradedmix._model_fit import ModelFit
 from upgradedmix.inference.bootstrap import bootstrap_intervals
 from upgradedmix.inference.estimates import Estimates
-from upgradedmix.inference.functionals import Cdf, Quantile, Sf
+from upgradedmix.inference.functionals import Cdf, Sf
 from upgradedmix.inference.hypothesis import ChiSquareTest
 from upgradedmix.inference.linear import Functional
 from upgradedmix.inference.planning import sample_sizes
+from upgradedmix.inference.quantile import Quantile
 from upgradedmix.inference.transformed import TransformedEstimates
 from upgradedmix.inputs.options import (
     check_choice,

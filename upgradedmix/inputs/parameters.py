@@ -11,8 +11,9 @@ from patsy import EvalEnvironment
 
 from upgradedmix._messages import listing
 from upgradedmix._typing import Array
-from upgradedmix.inference.functionals import Corr, Mean, Quantile, Std
+from upgradedmix.inference.functionals import Corr, Mean, Std
 from upgradedmix.inference.linear import Functional
+from upgradedmix.inference.quantile import Quantile
 from upgradedmix.inputs.terms import Factor, names_in, parse
 from upgradedmix.kernels import Kernel
 

@@ -12,8 +12,9 @@ from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.estimates import FunctionalEstimates
 from upgradedmix.inference.estimator import Estimator
-from upgradedmix.inference.functionals import Quantile, scalar_function
 from upgradedmix.inference.linear import Function, Functional, Linear
+from upgradedmix.inference.quantile import Quantile
+from upgradedmix.inference.variables import scalar_function
 from upgradedmix.routes.samples import distinct, spaced
 
 _FILL = 2000

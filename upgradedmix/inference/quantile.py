@@ -1,0 +1,99 @@
+"""Quantiles, which are inferred through the distribution function."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from upgradedmix._typing import Array
+from upgradedmix.inference.distribution import Distribution
+from upgradedmix.inference.linear import Function, Linear, Piecewise
+from upgradedmix.inference.variables import ONE_POINT, OfOneVariable, Variable, scalar_function
+
+
+@dataclass(frozen=True)
+class _QuantileLinear(Linear):
+    """``influence`` is that of the distribution function at the quantile."""
+
+    level: float = 0.5
+    ordered: Distribution | None = None
+    wald_name = "woodruff"
+
+    def factor(self, spread: float) -> tuple[float, str | None]:
+        assert self.ordered is not None
+        ordered, atom = self.ordered, self.ordered.rank(self.level)
+        if len(ordered.weights) == 1:
+            return np.nan, ONE_POINT
+        if ordered.counts[atom] > 1 and ordered.weights[atom] > 4 * spread:
+            return np.nan, "z is heavily tied at this quantile, which has no normal limit there"
+        # Hall and Sheather's bandwidth, for the sample size that would give this spread.
+        score = special.ndtri(self.level)
+        shape = 1.5 * np.exp(-(score**2)) / (2 * np.pi) / (2 * score**2 + 1)
+        bandwidth = np.cbrt(3.84 * shape * spread**2 / (self.level * (1 - self.level)))
+        bandwidth = max(min(bandwidth, self.level / 2, (1 - self.level) / 2), spread)
+        # Interpolating the mid-distribution keeps the slope above 0 within a large atom.
+        first, last = ordered.rank(np.clip([self.level - bandwidth, self.level + bandwidth], 0, 1))
+        near = slice(max(first - 1, 0), last + 2)
+        middles = ordered.cumulative[near] - ordered.weights[near] / 2
+        levels = np.clip([self.level - bandwidth, self.level + bandwidth], middles[0], middles[-1])
+        if levels[0] == levels[1]:
+            levels = middles[[0, -1]]
+        values = np.interp(levels, middles, ordered.support[near] - self.value)
+        return -float(np.diff(values)[0] / np.diff(levels)[0]), None
+
+    def interval(self, half_width: float) -> tuple[float, float]:
+        assert self.ordered is not None
+        low, high = self.ordered.ppf(
+            np.clip([self.level - half_width, self.level + half_width], 0, 1)
+        )
+        return float(low), float(high)
+
+    @property
+    def jumps(self) -> Array:
+        assert self.ordered is not None
+        return self.ordered.support[self.ordered.counts > 0].astype(float)
+
+
+@dataclass(frozen=True)
+class Quantile(OfOneVariable):
+    """The least value of z, or of ``of``, at which the distribution function reaches ``p``."""
+
+    p: float
+    of: Variable = None
+    is_linear = True
+    is_step = True
+
+    def __post_init__(self) -> None:
+        if not (np.ndim(self.p) == 0 and 0 < self.p < 1):
+            raise ValueError(f"p must lie strictly between 0 and 1; got {self.p!r}.")
+
+    def label(self, names: list[str]) -> str:
+        return self._label(f"q{100 * self.p:.12g}", names)
+
+    def _of_values(self, values: Array, distribution: Distribution, variable: Function) -> Linear:
+        ordered = self._ordered(distribution, variable)
+        atom = int(ordered.rank(self.p))
+        value, cumulative = float(ordered.support[atom]), ordered.cumulative
+        # Of the two steps beside the quantile take the nearer to p, unless that is 0 or 1.
+        if atom and (
+            atom == len(cumulative) - 1 or self.p - cumulative[atom - 1] < cumulative[atom] - self.p
+        ):
+            atom -= 1
+        step, share = ordered.support[atom], float(cumulative[atom])
+        return _QuantileLinear(
+            value,
+            Piecewise(lambda v: (v <= step) - share, (step,)),
+            probability=self.p,
+            level=self.p,
+            ordered=ordered,
+        )
+
+    def restriction(self, distribution: Distribution, target: float) -> Function:
+        """Return g for ``P(Z < target) <= p <= P(Z <= target)``, whichever side is violated."""
+        variable = scalar_function(self.of, distribution.names)
+        values, weights = variable(distribution.support), distribution.weights
+        if weights @ (values <= target) < self.p:
+            return lambda z: (variable(z) <= target) - self.p
+        if weights @ (values < target) > self.p:
+            return lambda z: (variable(z) < target) - self.p
+        return lambda z: np.zeros(len(z))
