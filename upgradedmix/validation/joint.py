@@ -4,10 +4,11 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import combinations_with_replacement
 
 import numpy as np
-from scipy import optimize
+from scipy import linalg, optimize
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from upgradedmix._typing import Array
@@ -18,7 +19,7 @@ from upgradedmix.inference.linear import Function, Functional, Linear
 from upgradedmix.inference.posterior import fine_rows, mixture
 from upgradedmix.inference.problem import Problem
 from upgradedmix.validation.categories import JointTable, pair_table
-from upgradedmix.validation.design import Design
+from upgradedmix.validation.design import Design, as_columns
 from upgradedmix.validation.noise import NoiseFamily
 
 Solve = Callable[[Problem], MaximumLikelihood]
@@ -105,7 +106,7 @@ class JointCategories(JointLikelihood):
 
 
 class JointNoise(JointLikelihood):
-    """Profiles the distribution out, and differentiates the profile numerically.
+    """Profiles the distribution out, and differentiates its fit in the kernel numerically.
 
     The differences span one standard error. Free atoms move with the kernel, which
     the information in the weights alone would miss.
@@ -129,19 +130,22 @@ class JointNoise(JointLikelihood):
         final = replace(design, support=self._trial.support).problem(family.kernel(self._theta))
         super().__init__(design, solve(final), family.loglike(self._theta))
 
-    def _profile(self, theta: Array) -> tuple[MaximumLikelihood, Array]:
-        """Return the fit under one kernel, and the slope of its log-likelihood in ``theta``."""
+    def _refitted(self, theta: Array) -> MaximumLikelihood:
         problem, latest = self._trial.problem(self._family.kernel(theta)), self._latest
         if latest.problem.grid is not None:
             problem = replace(
                 problem, grid=latest.problem.grid + latest.problem.origin - problem.origin
             )
         same = np.array_equal(problem.origin, latest.problem.origin)
-        fit = latest.refitted(problem) if same else MaximumLikelihood.fitted(problem)
+        return latest.refitted(problem) if same else MaximumLikelihood.fitted(problem)
+
+    def _profile(self, theta: Array) -> tuple[MaximumLikelihood, Array]:
+        """Return the fit under one kernel, and the slope of its log-likelihood in ``theta``."""
+        fit = self._refitted(theta)
 
         def loglike(at: Array) -> float:
             kernel, x, jacobian = self._family.kernel(at).standardised(
-                self._trial.x, problem.origin
+                self._trial.x, fit.problem.origin
             )
             logs = mixture(kernel, x, fit.points, fit.distribution.weights)[0]
             return float(self._trial.x_counts @ (logs + jacobian))
@@ -178,39 +182,52 @@ class JointNoise(JointLikelihood):
         return start + steps * found.x
 
     @cached_property
-    def _neighbours(self) -> tuple[list[list[MaximumLikelihood]], Array, Array]:
-        """The fits either side of each argument, the distances between, and its covariance."""
-        theta, bounds = self._theta, self._family.bounds
-        information = self._family.information(theta)
-        if not self.n_indirect:
-            return [], np.empty(0), np.linalg.inv(information)
-        fits, widths, curvature = [], [], []
+    def _neighbours(self) -> list[tuple[Distribution, Distribution, float]]:
+        """The fits either side of each argument, and the distance between."""
+        theta, bounds, found = self._theta, self._family.bounds, []
         for axis, shift in enumerate(np.diag(self._steps)):
             ends = [np.clip(theta + side * shift, *bounds.T) for side in (-1, 1)]
-            (low, low_slope), (high, high_slope) = map(self._profile, ends)
-            fits.append([low, high])
-            widths.append(ends[1][axis] - ends[0][axis])
-            curvature.append((low_slope - high_slope) / widths[-1])
-        units = np.outer(self._steps, self._steps)
-        heights, axes = np.linalg.eigh((curvature + np.transpose(curvature)) * units / 2)
-        # Other rows can only add information; a negative curvature is noise.
-        information = information + (axes * np.maximum(heights, 0)) @ axes.T / units
-        return fits, np.array(widths), np.linalg.inv(information)
+            low, high = (self._refitted(end).distribution for end in ends)
+            found.append((low, high, ends[1][axis] - ends[0][axis]))
+        return found
+
+    def _slopes(self, functions: Sequence[Function]) -> Array:
+        """Return how the fitted mean of each function changes with each argument."""
+
+        def means(fit: Distribution) -> Array:
+            return np.array([fit.weights @ function(fit.support) for function in functions])
+
+        return np.array([(means(high) - means(low)) / span for low, high, span in self._neighbours])
+
+    @cached_property
+    def _kernel_covariance(self) -> Array:
+        """From the pairs, and from the agreement of the two samples in their first two moments.
+
+        The profile's own curvature would count more, but with few pairs it is mostly roughness.
+        """
+        information = self._family.information(self._theta)
+        if self.n_indirect:
+            moments = _moments(self.distribution)
+            alone = self.likelihood.direct_covariance(moments)
+            # On two points the square is linear in z.
+            alone += 1e-6 * np.eye(len(alone)) / self.n_direct
+            gains, axes = linalg.eigh(alone - self.likelihood.covariance(moments), alone)
+            # A small gain is poorly estimated, and raising it only lowers the information.
+            gains = np.maximum(gains, self.n_indirect / (self.n_indirect + self.n_direct) / 2)
+            slopes = self._slopes(moments) @ axes
+            information = information + (slopes / gains) @ slopes.T
+        # As in a regression, fitting the arguments makes the residuals too small.
+        pairs = self.design.n_pairs
+        return np.linalg.inv(information) * pairs / (pairs - len(information))
 
     def table(self) -> dict[str, tuple[float, float]]:
-        return self._family.table(self._theta, self._neighbours[2])
+        return self._family.table(self._theta, self._kernel_covariance)
 
     def covariance(self, influences: Sequence[Function]) -> Array:
-        fits, widths, covariance = self._neighbours
-        if not fits:
+        if not self.n_indirect:
             return self.likelihood.covariance(influences)
-
-        def means(fit: MaximumLikelihood) -> Array:
-            support, weights = fit.distribution.support, fit.distribution.weights
-            return np.array([weights @ influence(support) for influence in influences])
-
-        slopes = np.array([means(high) - means(low) for low, high in fits]) / widths[:, None]
-        return self.likelihood.covariance(influences) + slopes.T @ covariance @ slopes
+        slopes = self._slopes(influences)
+        return self.likelihood.covariance(influences) + slopes.T @ self._kernel_covariance @ slopes
 
     def deviance(self, restrictions: Restrictions, *, linear: bool) -> float:
         """Return the deviance at this kernel, shrunk as much as the kernel adds variance."""
@@ -227,3 +244,19 @@ class JointNoise(JointLikelihood):
 
     def resampled(self, rng: np.random.Generator) -> "JointNoise":
         return JointNoise(self.design.resampled(rng).compact(), self._quick_solve)
+
+
+def _moments(fit: Distribution) -> list[Function]:
+    """Return each standardised coordinate of z, and each product of two, less its mean."""
+    support = as_columns(fit.support)
+    centre = fit.weights @ support
+    spread = np.sqrt(fit.weights @ np.square(support - centre)) + np.finfo(float).tiny
+
+    def product(axes: tuple[int, ...], z: Array, mean: float = 0.0) -> Array:
+        return np.prod(((as_columns(z) - centre) / spread)[:, axes], axis=1) - mean
+
+    return [
+        partial(product, axes, mean=float(fit.weights @ product(axes, fit.support)))
+        for degree in (1, 2)
+        for axes in combinations_with_replacement(range(len(centre)), degree)
+    ]
