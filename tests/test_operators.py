@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import sparse
+from scipy import sparse, stats
+from statsmodels.tools.numdiff import approx_fprime, approx_hess3
 
+from upgradedmix import kernels
 from upgradedmix.operators.base import Curvature, Information
 from upgradedmix.operators.laplace import LaplaceOperator
 from upgradedmix.operators.matrix import BlockedOperator, MatrixOperator, StackedOperator
@@ -14,6 +16,8 @@ from upgradedmix.operators.separable import SeparableOperator, shared_nodes
 from upgradedmix.operators.tensor import Cells
 from upgradedmix.operators.window import WindowOperator
 from upgradedmix.routes.candidates import count_below
+from upgradedmix.routes.columns import Columns
+from upgradedmix.routes.derivatives import lines_near
 
 
 def windows(rng, size, longest, heights=True, rows=300, sliding=False):
@@ -153,3 +157,23 @@ def test_counting_sorted_points_is_bisection(points, values, or_equal):
     )
     expected = np.searchsorted(points, values, "right" if or_equal else "left")
     np.testing.assert_array_equal(count_below(points, values, or_equal=or_equal), expected)
+
+
+@pytest.mark.parametrize("dim", [2, 3])
+def test_a_normal_likelihoods_moments_are_its_derivatives(dim):
+    rng = np.random.default_rng(0)
+    root, slope = np.eye(dim) + 0.3 * rng.normal(size=(2, dim, dim))
+    kernel = kernels.MultivariateNormal(root @ root.T, intercept=np.ones(dim), slope=slope)
+    x, points, dual = rng.normal(size=(50, dim)), rng.normal(size=(4, dim)), rng.random(50)
+    columns, widths = Columns(kernel, x, np.zeros(50)), rng.uniform(0.5, 1, (4, dim))
+    _, slopes, local = lines_near(columns, dual, points, widths, (-np.inf, np.inf))
+
+    def gradient(z):
+        return stats.multivariate_normal(1 + slope @ z, root @ root.T).pdf(x) @ dual
+
+    for k, (point, width) in enumerate(zip(points, widths, strict=True)):
+        expected = approx_fprime(point, gradient, centered=True) * width
+        np.testing.assert_allclose([line[k] @ dual for line in slopes], expected, atol=1e-8)
+        np.testing.assert_allclose(local.slope[k], expected, atol=1e-8)
+        expected = approx_hess3(point, gradient) * np.outer(width, width)
+        np.testing.assert_allclose(local.hessian[k], expected, atol=1e-5)

@@ -59,6 +59,11 @@ class MultivariateNormal(LocationKernel):
     def _is_plain(self) -> bool:
         return self.intercept is None and self.slope is None
 
+    @property
+    def precision(self) -> Array:
+        root = self._map.T @ self._whiten
+        return root @ root.T
+
     def locate(self, x: Array) -> Array:
         return x if self._is_plain else (x - self._shift) @ np.linalg.inv(self._map).T
 

@@ -97,6 +97,9 @@ class Information:
                 break
             product = self.multiply(direction)
             step = _ratio(size, np.vecdot(direction, product))
+            if not step.any():
+                # A rule's negative weights can make the curvature indefinite far from the optimum.
+                break
             solution += step * direction
             product *= step
             residual -= product

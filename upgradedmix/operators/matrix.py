@@ -140,8 +140,8 @@ class StackedOperator(Operator):
 
 def stack_lines(matrices: list[Matrix]) -> Matrix:
     """Return the lines of all ``matrices``, sparse unless too many entries are stored."""
-    stored = sum(matrix.size for matrix in matrices)
-    if stored < SPARSE_SHARE * sum(np.prod(matrix.shape) for matrix in matrices):
+    lines, rows = sum(matrix.shape[0] for matrix in matrices), matrices[0].shape[1]
+    if sum(matrix.size for matrix in matrices) < SPARSE_SHARE * lines * rows:
         return sparse.vstack([sparse.csr_array(matrix) for matrix in matrices], format="csr")
     return np.concatenate([m.toarray() if sparse.issparse(m) else m for m in matrices])
 

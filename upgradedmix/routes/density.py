@@ -37,6 +37,11 @@ class Density(ABC):
         """Whether `locate` and `spread` can be trusted."""
         return self.width is not None
 
+    @property
+    def precision(self) -> Array | None:
+        """The inverse covariance of z around `locate`, if the likelihood is a normal density."""
+        return None
+
     def locate(self, x: Array) -> Array:
         """Return the z that makes each x most likely."""
         return x

@@ -11,8 +11,8 @@ from scipy.spatial import KDTree
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.matrix import Matrix, stack_lines
-from upgradedmix.routes.climb import Stencil
 from upgradedmix.routes.columns import Columns
+from upgradedmix.routes.derivatives import lines_near
 from upgradedmix.routes.program import Measure
 
 COLLISION = 0.02
@@ -54,26 +54,18 @@ class Motion:
     ) -> "Motion":
         atoms = measure.atoms
         centres = atoms.reshape(len(atoms), -1)
-        size, dim = centres.shape
         widths = widths.reshape(centres.shape)
-        stencil = Stencil(centres, widths, bounds)
-        lines = columns.matrix(stencil.points.reshape(-1, *atoms.shape[1:]))
-        heights = (lines @ dual).reshape(-1, size)
-        slope, curvatures, axes = stencil.derivatives(heights)
-
-        def at(point: int) -> Matrix:
-            return lines[point * size : (point + 1) * size]
-
-        partials = [stencil.slope(axis, at) for axis in range(dim)]
+        lines, partials, local = lines_near(columns, dual, atoms, widths, bounds)
+        slope, curvatures, axes = local.principal(centres, bounds)
         slopes = [
             sum(partial * axes[:, axis, turn, None] for axis, partial in enumerate(partials))
-            for turn in range(dim)
+            for turn in range(len(partials))
         ]
         along = np.abs(np.vecdot(axes.mT, slope[:, None]))
         curvature = np.maximum(np.abs(curvatures), along / _LONGEST_MOVE) + 1e-12
-        operator = joined(stack_lines([at(0), *slopes]))
+        operator = joined(stack_lines([lines, *slopes]))
         curvature = (curvature.T / measure.masses).ravel()
-        trough = curvatures[:, -1] > _TROUGH * heights[0]
+        trough = curvatures[:, -1] > _TROUGH * local.heights
         return cls(operator, stack_lines(slopes), curvature, atoms, axes, widths, bounds, trough)
 
     def split(self, measure: Measure) -> Measure:

@@ -10,6 +10,7 @@ from upgradedmix.operators.base import Operator
 from upgradedmix.routes.base import ImpossibleRows, Peaks, Tilt
 from upgradedmix.routes.climb import compass_climb, newton_climb
 from upgradedmix.routes.columns import Columns
+from upgradedmix.routes.derivatives import Local, differenced, gradient_near
 from upgradedmix.routes.lattice import Lattice
 from upgradedmix.routes.samples import Rows, distinct, spaced
 from upgradedmix.routes.survey import survey
@@ -106,7 +107,7 @@ class Search:
         if not len(starts):
             return Peaks(starts, np.empty(0))
 
-        def surface(points: Array, _: Array | None = None) -> Array:
+        def surface(points: Array, _: Array) -> Array:
             heights = self.columns.weighted_sums(points, dual)
             return heights if tilt is None else heights - tilt.cost(points)
 
@@ -114,8 +115,13 @@ class Search:
         bounds = self.bounds if tilt is None else tilt.bounds
         if not self.rows.kernel.smooth:
             return Peaks(*compass_climb(surface, starts, widths / 16, bounds))
+
+        def expand(points: Array, widths: Array) -> Local:
+            local = gradient_near(self.columns, dual, points, widths, bounds)
+            return local if tilt is None else local - differenced(tilt.cost, points, widths, bounds)
+
         steps = 40 if tilt is None else 4
-        return Peaks(*newton_climb(surface, starts, widths, bounds, total, steps))
+        return Peaks(*newton_climb(expand, starts, widths, bounds, total, steps))
 
     def corners(self, dual: Array, total: float) -> Peaks:
         """Return the highest corners of a rough D, which a climb can stop short of."""

@@ -1,0 +1,149 @@
+"""Slopes and curvatures in z, in units of the kernel's widths."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from upgradedmix._typing import Array, Bounds
+from upgradedmix.operators.matrix import Matrix
+from upgradedmix.routes.columns import Columns
+
+_DIFFERENCE_STEP = 1e-3
+
+
+@cache
+def directions(dim: int) -> Array:
+    """Return each axis, then the sum of each pair of axes."""
+    axes = np.eye(dim)
+    return np.array([*axes, *(first + second for first, second in itertools.combinations(axes, 2))])
+
+
+@dataclass(frozen=True)
+class Local:
+    """A surface to second order at k points."""
+
+    heights: Array
+    slope: Array
+    hessian: Array
+
+    def __sub__(self, other: "Local") -> "Local":
+        return Local(
+            self.heights - other.heights, self.slope - other.slope, self.hessian - other.hessian
+        )
+
+    def principal(self, centres: Array, bounds: Bounds) -> tuple[Array, Array, Array]:
+        """Return the slope, and the Hessian as eigenvalues and eigenvectors.
+
+        A coordinate of the (k, d) ``centres`` that presses against a bound is taken out of all.
+        """
+        slope, (low, high) = self.slope, bounds
+        movable = ~(((centres <= low) & (slope <= 0)) | ((centres >= high) & (slope >= 0)))
+        hessian = self.hessian * (movable[:, :, None] & movable[:, None, :])
+        curvatures, axes = np.linalg.eigh(hessian) if slope.shape[1] > 1 else (hessian[:, 0], 1.0)
+        return slope * movable, curvatures, axes * movable[:, :, None]
+
+
+class _Stencil:
+    """Finite differences around k ``points`` with (k, d) ``widths``, within bounds."""
+
+    def __init__(self, points: Array, widths: Array, bounds: Bounds) -> None:
+        centres, (low, high) = points.reshape(widths.shape), bounds
+        size, dim = widths.shape
+        self._size, self._dim = size, dim
+        # A coordinate with no room is stepped all the same, and never moves.
+        room = np.where(np.less(low, high), np.subtract(high, low), np.inf)
+        step = np.minimum(_DIFFERENCE_STEP * widths, room / 4)
+        # Each axis takes one step either way or, beside a bound, two steps away from it.
+        first = np.where(centres + step > high, -step, step)
+        second = np.where((centres - step < low) | (first < 0), 2 * first, -first)
+        shifts = [directions(dim)[:, None] * first, np.eye(dim)[:, None] * second]
+        around = np.concatenate([centres[None], *(centres + shift for shift in shifts)])
+        self.points = around.reshape(-1, *points.shape[1:])
+        """The centres, then all of them after each shift."""
+        self._first, self._second = first.T / widths.T, second.T / widths.T
+        self._seconds = len(around) - dim
+
+    def slope(self, lines: Matrix, axis: int) -> Matrix:
+        """Return one line per centre, from the ``lines`` of all of `points`."""
+
+        def at(shift: int) -> Matrix:
+            return lines[shift * self._size : (shift + 1) * self._size]
+
+        first, second = self._first[axis, :, None], self._second[axis, :, None]
+        slope = at(1 + axis) * (second / (first * (second - first)))
+        slope -= at(self._seconds + axis) * (first / (second * (second - first)))
+        if np.any(first + second):
+            slope -= at(0) * ((first + second) / (first * second))
+        return slope
+
+    def local(self, values: Array) -> Local:
+        values = values.reshape(-1, self._size)
+        dim, rises = self._dim, values[1:] - values[0]
+        near, far = rises[:dim] / self._first, rises[-dim:] / self._second
+        bend = (far - near) / (self._second - self._first)
+        hessian = 2 * bend.T[:, :, None] * np.eye(dim)
+        for pair, (i, j) in enumerate(itertools.combinations(range(dim), 2), start=dim):
+            mixed = (rises[pair] - rises[i] - rises[j]) / (self._first[i] * self._first[j])
+            hessian[:, i, j] = hessian[:, j, i] = mixed
+        return Local(values[0], (near - bend * self._first).T, hessian)
+
+
+def differenced(
+    surface: Callable[[Array], Array], points: Array, widths: Array, bounds: Bounds
+) -> Local:
+    stencil = _Stencil(points, widths, bounds)
+    return stencil.local(surface(stencil.points))
+
+
+def gradient_near(
+    columns: Columns, dual: Array, points: Array, widths: Array, bounds: Bounds
+) -> Local:
+    """Expand ``D = Kᵀ dual`` at ``points``."""
+    if columns.kernel.precision is None:
+        return differenced(lambda at: columns.weighted_sums(at, dual), points, widths, bounds)
+    normal = _Normal(columns, points, widths)
+    return normal.local(columns.weighted_sums(points, normal.powers * dual).T)
+
+
+def lines_near(
+    columns: Columns, dual: Array, points: Array, widths: Array, bounds: Bounds
+) -> tuple[Matrix, list[Matrix], Local]:
+    """Return the likelihood at ``points``, its slope along each axis, and `gradient_near`."""
+    axes = range(widths.shape[1])
+    if columns.kernel.precision is None:
+        stencil = _Stencil(points, widths, bounds)
+        lines = columns.matrix(stencil.points)
+        slopes = [stencil.slope(lines, axis) for axis in axes]
+        return lines[: len(points)], slopes, stencil.local(lines @ dual)
+    normal, lines = _Normal(columns, points, widths), columns.matrix(points)
+    slopes = [normal.slope(lines, axis) for axis in axes]
+    return lines, slopes, normal.local(lines @ (normal.powers * dual).T)
+
+
+class _Normal:
+    """A normal likelihood's derivatives are its moments, which spares 5 or 9 evaluations of it."""
+
+    def __init__(self, columns: Columns, points: Array, widths: Array) -> None:
+        precision, centre = columns.kernel.precision, points[0]
+        assert precision is not None
+        self._precision, self._widths = precision, widths
+        self._rows = precision @ (columns.kernel.locate(columns.x) - centre).T
+        self._points = (points - centre) @ precision
+        products = (self._rows * self._rows[:, None]).reshape(precision.size, -1)
+        self.powers = np.concatenate([np.ones_like(products[:1]), self._rows, products])
+
+    def slope(self, lines: Matrix, axis: int) -> Matrix:
+        slope = lines * self._rows[axis] - lines * self._points[:, axis, None]
+        return slope * self._widths[:, axis, None]
+
+    def local(self, moments: Array) -> Local:
+        """Expand a sum of likelihoods, from its (points, `powers`) ``moments``."""
+        points, widths = self._points, self._widths
+        heights, first, second = np.split(moments, [1, 1 + points.shape[1]], axis=1)
+        slope = first - heights * points
+        hessian = second.reshape(-1, *self._precision.shape) - heights[..., None] * self._precision
+        hessian -= points[:, :, None] * first[:, None] + slope[:, :, None] * points[:, None]
+        return Local(heights[:, 0], slope * widths, hessian * widths[:, :, None] * widths[:, None])
