@@ -44,8 +44,8 @@ def separable(rng):
     return SeparableOperator(x, points, nodes, np.ones(300), np.zeros(300)), matrix
 
 
-def held(rng, kind):
-    matrix = rng.random((60, 300)) * (rng.random((60, 300)) < 0.2)
+def held(rng, kind, size=60):
+    matrix = rng.random((size, 300)) * (rng.random((size, 300)) < 12 / size)
     slices = [slice(0, 130), slice(130, 300)]
     operators = {
         "dense": MatrixOperator(matrix),
@@ -66,6 +66,7 @@ CASES = {
     "laplace over a vast range": lambda rng: laplace(rng, 900, 2000),
     "laplace on a long support": lambda rng: laplace(rng, 12_000, 20),
     "separable": separable,
+    "sparse on a long support": lambda rng: held(rng, "sparse", 1500),
     **{
         kind: lambda rng, kind=kind: held(rng, kind)
         for kind in ("dense", "sparse", "blocked", "stacked")

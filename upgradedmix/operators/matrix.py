@@ -20,6 +20,8 @@ Matrix = Any
 _VECTOR_COST, _SPARSE_COST, _STEP_OVERHEAD = 10, 60, 1e6
 
 _BEYOND_CACHE = 2e7
+# A sparse matrix of up to this many points is factored densely, from tiles of so many rows.
+_MAX_TILED, _TILE_ROWS = 1200, 512
 
 SPARSE_SHARE = 0.15
 """Share of its entries above which a matrix is quicker dense."""
@@ -59,14 +61,30 @@ class MatrixOperator(Operator):
     def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
         if not len(curvature.columns):
             return np.copy, True
-        if curvature.rows.min() >= 0:
-            # NumPy halves the work of a product with its own transpose.
-            root = self.matrix * np.sqrt(curvature.rows)
-            gram = root @ root.T
-        else:
-            gram = (self.matrix * curvature.rows) @ self.matrix.T
+        tiled = sparse.issparse(self.matrix) and len(curvature.columns) <= _MAX_TILED
+        gram = (_tiled_gram if tiled else _gram)(self.matrix, curvature.rows)
         invert = sparse_inverse if sparse.issparse(gram) else dense_inverse
         return invert(gram, curvature.columns), True
+
+
+def _gram(matrix: Matrix, rows: Array) -> Matrix:
+    if rows.min() < 0:
+        return (matrix * rows) @ matrix.T
+    # NumPy halves the work of a product with its own transpose.
+    root = matrix * np.sqrt(rows)
+    return root @ root.T
+
+
+def _tiled_gram(matrix: Matrix, rows: Array) -> Array:
+    """Neighbouring rows reach nearly the same points, so a run of them is a small dense block."""
+    by_row, gram = sparse.csc_array(matrix), np.zeros((matrix.shape[0],) * 2)
+    for start in range(0, len(rows), _TILE_ROWS):
+        tile = by_row[:, start : start + _TILE_ROWS]
+        reached = np.bincount(tile.indices, minlength=len(gram)) > 0
+        entries = tile.data, (np.cumsum(reached) - 1)[tile.indices], tile.indptr
+        block = sparse.csc_array(entries, (reached.sum(), tile.shape[1])).toarray()
+        gram[np.ix_(reached, reached)] += _gram(block, rows[start : start + _TILE_ROWS])
+    return gram
 
 
 class SinglePrecision(Operator):
