@@ -16,12 +16,12 @@ Matrix = Any
 """A dense or sparse array with one line per support point and one column per row of data."""
 
 # Costs, in multiply-adds of a dense matrix product: of an entry in a pair of matrix-vector
-# products, of an operation on sparse matrices, and of the interpreter in one iteration.
-_VECTOR_COST, _SPARSE_COST, _STEP_OVERHEAD = 10, 60, 1e6
+# products, of an operation on sparse matrices, of moving an entry into a dense tile, and of the
+# interpreter in one iteration.
+_VECTOR_COST, _SPARSE_COST, _TILE_COST, _STEP_OVERHEAD = 10, 60, 200, 1e6
 
 _BEYOND_CACHE = 2e7
-# A sparse matrix of up to this many points is factored densely, from tiles of so many rows.
-_MAX_TILED, _TILE_ROWS = 1200, 512
+_TILE_ROWS = 512
 
 SPARSE_SHARE = 0.15
 """Share of its entries above which a matrix is quicker dense."""
@@ -50,8 +50,15 @@ class MatrixOperator(Operator):
     def factor_cost(self) -> float:
         points, rows = self.matrix.shape
         if sparse.issparse(self.matrix):
-            return _SPARSE_COST * self.matrix.nnz**2 / max(rows, 1)
+            return min(self._sparse_costs)
         return points**2 * (rows + points / 3) / 2
+
+    @cached_property
+    def _sparse_costs(self) -> tuple[float, float]:
+        """The cost of factoring in dense tiles, and with sparse products."""
+        products = np.square(self.matrix.count_nonzero(axis=0), dtype=float).sum()
+        tiled = 2 * products + _TILE_COST * self.matrix.nnz + self.matrix.shape[0] ** 3 / 6
+        return tiled, _SPARSE_COST * products
 
     @property
     def step_cost(self) -> float:
@@ -61,7 +68,7 @@ class MatrixOperator(Operator):
     def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
         if not len(curvature.columns):
             return np.copy, True
-        tiled = sparse.issparse(self.matrix) and len(curvature.columns) <= _MAX_TILED
+        tiled = sparse.issparse(self.matrix) and np.less(*self._sparse_costs)
         gram = (_tiled_gram if tiled else _gram)(self.matrix, curvature.rows)
         invert = sparse_inverse if sparse.issparse(gram) else dense_inverse
         return invert(gram, curvature.columns), True

@@ -78,7 +78,11 @@ def finish(
         # Moving merges close atoms, so a round that needs two of them gains nothing.
         circling = len(errors) > 2 and errors[-1] > 0.9 * max(errors[-3:-1])
         failed = moving and (circling or (not (hasty or settled) and point.error > gap / 10))
-        tries -= failed
+        # Losing ground over all the steps allowed marks a maximiser that is not unique.
+        hopeless = failed and point.steps >= most and errors[-1] > min(errors)
+        tries -= failed + 2 * hopeless
+        if failed and tries <= 0:
+            errors, stuck = errors[-1:], rounds == _MAX_ROUNDS
         moving = route.movable and tries > 0 and not failed
         if (gap <= tol / 2 and settled) or stuck:
             certificate = route.certify(point.program, point.weights, peaks)
