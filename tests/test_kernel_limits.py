@@ -267,3 +267,10 @@ def test_work_too_large_for_the_dense_path_is_refused_before_it_starts(kernel, s
     finally:
         tracemalloc.stop()
     assert sum(entries) < 10 * len(x)
+
+
+@pytest.mark.parametrize("kernel", [kernels.ShiftedUniform(), kernels.Additive(stats.uniform())])
+def test_a_row_that_only_one_direct_value_explains_fits_on_a_grid(kernel):
+    z = np.append(np.linspace(0, 0.1, 499), 10.0)
+    res = UpgradedMixture([0.5, 10.5], z, kernel).fit("I(z > 5)", grid=[-0.2, 0.2])
+    assert res.params.iloc[0] == pytest.approx(2 / 502)

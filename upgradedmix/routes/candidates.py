@@ -69,6 +69,8 @@ class CandidateRoute(Route):
         rows, direct = self.rows, self.direct
         if rows.x.ndim > 1 or rows.kernel.per_row or len(rows) + len(direct) < 6 * _STAGE_ROWS:
             return []
+        if self.grid is not None:
+            return []
         row_cuts, cuts = self._stage_cuts()
         row_middles, row_counts = _pooled(rows.counts, _STAGE_ROWS, row_cuts)
         middles, counts = _pooled(direct.counts, _STAGE_POINTS, cuts)

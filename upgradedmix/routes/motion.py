@@ -65,7 +65,7 @@ class Motion:
         curvature = np.maximum(np.abs(curvatures), along / _LONGEST_MOVE) + 1e-12
         operator = joined(stack_lines([lines, *slopes]))
         curvature = (curvature.T / measure.masses).ravel()
-        trough = curvatures[:, -1] > _TROUGH * local.heights
+        trough = columns.kernel.smooth & (curvatures[:, -1] > _TROUGH * local.heights)
         return cls(operator, stack_lines(slopes), curvature, atoms, axes, widths, bounds, trough)
 
     def split(self, measure: Measure) -> Measure:

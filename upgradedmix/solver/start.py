@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from upgradedmix.routes.base import SKETCH_SIZE, Route
+from upgradedmix.routes.base import SKETCH_SIZE, ImpossibleRows, Route
 from upgradedmix.routes.program import Measure
 from upgradedmix.routes.samples import Direct, distinct, spaced
 from upgradedmix.solver.cone import ConeSolution, solve_cone
@@ -23,8 +23,12 @@ def cold_start(route: Route, grid_size: int) -> Iterate:
 
 def sketch_start(route: Route, solver: str | None) -> tuple[Route, Measure, ConeSolution | None]:
     """Return a sketch of the route and its optimum: the cone program's, given a ``solver``."""
-    sketch = route.sketch()
-    point = cold_start(sketch, SKETCH_SIZE)
+    try:
+        sketch = route.sketch()
+        point = cold_start(sketch, SKETCH_SIZE)
+    except ImpossibleRows:
+        # On a grid, the sketch may lack the only direct value that can produce some row.
+        return route, cold_start(route, SKETCH_SIZE).measure, None
     cone = None if solver is None else solve_cone(point.program, point.weights, solver)
     if cone is None or cone.weights is None or not cone.weights.sum() > 0:
         return sketch, ascend(sketch, point, 1e-4).measure, cone
