@@ -97,6 +97,8 @@ def as_frame(role: str, data: Any) -> tuple[pd.DataFrame, pd.Index | None, list[
     if isinstance(data, np.ndarray) and data.ndim > 2:
         raise ValueError(f"{role} must have one row per observation; got shape {data.shape}.")
     try:
+        if isinstance(data, list | tuple) and data and pd.api.types.is_list_like(data[0]):
+            np.shape(data)  # raises for rows of unequal length, which pandas would pad
         return pd.DataFrame(data, copy=False), None, None
     except (TypeError, ValueError):
         raise ValueError(f"{role} must have one row per observation, all equally long.") from None
