@@ -3,6 +3,7 @@
 python benchmarks/speed.py [kernels] [calls] [pairs] [scale]
 """
 
+import compileall
 import subprocess
 import sys
 import tracemalloc
@@ -21,6 +22,7 @@ from workloads import (
     workload,
 )
 
+import upgradedmix
 from upgradedmix import UpgradedMixture, kernels
 from upgradedmix import functionals as fn
 
@@ -140,6 +142,8 @@ def scale():
             f"{taken / sort_seconds(2 * size):.1f}",
             f"{peak_megabytes(job) / (16e-6 * size):.1f}",
         )
+    # As pip does on installing; otherwise a checkout may be compiled at every import.
+    compileall.compile_dir(upgradedmix.__path__[0], quiet=1)
     code = (
         "import time; a = time.perf_counter(); import statsmodels.base.model; "
         "b = time.perf_counter(); import upgradedmix; print((time.perf_counter() - b) / (b - a))"
