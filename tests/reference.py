@@ -29,6 +29,7 @@ def direct_counts(z, support):
         return np.zeros(len(support))
     points, inverse = np.unique(np.concatenate([support, z]), axis=0, return_inverse=True)
     assert len(points) == len(support)
+    inverse = inverse.ravel()
     return np.bincount(inverse[len(support) :], minlength=len(support))[inverse[: len(support)]]
 
 

@@ -51,6 +51,11 @@ class UpgradedMixtureResults(Reporting, FitFacts, LikelihoodResultsWrapper):
         self._estimates, self._fit = estimates, fit
         self._intervals: dict[tuple[float, str], pd.DataFrame] = {}
 
+    def __getattribute__(self, name: str) -> Any:
+        value = super().__getattribute__(name)
+        # Before pandas 3 a wrapped array shares its memory, and a caller's edit would reach it.
+        return copy.copy(value) if name in LikelihoodResultsWrapper._wrap_attrs else value
+
     def __dir__(self) -> list[str]:
         return sorted({*object.__dir__(self), *dir(self._results)})
 

@@ -23,13 +23,19 @@ class ConeSolution:
 
 def check_solver(solver: str | None) -> str:
     import cvxpy as cp
+    from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC
 
     if solver is None:
         return DEFAULT_SOLVER
-    if not isinstance(solver, str) or solver.upper() not in cp.installed_solvers():
+    able = [
+        name
+        for name, interface in SOLVER_MAP_CONIC.items()
+        if cp.ExpCone in interface.SUPPORTED_CONSTRAINTS and interface.is_installed()
+    ]
+    if not isinstance(solver, str) or solver.upper() not in able:
         raise ValueError(
-            f"solver={solver!r} is not an installed cvxpy solver. Choose from "
-            f"{cp.installed_solvers()} one that handles exponential cones, or leave it out."
+            f"solver={solver!r} is not an installed cvxpy solver that handles exponential cones. "
+            f"Choose from {able}, or leave it out."
         )
     return solver.upper()
 
@@ -55,11 +61,7 @@ def solve_cone(program: Program, start: Array, solver: str) -> ConeSolution:
         # An inaccurate point still serves: the Newton steps finish it and the gap judges it.
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             problem.solve(solver=solver)
-    except cp.SolverError as error:
-        if "cannot solve this problem" in str(error):
-            raise ValueError(
-                f"solver={solver!r} does not handle exponential cones; use 'CLARABEL' or 'SCS'."
-            ) from error
+    except cp.SolverError:
         return ConeSolution(None, solver, "solver_error")
     if factors.value is None or not np.all(np.isfinite(factors.value)):
         return ConeSolution(None, solver, problem.status)
