@@ -26,9 +26,9 @@ LEVELS = [0.05, 0.35, 0.65, 0.95]
 # of ten. Intervals themselves are found in one replication in this many, for their widths.
 WIDTH_EVERY = 20
 
-# Replications by study; and by example and m, where a fit costs too much for those.
+# Replications by study, and the share of them made for a costly example, or example and m.
 REPS = {"coverage": 1000, "theorem": 4000, "power": 1000}
-FEWER_REPS = {"location-scale": 500, "normal-2d": 300, ("normal-2d", 10**5): 40}
+SHARES = {"location-scale": 0.5, "normal-2d": 0.3, ("normal-2d", 10**5): 0.04}
 
 TWO_BUMPS = stats.Mixture(
     [stats.Normal(mu=2.5, sigma=0.5), stats.Normal(mu=5.0, sigma=1.0)], weights=[0.4, 0.6]
@@ -166,7 +166,7 @@ def run(study, cells):
         table = pd.read_csv(path) if path.exists() else pd.DataFrame(columns=keys)
         if cell not in set(table[keys].itertuples(index=False, name=None)):
             example, _, m, _ = cell
-            reps = FEWER_REPS.get((example, m), FEWER_REPS.get(example, REPS[study]))
+            reps = round(REPS[study] * SHARES.get((example, m), SHARES.get(example, 1)))
             found = STUDIES[study](*cell, reps)
             row = pd.DataFrame([dict(zip(keys, cell, strict=True)) | {"reps": reps} | found])
             print(row.round(3).to_csv(index=False), flush=True)
