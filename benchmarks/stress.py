@@ -149,8 +149,7 @@ def judge(trial: Trial, summarise: bool) -> str:
         assert not res.conf_int()[res.bse.notna()].isna().any(axis=None), "a NaN interval"
         assert np.all(np.isfinite(res.predict())) or res.params.isna().any(), "NaN predicted"
     gap, llf = audit(trial.case, trial.x, trial.z, res, trial.grid)
-    # A row far from every grid point has a huge log-density, which the audit itself rounds.
-    slack = 50 * trial.rounding + np.finfo(float).eps * abs(llf) * (trial.grid is not None)
+    slack = 50 * trial.rounding
     assert gap <= TOL + slack, (
         f"false convergence: gap {gap:.1e}, reported {res.optimality_gap:.1e}"
     )

@@ -50,6 +50,11 @@ def _laplace(x, centre, scale):
     return stats.expon.logpdf(np.abs(x - centre), 0, scale) - np.log(2)
 
 
+def _laplace_logcdf(x, centre, scale):
+    log_tail = _laplace(x, centre, scale) + np.log(scale)
+    return np.where(x < centre, log_tail, np.log1p(-np.exp(log_tail)))
+
+
 def _secant(x, centre, scale):
     return _laplace(x, centre, scale) + np.log(
         4 / np.pi * special.expit(2 * abs(x - centre) / scale)
@@ -63,11 +68,14 @@ FAR_TAILS = {"laplace": _laplace, "hypsecant": _secant}
 def law(family, parameters):
     """Return the law of the SciPy ``family`` whose arguments are ``parameters(z)``."""
     logpdf = FAR_TAILS.get(family.name) or getattr(family, "logpmf", None) or family.logpdf
+    logcdf, logsf = family.logcdf, family.logsf
+    if family.name == "laplace":
+        logcdf, logsf = _laplace_logcdf, lambda x, centre, scale: _laplace_logcdf(centre, x, scale)
     return Law(
         lambda x, z: logpdf(x, *parameters(z)),
         lambda z, rng: 1.0 * family.rvs(*parameters(z), size=len(z), random_state=rng),
-        lambda x, z: family.logcdf(x, *parameters(z)),
-        lambda x, z: family.logsf(x, *parameters(z)),
+        lambda x, z: logcdf(x, *parameters(z)),
+        lambda x, z: logsf(x, *parameters(z)),
     )
 
 
