@@ -1,5 +1,7 @@
 """Samples large enough for the staged solves, judged by plain running sums over all rows."""
 
+import os
+
 import numpy as np
 import pytest
 from reference import direct_counts, two_bumps
@@ -57,6 +59,7 @@ def test_the_fit_is_certified_on_every_row(name, eta, n):
     assert res.llf == pytest.approx(np.log(fitted).sum() + counts @ np.log(weights), rel=1e-11)
 
 
+@pytest.mark.skipif("TQDM_DISABLE" in os.environ, reason="progress bars are switched off")
 def test_only_a_long_fit_shows_progress(monkeypatch, capsys):
     model = UpgradedMixture([0.1, 0.5, 2.0], [0.3, 1.0], kernels.Laplace(SCALE))
     model.fit(method="newton")
