@@ -60,7 +60,7 @@ class MultivariateNormal(LocationKernel):
         return self.intercept is None and self.slope is None
 
     @property
-    def precision(self) -> Array:
+    def normal_precision(self) -> Array:
         root = self._map.T @ self._whiten
         return root @ root.T
 

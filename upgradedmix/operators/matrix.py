@@ -69,12 +69,13 @@ class MatrixOperator(Operator):
         if not len(curvature.columns):
             return np.copy, True
         tiled = sparse.issparse(self.matrix) and np.less(*self._sparse_costs)
-        gram = (_tiled_gram if tiled else _gram)(self.matrix, curvature.rows)
+        gram = (_tiled_gram if tiled else gram_of)(self.matrix, curvature.rows)
         invert = sparse_inverse if sparse.issparse(gram) else dense_inverse
         return invert(gram, curvature.columns), True
 
 
-def _gram(matrix: Matrix, rows: Array) -> Matrix:
+def gram_of(matrix: Matrix, rows: Array) -> Matrix:
+    """Return ``matrix diag(rows) matrixᵀ``."""
     if rows.min() < 0:
         return (matrix * rows) @ matrix.T
     # NumPy halves the work of a product with its own transpose.
@@ -90,7 +91,7 @@ def _tiled_gram(matrix: Matrix, rows: Array) -> Array:
         reached = np.bincount(tile.indices, minlength=len(gram)) > 0
         entries = tile.data, (np.cumsum(reached) - 1)[tile.indices], tile.indptr
         block = sparse.csc_array(entries, (reached.sum(), tile.shape[1])).toarray()
-        gram[np.ix_(reached, reached)] += _gram(block, rows[start : start + _TILE_ROWS])
+        gram[np.ix_(reached, reached)] += gram_of(block, rows[start : start + _TILE_ROWS])
     return gram
 
 

@@ -118,7 +118,7 @@ class WindowOperator(OrderedOperator):
     @cached_property
     def _slides(self) -> bool:
         """Whether both ends rise from row to row, so that a sparse factor has little fill."""
-        return bool(all(np.all(ends[1:] >= ends[:-1]) for ends in (self._first, self._stop)))
+        return all(np.all(ends[1:] >= ends[:-1]) for ends in (self._first, self._stop))
 
     def _scale(self, vectors: Array) -> Array:
         return vectors if self._heights is None else vectors * self._heights

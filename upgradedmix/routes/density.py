@@ -38,7 +38,7 @@ class Density(ABC):
         return self.width is not None
 
     @property
-    def precision(self) -> Array | None:
+    def normal_precision(self) -> Array | None:
         """The inverse covariance of z around `locate`, if the likelihood is a normal density."""
         return None
 

@@ -102,7 +102,7 @@ def gradient_near(
     columns: Columns, dual: Array, points: Array, widths: Array, bounds: Bounds
 ) -> Local:
     """Expand ``D = Kᵀ dual`` at ``points``."""
-    if columns.kernel.precision is None:
+    if columns.kernel.normal_precision is None:
         return differenced(lambda at: columns.weighted_sums(at, dual), points, widths, bounds)
     normal = _Normal(columns, points, widths)
     return normal.local(columns.weighted_sums(points, normal.powers * dual).T)
@@ -113,7 +113,7 @@ def lines_near(
 ) -> tuple[Matrix, list[Matrix], Local]:
     """Return the likelihood at ``points``, its slope along each axis, and `gradient_near`."""
     axes = range(widths.shape[1])
-    if columns.kernel.precision is None:
+    if columns.kernel.normal_precision is None:
         stencil = _Stencil(points, widths, bounds)
         lines = columns.matrix(stencil.points)
         slopes = [stencil.slope(lines, axis) for axis in axes]
@@ -127,7 +127,7 @@ class _Normal:
     """A normal likelihood's derivatives are its moments, which spares 5 or 9 evaluations of it."""
 
     def __init__(self, columns: Columns, points: Array, widths: Array) -> None:
-        precision, centre = columns.kernel.precision, points[0]
+        precision, centre = columns.kernel.normal_precision, points[0]
         assert precision is not None
         self._precision, self._widths = precision, widths
         self._rows = precision @ (columns.kernel.locate(columns.x) - centre).T

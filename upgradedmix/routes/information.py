@@ -5,7 +5,7 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from upgradedmix._typing import Array
-from upgradedmix.operators.matrix import Matrix
+from upgradedmix.operators.matrix import Matrix, gram_of
 
 _MAX_PIVOTED = 2000
 
@@ -28,7 +28,7 @@ def independent(lines: Matrix, curvature: Array) -> Array:
     """
     if not 1 < lines.shape[0] <= _MAX_PIVOTED:
         return np.arange(lines.shape[0])
-    gram = (lines * np.abs(curvature)) @ lines.T
+    gram = gram_of(lines, np.abs(curvature))
     gram = gram.toarray() if sparse.issparse(gram) else gram
     lengths = np.sqrt(gram.diagonal())
     _, order, rank, _ = lapack.dpstrf(gram / np.outer(lengths, lengths), tol=1e-7)
