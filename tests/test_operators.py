@@ -4,20 +4,20 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import sparse, stats
+from scipy import stats
 from statsmodels.tools.numdiff import approx_fprime, approx_hess3
 
 from upgradedmix import kernels
 from upgradedmix.operators.base import Curvature, Information
 from upgradedmix.operators.laplace import LaplaceOperator
-from upgradedmix.operators.matrix import BlockedOperator, MatrixOperator, StackedOperator
+from upgradedmix.operators.matrix import MatrixOperator, StackedOperator, Tile, TiledOperator
 from upgradedmix.operators.panels import Panels
 from upgradedmix.operators.separable import SeparableOperator, shared_nodes
 from upgradedmix.operators.tensor import Cells
 from upgradedmix.operators.window import WindowOperator
 from upgradedmix.routes.candidates import count_below
 from upgradedmix.routes.columns import Columns
-from upgradedmix.routes.derivatives import lines_near
+from upgradedmix.routes.derivatives import slopes_near
 
 
 def windows(rng, size, longest, heights=True, rows=300, sliding=False):
@@ -45,13 +45,20 @@ def separable(rng):
 
 
 def held(rng, kind, size=60):
-    matrix = rng.random((size, 300)) * (rng.random((size, 300)) < 12 / size)
-    slices = [slice(0, 130), slice(130, 300)]
+    matrix, tiles, names = np.zeros((size, 300)), [], rng.permutation(size)
+    for run, rows in enumerate(np.array_split(rng.permutation(300), 20)):
+        lines = (
+            names[run * size // 21 :][: size // 8] if "band" in kind else rng.permutation(size)[:40]
+        )
+        tiles.append(Tile(lines, rows, rng.random((len(lines), len(rows)))))
+        matrix[np.ix_(lines, rows)] = tiles[-1].block
+    first, rest = map(MatrixOperator.dense, np.split(matrix, [50]))
     operators = {
-        "dense": MatrixOperator(matrix),
-        "sparse": MatrixOperator(sparse.csc_array(matrix)),
-        "blocked": BlockedOperator(lambda rows: matrix[:, rows], slices, np.zeros(300)),
-        "stacked": StackedOperator(MatrixOperator(matrix[:50]), 50, MatrixOperator(matrix[50:])),
+        "dense": first.above(rest),
+        "tiles": MatrixOperator(tiles, size),
+        "tiles in a band": MatrixOperator(tiles, size),
+        "recomputed": TiledOperator(lambda: tiles, matrix.shape, 0.0),
+        "stacked": StackedOperator(first, 50, rest),
     }
     return operators[kind], matrix
 
@@ -66,10 +73,11 @@ CASES = {
     "laplace over a vast range": lambda rng: laplace(rng, 900, 2000),
     "laplace on a long support": lambda rng: laplace(rng, 12_000, 20),
     "separable": separable,
-    "sparse on a long support": lambda rng: held(rng, "sparse", 1500),
+    "tiles on a long support": lambda rng: held(rng, "tiles", 1500),
+    "tiles in a band": lambda rng: held(rng, "tiles in a band", 600),
     **{
         kind: lambda rng, kind=kind: held(rng, kind)
-        for kind in ("dense", "sparse", "blocked", "stacked")
+        for kind in ("dense", "tiles", "recomputed", "stacked")
     },
 }
 
@@ -167,7 +175,8 @@ def test_a_normal_likelihoods_moments_are_its_derivatives(dim):
     kernel = kernels.MultivariateNormal(root @ root.T, intercept=np.ones(dim), slope=slope)
     x, points, dual = rng.normal(size=(50, dim)), rng.normal(size=(4, dim)), rng.random(50)
     columns, widths = Columns(kernel, x, np.zeros(50)), rng.uniform(0.5, 1, (4, dim))
-    _, slopes, local = lines_near(columns, dual, points, widths, (-np.inf, np.inf))
+    lines = columns.matrix(points)
+    (slopes,), local = slopes_near(columns, lines, dual, points, widths, (-np.inf, np.inf))
 
     def gradient(z):
         return stats.multivariate_normal(1 + slope @ z, root @ root.T).pdf(x) @ dual

@@ -102,9 +102,9 @@ class Poisson(_CountKernel):
     def stabilise(self, z: Array) -> Array:
         return 2 * np.sqrt(self.exposure * z)
 
-    def neighbourhood(self, x: Array) -> tuple[Array, Array]:
-        below = x - np.maximum(np.sqrt(x) - _REACH / 2, 0) ** 2
-        return below / self.exposure, ((np.sqrt(x) + _REACH / 2) ** 2 - x) / self.exposure
+    def neighbourhood(self, x: Array, drop: Array) -> tuple[Array, Array]:
+        below = x - np.maximum(np.sqrt(x) - np.sqrt(drop), 0) ** 2
+        return below / self.exposure, ((np.sqrt(x) + np.sqrt(drop)) ** 2 - x) / self.exposure
 
     def x_rule(self, points: Array) -> XRule:
         low, high = np.sqrt(self.exposure * points[[0, -1]])
@@ -162,9 +162,9 @@ class Binomial(_CountKernel):
     def stabilise(self, z: Array) -> Array:
         return 2 * np.sqrt(self.trials) * np.arcsin(np.sqrt(z))
 
-    def neighbourhood(self, x: Array) -> tuple[Array, Array]:
+    def neighbourhood(self, x: Array, drop: Array) -> tuple[Array, Array]:
         share = self.locate(x)
-        angle, turn = np.arcsin(np.sqrt(share)), _REACH / (2 * np.sqrt(self.trials))
+        angle, turn = np.arcsin(np.sqrt(share)), np.sqrt(drop / self.trials)
         low, high = (np.sin(np.clip(angle + side, 0, np.pi / 2)) ** 2 for side in (-turn, turn))
         return share - low + 1e-12, high - share + 1e-12
 

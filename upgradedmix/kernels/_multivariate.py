@@ -80,6 +80,10 @@ class MultivariateNormal(LocationKernel):
         """Return the width along each axis with the other coordinates held fixed."""
         return 1 / np.linalg.norm(self._map.T @ self._whiten, axis=1)
 
+    def neighbourhood(self, x: Array, drop: Array) -> tuple[Array, Array]:
+        distance = np.sqrt(np.outer(2 * drop, np.linalg.inv(self.normal_precision).diagonal()))
+        return distance, distance
+
     def logpdf(self, x: Array, z: Array) -> Array:
         rows, points = np.asarray(x) @ self._whiten, self.stabilise(np.asarray(z))
         if rows.ndim == 2 and points.shape[1:-1] == (1,) and len(points):
@@ -104,8 +108,8 @@ class MultivariateNormal(LocationKernel):
         _, shifted, _ = super().standardised(self.locate(x), origin)
         return plain, shifted, np.linalg.slogdet(inverse)[1]
 
-    def fast_operator(self, x: Array, points: Array, log_scale: Array | None) -> Operator | None:
-        if self.dim != 2 or log_scale is None or len(x) * len(points) < _SMALL_MATRIX:
+    def fast_operator(self, x: Array, points: Array, log_scale: Array) -> Operator | None:
+        if self.dim != 2 or len(x) * len(points) < _SMALL_MATRIX:
             return None
         rows, columns = x @ self._whiten, self.stabilise(points)
         # A row far from every allowed point needs entries that the grid leaves out.

@@ -1,136 +1,171 @@
-"""Operators that hold the likelihood matrix, or recompute it block by block."""
+"""Operators that hold the likelihood matrix, or recompute it, as dense tiles."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
-from scipy.sparse.linalg import splu
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap, Operator
+from upgradedmix.operators.factor import dense_inverse, frontal_inverse, gram_of, sparse_inverse
 
-Matrix = Any
-"""A dense or sparse array with one line per support point and one column per row of data."""
+__all__ = ["dense_inverse", "sparse_inverse"]
 
 # Costs, in multiply-adds of a dense matrix product: of an entry in a pair of matrix-vector
-# products, of an operation on sparse matrices, of moving an entry into a dense tile, and of the
-# interpreter in one iteration.
-_VECTOR_COST, _SPARSE_COST, _TILE_COST, _STEP_OVERHEAD = 10, 60, 200, 1e6
-
+# products, and of the interpreter in one iteration.
+_VECTOR_COST, _STEP_OVERHEAD = 10, 1e6
 _BEYOND_CACHE = 2e7
-_TILE_ROWS = 512
 
-SPARSE_SHARE = 0.15
-"""Share of its entries above which a matrix is quicker dense."""
+SINGLE_FLOOR = 1e-20
+"""Least entry in single precision: it keeps products clear of denormal numbers, which are slow."""
 
 
-class MatrixOperator(Operator):
-    def __init__(self, matrix: Matrix, log_scale: Array | float = 0.0) -> None:
-        self.matrix = matrix
-        self.log_scale = log_scale
+class Tile(NamedTuple):
+    """A ``block`` with one line for each of some support points, across some rows of data."""
+
+    lines: Array
+    rows: Array
+    block: Array
+
+
+class TiledOperator(Operator):
+    """A matrix of ``shape`` (points, rows) that is 0 but for the tiles that ``source`` yields."""
+
+    def __init__(
+        self, source: Callable[[], Iterable[Tile]], shape: tuple[int, int], log_scale: Array | float
+    ) -> None:
+        self._source, self.shape, self.log_scale = source, shape, log_scale
 
     def dot(self, weights: Array) -> Array:
-        return weights @ self.matrix
+        weights, fitted = weights.T, np.zeros((self.shape[1], *weights.shape[:-1]))
+        for lines, rows, block in self._source():
+            fitted[rows] += block.T @ weights[lines]
+        return fitted.T
 
     def rdot(self, values: Array) -> Array:
-        return values @ self.matrix.T
+        values, sums = values.T, np.zeros((self.shape[0], *values.shape[:-1]))
+        for lines, rows, block in self._source():
+            sums[lines] += block @ values[rows]
+        return sums.T
+
+
+class MatrixOperator(TiledOperator):
+    """Holds its ``tiles``, which divide the rows among them. A single tile has every line."""
+
+    def __init__(self, tiles: list[Tile], size: int, log_scale: Array | float = 0.0) -> None:
+        self.tiles, self.log_scale = tiles, log_scale
+        self.shape = size, sum(len(tile.rows) for tile in tiles)
+        self.is_dense = len(tiles) == 1
+
+    @classmethod
+    def dense(cls, matrix: Array, log_scale: Array | float = 0.0) -> "MatrixOperator":
+        lines, rows = map(np.arange, matrix.shape)
+        return cls([Tile(lines, rows, matrix)], len(matrix), log_scale)
+
+    def _source(self) -> list[Tile]:
+        return [tile for tile in self.tiles if len(tile.lines)]
+
+    def dot(self, weights: Array) -> Array:
+        return weights @ self.tiles[0].block if self.is_dense else super().dot(weights)
+
+    def rdot(self, values: Array) -> Array:
+        return values @ self.tiles[0].block.T if self.is_dense else super().rdot(values)
 
     def rough(self) -> Operator:
-        is_large = isinstance(self.matrix, np.ndarray) and self.matrix.size > _BEYOND_CACHE
-        return self._single_precision if is_large else self
+        return self._single_precision if self._entries > _BEYOND_CACHE else self
 
     @cached_property
     def _single_precision(self) -> Operator:
-        return SinglePrecision(self.matrix)
+        def single(block: Array) -> Array:
+            out = np.empty(block.shape, np.float32)
+            return np.add(block, SINGLE_FLOOR, out=out, casting="same_kind")
+
+        tiles = [Tile(lines, rows, single(block)) for lines, rows, block in self.tiles]
+        return SinglePrecision(MatrixOperator(tiles, self.shape[0]))
+
+    @cached_property
+    def _entries(self) -> int:
+        return sum(tile.block.size for tile in self.tiles)
 
     @cached_property
     def factor_cost(self) -> float:
-        points, rows = self.matrix.shape
-        if sparse.issparse(self.matrix):
-            return min(self._sparse_costs)
-        return points**2 * (rows + points / 3) / 2
-
-    @cached_property
-    def _sparse_costs(self) -> tuple[float, float]:
-        """The cost of factoring in dense tiles, and with sparse products."""
-        products = np.square(self.matrix.count_nonzero(axis=0), dtype=float).sum()
-        tiled = 2 * products + _TILE_COST * self.matrix.nnz + self.matrix.shape[0] ** 3 / 6
-        return tiled, _SPARSE_COST * products
+        return sum(
+            len(lines) ** 2 * (len(rows) + len(lines) / 3) / 2 for lines, rows, _ in self.tiles
+        )
 
     @property
     def step_cost(self) -> float:
-        unit = _SPARSE_COST if sparse.issparse(self.matrix) else _VECTOR_COST
-        return unit * self.matrix.size + _STEP_OVERHEAD
+        return _VECTOR_COST * self._entries + _STEP_OVERHEAD * (1 + len(self.tiles) / 8)
 
     def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
         if not len(curvature.columns):
             return np.copy, True
-        tiled = sparse.issparse(self.matrix) and np.less(*self._sparse_costs)
-        gram = (_tiled_gram if tiled else gram_of)(self.matrix, curvature.rows)
-        invert = sparse_inverse if sparse.issparse(gram) else dense_inverse
-        return invert(gram, curvature.columns), True
+        if self.is_dense:
+            return dense_inverse(self.gram(curvature.rows), curvature.columns), True
+        blocks = [(lines, block, curvature.rows[rows]) for lines, rows, block in self._source()]
+        return frontal_inverse(blocks, curvature.columns), True
 
+    def gram(self, weights: Array) -> Array:
+        """Return ``Kᵀ diag(weights) K`` as a dense array."""
+        if self.is_dense:
+            return gram_of(self.tiles[0].block, weights)
+        gram = np.zeros((self.shape[0], self.shape[0]))
+        for lines, rows, block in self._source():
+            gram[np.ix_(lines, lines)] += gram_of(block, weights[rows])
+        return gram
 
-def gram_of(matrix: Matrix, rows: Array) -> Matrix:
-    """Return ``matrix diag(rows) matrixᵀ``."""
-    if rows.min() < 0:
-        return (matrix * rows) @ matrix.T
-    # NumPy halves the work of a product with its own transpose.
-    root = matrix * np.sqrt(rows)
-    return root @ root.T
+    def keeping(self, marked: Array) -> "MatrixOperator":
+        """Return the matrix of the ``marked`` lines."""
+        ranks = np.cumsum(marked) - 1
+        tiles = [
+            Tile(ranks[lines[marked[lines]]], rows, block[marked[lines]])
+            for lines, rows, block in self.tiles
+        ]
+        return MatrixOperator(tiles, int(marked.sum()), self.log_scale)
 
+    def pooled(self, labels: Array, shares: Array) -> "MatrixOperator":
+        """Return a line for each label: the sum of those that bear it, times their ``shares``."""
+        tiles = []
+        for lines, rows, block in self.tiles:
+            found, places = np.unique(labels[lines], return_inverse=True)
+            entries = shares[lines], (places, np.arange(len(lines)))
+            tiles.append(
+                Tile(found, rows, sparse.csr_array(entries, (len(found), len(lines))) @ block)
+            )
+        return MatrixOperator(tiles, labels.max() + 1, self.log_scale)
 
-def _tiled_gram(matrix: Matrix, rows: Array) -> Array:
-    """Neighbouring rows reach nearly the same points, so a run of them is a small dense block."""
-    by_row, gram = sparse.csc_array(matrix), np.zeros((matrix.shape[0],) * 2)
-    for start in range(0, len(rows), _TILE_ROWS):
-        tile = by_row[:, start : start + _TILE_ROWS]
-        reached = np.bincount(tile.indices, minlength=len(gram)) > 0
-        entries = tile.data, (np.cumsum(reached) - 1)[tile.indices], tile.indptr
-        block = sparse.csc_array(entries, (reached.sum(), tile.shape[1])).toarray()
-        gram[np.ix_(reached, reached)] += gram_of(block, rows[start : start + _TILE_ROWS])
-    return gram
+    def above(self, other: "MatrixOperator") -> "MatrixOperator":
+        """Return these lines, then those of another matrix that divides the rows alike."""
+        size = self.shape[0]
+        tiles = [
+            Tile(
+                np.concatenate([upper.lines, lower.lines + size]),
+                upper.rows,
+                np.concatenate([upper.block, lower.block]),
+            )
+            for upper, lower in zip(self.tiles, other.tiles, strict=True)
+        ]
+        return MatrixOperator(tiles, size + other.shape[0], self.log_scale)
 
 
 class SinglePrecision(Operator):
     """Halves the memory traffic, which is all that a large matrix-vector product costs."""
 
-    def __init__(self, matrix: Array) -> None:
-        # The shift lifts the smallest entries clear of the denormal range, which is slow.
-        self._matrix = np.add(
-            matrix, 1e-20, out=np.empty(matrix.shape, np.float32), casting="same_kind"
-        )
+    def __init__(self, matrix: MatrixOperator) -> None:
+        self._matrix = matrix
 
     def dot(self, weights: Array) -> Array:
-        return _in_single_precision(weights, self._matrix)
+        return _in_single_precision(self._matrix.dot, weights)
 
     def rdot(self, values: Array) -> Array:
-        return _in_single_precision(values, self._matrix.T)
+        return _in_single_precision(self._matrix.rdot, values)
 
 
-def _in_single_precision(vectors: Array, matrix: Array) -> Array:
+def _in_single_precision(product: LinearMap, vectors: Array) -> Array:
     unit = np.abs(vectors).max(axis=-1, keepdims=True) * 1e-15 + np.finfo(float).tiny
-    return ((vectors / unit).astype(np.float32) @ matrix) * unit
-
-
-class BlockedOperator(Operator):
-    """A matrix too large to hold: ``block(rows)`` recomputes a slice of it."""
-
-    def __init__(
-        self, block: Callable[[slice], Array], slices: list[slice], log_scale: Array
-    ) -> None:
-        self._block = block
-        self._slices = slices
-        self.log_scale = log_scale
-
-    def dot(self, weights: Array) -> Array:
-        return np.concatenate([weights @ self._block(rows) for rows in self._slices], axis=-1)
-
-    def rdot(self, values: Array) -> Array:
-        return np.asarray(sum(values[..., rows] @ self._block(rows).T for rows in self._slices))
+    return product((vectors / unit).astype(np.float32)) * unit
 
 
 class StackedOperator(Operator):
@@ -164,15 +199,7 @@ class StackedOperator(Operator):
         return inverse, False
 
 
-def stack_lines(matrices: list[Matrix]) -> Matrix:
-    """Return the lines of all ``matrices``, sparse unless too many entries are stored."""
-    lines, rows = sum(matrix.shape[0] for matrix in matrices), matrices[0].shape[1]
-    if sum(matrix.size for matrix in matrices) < SPARSE_SHARE * lines * rows:
-        return sparse.vstack([sparse.csr_array(matrix) for matrix in matrices], format="csr")
-    return np.concatenate([m.toarray() if sparse.issparse(m) else m for m in matrices])
-
-
-def join(direct: Operator, size: int, free: Matrix, stiffness: float) -> Operator:
+def join(direct: Operator, size: int, free: MatrixOperator, stiffness: float) -> Operator:
     """Return the operator with the ``size`` columns of ``direct``, then those of ``free``.
 
     It is one matrix if factoring that beats conjugate gradients, whose steps grow with
@@ -181,24 +208,5 @@ def join(direct: Operator, size: int, free: Matrix, stiffness: float) -> Operato
     if isinstance(direct, MatrixOperator):
         steps = min(3 + 3 * np.sqrt(stiffness), 100)
         if direct.factor_cost <= steps * direct.step_cost or size <= free.shape[0]:
-            return MatrixOperator(stack_lines([direct.matrix, free]), direct.log_scale)
-    return StackedOperator(direct, size, MatrixOperator(free))
-
-
-def dense_inverse(gram: Array, diagonal: Array) -> LinearMap:
-    """Factor ``gram + diag(diagonal)``, with the least ridge that rounding demands."""
-    diagonal = np.abs(gram.diagonal()) + diagonal + np.finfo(float).tiny
-    for ridge in np.logspace(-15, 3, 10):
-        np.fill_diagonal(gram, diagonal * (1 + ridge))
-        factor, failed = lapack.dpotrf(gram.T, lower=True, clean=False)
-        if not failed:
-            break
-    return lambda rhs: lapack.dpotrs(factor, rhs.T, lower=True)[0].T
-
-
-def sparse_inverse(gram: Matrix, diagonal: Array | float, ridge: float = 1e-13) -> LinearMap:
-    """Factor ``gram + diag(diagonal)``, with the diagonal of ``gram`` raised by a ``ridge``."""
-    diagonal = diagonal + ridge * np.abs(gram.diagonal()) + np.finfo(float).tiny
-    matrix = sparse.csc_array(gram + sparse.diags_array(diagonal))
-    factor = splu(matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options={"SymmetricMode": True})
-    return lambda rhs: factor.solve(rhs.T).T
+            return direct.above(free)
+    return StackedOperator(direct, size, free)

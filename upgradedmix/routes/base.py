@@ -154,7 +154,7 @@ class Route(ABC):
         """Whether free atoms can follow the slope of D."""
         return False
 
-    def motion(self, measure: Measure, dual: Array) -> Motion:
+    def motion(self, program: Program, weights: Array, dual: Array) -> Motion:
         """Return the unknowns that move the free atoms of a movable route."""
         raise NotImplementedError
 

@@ -9,6 +9,9 @@ import numpy as np
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
 
+NEGLIGIBLE = 45.0
+"""How far the log-likelihood falls within a kernel's `Density.reach`."""
+
 
 class Density(ABC):
     """A density p(x | z), with the geometry of its likelihood in z."""
@@ -63,9 +66,10 @@ class Density(ABC):
         """Return a scalar x on the scale where the kernel's width is 1 everywhere."""
         return self.stabilise(self.locate(x))
 
-    def neighbourhood(self, x: Array) -> tuple[Array, Array]:
-        """Return how far below and above `locate` the likelihood stays within reach."""
-        distance = self.reach * np.asarray(self.spread(x))
+    def neighbourhood(self, x: Array, drop: Array) -> tuple[Array, Array]:
+        """Return how far below and above `locate` the log-likelihood has fallen by ``drop``."""
+        # Past its reach a concave log-likelihood falls at least in proportion to the distance.
+        distance = self.reach * self.spread(x) * drop / NEGLIGIBLE
         return distance, distance
 
     def search_seeds(self, x: Array, bounds: Bounds) -> tuple[Array, Array]:
@@ -80,7 +84,7 @@ class Density(ABC):
         """
         return self.locate(x)
 
-    def fast_operator(self, x: Array, points: Array, log_scale: Array | None) -> Operator | None:
+    def fast_operator(self, x: Array, points: Array, log_scale: Array) -> Operator | None:
         """Return an operator that exploits this density's form, where one applies."""
         return None
 

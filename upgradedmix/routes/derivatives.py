@@ -3,12 +3,12 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
 from upgradedmix._typing import Array, Bounds
-from upgradedmix.operators.matrix import Matrix
+from upgradedmix.operators.matrix import MatrixOperator, Tile
 from upgradedmix.routes.columns import Columns
 
 _DIFFERENCE_STEP = 1e-3
@@ -60,24 +60,24 @@ class _Stencil:
         first = np.where(centres + step > high, -step, step)
         second = np.where((centres - step < low) | (first < 0), 2 * first, -first)
         shifts = [directions(dim)[:, None] * first, np.eye(dim)[:, None] * second]
-        around = np.concatenate([centres[None], *(centres + shift for shift in shifts)])
-        self.points = around.reshape(-1, *points.shape[1:])
-        """The centres, then all of them after each shift."""
+        self.around = (centres + np.concatenate(shifts)).reshape(-1, *points.shape)
+        """The centres after each shift."""
         self._first, self._second = first.T / widths.T, second.T / widths.T
-        self._seconds = len(around) - dim
 
-    def slope(self, lines: Matrix, axis: int) -> Matrix:
-        """Return one line per centre, from the ``lines`` of all of `points`."""
+    @cached_property
+    def _factors(self) -> Array:
+        first, second = self._first, self._second
+        return np.stack([second / first, first / second]) / (second - first)
 
-        def at(shift: int) -> Matrix:
-            return lines[shift * self._size : (shift + 1) * self._size]
-
-        first, second = self._first[axis, :, None], self._second[axis, :, None]
-        slope = at(1 + axis) * (second / (first * (second - first)))
-        slope -= at(self._seconds + axis) * (first / (second * (second - first)))
-        if np.any(first + second):
-            slope -= at(0) * ((first + second) / (first * second))
-        return slope
+    def slopes(self, tile: Tile, around: Array) -> Array:
+        """Return a tile's (d, lines, rows) slopes, overwriting its values ``around``."""
+        near, far = around[: self._dim], around[-self._dim :]
+        factors = self._factors[:, :, tile.lines, None]
+        near -= tile.block
+        near *= factors[0]
+        far -= tile.block
+        far *= factors[1]
+        return np.subtract(near, far, out=near)
 
     def local(self, values: Array) -> Local:
         values = values.reshape(-1, self._size)
@@ -95,7 +95,7 @@ def differenced(
     surface: Callable[[Array], Array], points: Array, widths: Array, bounds: Bounds
 ) -> Local:
     stencil = _Stencil(points, widths, bounds)
-    return stencil.local(surface(stencil.points))
+    return stencil.local(surface(np.concatenate([points, *stencil.around])))
 
 
 def gradient_near(
@@ -108,19 +108,29 @@ def gradient_near(
     return normal.local(columns.weighted_sums(points, normal.powers * dual).T)
 
 
-def lines_near(
-    columns: Columns, dual: Array, points: Array, widths: Array, bounds: Bounds
-) -> tuple[Matrix, list[Matrix], Local]:
-    """Return the likelihood at ``points``, its slope along each axis, and `gradient_near`."""
-    axes = range(widths.shape[1])
-    if columns.kernel.normal_precision is None:
-        stencil = _Stencil(points, widths, bounds)
-        lines = columns.matrix(stencil.points)
-        slopes = [stencil.slope(lines, axis) for axis in axes]
-        return lines[: len(points)], slopes, stencil.local(lines @ dual)
-    normal, lines = _Normal(columns, points, widths), columns.matrix(points)
-    slopes = [normal.slope(lines, axis) for axis in axes]
-    return lines, slopes, normal.local(lines @ (normal.powers * dual).T)
+def slopes_near(
+    columns: Columns,
+    lines: MatrixOperator,
+    dual: Array,
+    points: Array,
+    widths: Array,
+    bounds: Bounds,
+) -> tuple[list[Array], Local]:
+    """Return the (d, lines, rows) slopes of each tile of ``lines``, and `gradient_near`."""
+    if columns.kernel.normal_precision is not None:
+        normal = _Normal(columns, points, widths)
+        return list(map(normal.slopes, lines.tiles)), normal.local(
+            lines.rdot(normal.powers * dual).T
+        )
+    stencil = _Stencil(points, widths, bounds)
+    slopes, sums = [], np.zeros((1 + len(stencil.around), len(points)))
+    for tile in lines.tiles:
+        shifted = stencil.around[:, tile.lines].reshape(-1, *points.shape[1:])
+        around = columns.block(shifted, tile.rows).reshape(len(stencil.around), *tile.block.shape)
+        sums[1:, tile.lines] += around @ dual[tile.rows]
+        slopes.append(stencil.slopes(tile, around))
+    sums[0] = lines.rdot(dual)
+    return slopes, stencil.local(sums)
 
 
 class _Normal:
@@ -135,9 +145,10 @@ class _Normal:
         products = (self._rows * self._rows[:, None]).reshape(precision.size, -1)
         self.powers = np.concatenate([np.ones_like(products[:1]), self._rows, products])
 
-    def slope(self, lines: Matrix, axis: int) -> Matrix:
-        slope = lines * self._rows[axis] - lines * self._points[:, axis, None]
-        return slope * self._widths[:, axis, None]
+    def slopes(self, tile: Tile) -> Array:
+        slopes = self._rows[:, None, tile.rows] - self._points.T[:, tile.lines, None]
+        slopes *= self._widths.T[:, tile.lines, None]
+        return np.multiply(slopes, tile.block, out=slopes)
 
     def local(self, moments: Array) -> Local:
         """Expand a sum of likelihoods, from its (points, `powers`) ``moments``."""

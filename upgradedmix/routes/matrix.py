@@ -2,13 +2,14 @@
 
 import copy
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Curvature, Information, Operator
-from upgradedmix.operators.matrix import Matrix, MatrixOperator, join, stack_lines
+from upgradedmix.operators.matrix import MatrixOperator, join
 from upgradedmix.operators.panels import Panels
 from upgradedmix.operators.threads import threads_for
 from upgradedmix.routes.base import SKETCH_SIZE, Certificate, Focus, Functions, Peaks, Route, Tilt
@@ -35,6 +36,12 @@ _MANY_ROWS = 5000
 
 # From this many entries, atoms are first settled against only so many of the direct points.
 _COSTLY, _FOCUS = 1e7, 150
+
+
+@dataclass(frozen=True)
+class _MatrixProgram(Program):
+    lines: MatrixOperator
+    """The columns of the free atoms."""
 
 
 class MatrixRoute(Route):
@@ -81,16 +88,24 @@ class MatrixRoute(Route):
     def _stiffness(self) -> float:
         return float(self.rows.counts.sum() / max(self.direct.counts.sum(), 1))
 
-    def _joined(self, lines: Matrix) -> Operator:
+    def _joined(self, lines: MatrixOperator) -> Operator:
         return join(self._direct_operator, len(self.direct), lines, self._stiffness)
 
     def program(self, atoms: Array) -> Program:
-        return Program(
-            self._joined(self.search.columns.matrix(atoms)),
+        return self._program(atoms, self.search.columns.matrix(atoms))
+
+    def keeping(self, program: Program, atoms: Array) -> Program:
+        assert isinstance(program, _MatrixProgram)
+        return self._program(program.points[program.free[atoms]], program.lines.keeping(atoms))
+
+    def _program(self, atoms: Array, lines: MatrixOperator) -> Program:
+        return _MatrixProgram(
+            self._joined(lines),
             self.rows.counts,
             np.concatenate([self.direct.points, atoms]),
             np.concatenate([self.direct.counts, np.zeros(len(atoms))]),
             len(self.direct) + np.arange(len(atoms)),
+            lines,
         )
 
     def densities(self, program: Program, weights: Array) -> Array:
@@ -110,9 +125,11 @@ class MatrixRoute(Route):
     def movable(self) -> bool:
         return self.grid is None
 
-    def motion(self, measure: Measure, dual: Array) -> Motion:
+    def motion(self, program: Program, weights: Array, dual: Array) -> Motion:
+        assert isinstance(program, _MatrixProgram)
+        measure, columns = program.measure(weights), self.search.columns
         widths = self.search.lattice.width_at(measure.atoms)
-        return Motion.of(self.search.columns, self._joined, measure, widths, self.bounds, dual)
+        return Motion.of(columns, program.lines, self._joined, measure, widths, self.bounds, dual)
 
     def merged(self, measure: Measure) -> Measure:
         labels = groups_within(
@@ -134,9 +151,7 @@ class MatrixRoute(Route):
 
     def focus(self, program: Program, weights: Array) -> Focus | None:
         direct, operator = self.direct, self._direct_operator
-        is_sparse = isinstance(operator, MatrixOperator) and not isinstance(
-            operator.matrix, np.ndarray
-        )
+        is_sparse = self.search.columns.is_tiled
         if len(direct) < 5 * _FOCUS or len(direct) * len(self.rows) < _COSTLY or is_sparse:
             return None
         # Free atoms trade mass with the direct points at which D is nearest to N.
@@ -146,13 +161,13 @@ class MatrixRoute(Route):
         shares[chosen] = 0
         rest, counts = shares.sum(), direct.counts[chosen]
         shares /= rest
-        lines = [self.search.columns.matrix(direct.points[chosen]), operator.dot(shares)[None]]
+        lines = self.search.columns.matrix(direct.points[chosen])
         route = copy.copy(self)
         points = direct.points[np.append(chosen, 0)]
         route.sample = route.direct = Direct(
             points, np.append(counts, direct.counts.sum() - counts.sum())
         )
-        route._direct_operator = MatrixOperator(stack_lines(lines), operator.log_scale)
+        route._direct_operator = lines.above(MatrixOperator.dense(operator.dot(shares)[None]))
         route._reduced, route._data = None, self.rows
         start = Measure(np.append(measure.direct[chosen], rest), measure.atoms, measure.masses)
         return Focus(route, start, chosen, shares)
@@ -244,11 +259,11 @@ class MatrixRoute(Route):
             )
             variances[nodes], values[:, nodes] = gathered, polynomials
         lines = self.search.columns.matrix(solved.atoms)
-        density = self._direct_operator.dot(solved.direct) + solved.masses @ lines
+        density = self._direct_operator.dot(solved.direct) + lines.dot(solved.masses)
         labels = groups_within(solved.atoms, self.search.lattice.width_at(solved.atoms), _SAME_ATOM)
         lines, at_atoms = tied_together(labels, solved.masses, lines, functions(solved.atoms))
         kept = independent(lines, self.rows.counts / density**2)
-        lines, at_atoms = lines[kept], at_atoms[:, kept]
+        lines, at_atoms = lines.keeping(kept), at_atoms[:, kept]
         diagonal = np.concatenate([1 / variances, np.zeros(lines.shape[0])])
         curvature = Curvature(self.rows.counts / density**2, diagonal, diagonal)
         information = Information(self._joined(lines), curvature)

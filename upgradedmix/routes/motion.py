@@ -10,9 +10,9 @@ from scipy.spatial import KDTree
 
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
-from upgradedmix.operators.matrix import Matrix, stack_lines
+from upgradedmix.operators.matrix import MatrixOperator, Tile
 from upgradedmix.routes.columns import Columns
-from upgradedmix.routes.derivatives import lines_near
+from upgradedmix.routes.derivatives import slopes_near
 from upgradedmix.routes.program import Measure
 
 COLLISION = 0.02
@@ -28,12 +28,13 @@ _TROUGH = 0.01
 class Motion:
     """The extra unknowns ``mass × displacement``, along the axes of each atom's curvature.
 
-    In these the Hessian keeps the form ``Kᵀ diag K + diagonal``, with ``slopes`` as more columns.
+    In these the Hessian keeps the form ``Kᵀ diag K + diagonal``, with slopes as more columns.
     """
 
     operator: Operator
     """The columns of the direct points, the atoms and the slopes."""
-    slopes: Matrix
+    free: MatrixOperator
+    """The columns of the atoms and the slopes."""
     curvature: Array
     atoms: Array
     axes: Array
@@ -46,7 +47,8 @@ class Motion:
     def of(
         cls,
         columns: Columns,
-        joined: Callable[[Matrix], Operator],
+        lines: MatrixOperator,
+        joined: Callable[[MatrixOperator], Operator],
         measure: Measure,
         widths: Array,
         bounds: Bounds,
@@ -55,18 +57,25 @@ class Motion:
         atoms = measure.atoms
         centres = atoms.reshape(len(atoms), -1)
         widths = widths.reshape(centres.shape)
-        lines, partials, local = lines_near(columns, dual, atoms, widths, bounds)
+        partials, local = slopes_near(columns, lines, dual, atoms, widths, bounds)
         slope, curvatures, axes = local.principal(centres, bounds)
-        slopes = [
-            sum(partial * axes[:, axis, turn, None] for axis, partial in enumerate(partials))
-            for turn in range(len(partials))
-        ]
+        offsets = len(atoms) * np.arange(1 + centres.shape[1])[:, None]
+        tiles = []
+        for (own, rows, block), partial in zip(lines.tiles, partials, strict=True):
+            stack = np.empty((len(offsets), *block.shape))
+            stack[0] = block
+            np.einsum("kat,akr->tkr", axes[own], partial, out=stack[1:])
+            tiles.append(Tile((offsets + own).ravel(), rows, stack.reshape(-1, len(rows))))
         along = np.abs(np.vecdot(axes.mT, slope[:, None]))
         curvature = np.maximum(np.abs(curvatures), along / _LONGEST_MOVE) + 1e-12
-        operator = joined(stack_lines([lines, *slopes]))
+        free = MatrixOperator(tiles, len(offsets) * len(atoms))
         curvature = (curvature.T / measure.masses).ravel()
         trough = columns.kernel.smooth & (curvatures[:, -1] > _TROUGH * local.heights)
-        return cls(operator, stack_lines(slopes), curvature, atoms, axes, widths, bounds, trough)
+        return cls(joined(free), free, curvature, atoms, axes, widths, bounds, trough)
+
+    def pull(self, dual: Array) -> Array:
+        """Return the slope of ``D = Kᵀ dual`` along each axis of each atom."""
+        return self.free.rdot(dual)[len(self.atoms) :]
 
     def split(self, measure: Measure) -> Measure:
         """Halve each atom that stands in a trough of D, where two would do better than one."""

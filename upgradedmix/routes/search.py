@@ -9,7 +9,7 @@ from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
 from upgradedmix.routes.base import ImpossibleRows, Peaks, Tilt
 from upgradedmix.routes.climb import compass_climb, newton_climb
-from upgradedmix.routes.columns import Columns
+from upgradedmix.routes.columns import Columns, likeliest
 from upgradedmix.routes.derivatives import Local, differenced, gradient_near
 from upgradedmix.routes.lattice import Lattice
 from upgradedmix.routes.samples import Rows, distinct, spaced
@@ -46,14 +46,14 @@ class Search:
         if grid is not None:
             lattice = lattice.restricted_to(grid)
             allowed = np.concatenate([lattice.points, direct])
-            homes = allowed[Columns(kernel, rows.x).row_maxima(allowed)[1]]
+            homes = allowed[likeliest(kernel, rows.x, allowed)[1]]
         return cls(rows, bounds, grid is not None, lattice, homes, edges)
 
     def for_rows(self, rows: Rows) -> "Search":
         """Return this search for a finer rule of the same smooth rows."""
         homes = np.clip(rows.kernel.locate(rows.x), *self.bounds)
         if self.on_grid:
-            homes = self.homes[Columns(rows.kernel, rows.x).row_maxima(self.homes)[1]]
+            homes = self.homes[likeliest(rows.kernel, rows.x, self.homes)[1]]
         return replace(self, rows=rows, homes=homes)
 
     @cached_property
@@ -76,7 +76,7 @@ class Search:
         points = self.lattice.points
         # Off a grid these heights only choose where to climb from.
         most = _MAX_CACHED_ENTRIES if self.on_grid else _SINGLE_PRECISION_FROM
-        store = len(points) * len(self.rows) <= most
+        store = self.columns.entries(points) <= most
         return self.columns.operator(points, store=store, rough=not self.on_grid)
 
     def peaks(self, dual: Array, total: float, atoms: Array, tilt: Tilt | None = None) -> Peaks:

@@ -6,7 +6,7 @@ import numpy as np
 
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.routes.climb import compass_climb
-from upgradedmix.routes.columns import Columns
+from upgradedmix.routes.columns import likeliest
 from upgradedmix.routes.samples import Rows, distinct, spaced
 
 _PROBES = 128
@@ -75,7 +75,7 @@ def _probes(x: Array, direct: Array, bounds: Bounds) -> tuple[Array, Array]:
 
 def _rough_homes(rows: Rows, points: Array, size: Array, bounds: Bounds) -> Array:
     """Return for each row an allowed point at which it is possible, if one can be found."""
-    peak, best = Columns(rows.kernel, rows.x).row_maxima(points)
+    peak, best = likeliest(rows.kernel, rows.x, points)
     homes = points[best]
     anchors = rows.x if rows.x.shape == homes.shape else homes.copy()
 

@@ -85,10 +85,8 @@ def ascend(
                 point, duals, before = replace(simpler, steps=point.steps), None, None
                 continue
         rows = program.row_counts / point.density if duals is None else duals.rows
-        motion = route.motion(point.measure, rows) if moving and len(free) else None
-        pull = (
-            np.empty(0) if motion is None else motion.slopes @ (program.row_counts / point.density)
-        )
+        motion = route.motion(program, weights, rows) if moving and len(free) else None
+        pull = np.empty(0) if motion is None else motion.pull(program.row_counts / point.density)
         error = _error(point, excess, sides, total)
         error = max(error, min(goal / 1e-11, 1.0) * np.abs(pull).max(initial=0) / total)
         point = replace(point, error=error)

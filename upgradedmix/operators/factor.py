@@ -1,0 +1,134 @@
+"""Inverses of ``gram + diag(diagonal)``, for a Gram matrix that is dense, sparse or in blocks."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import blas, lapack
+from scipy.sparse.linalg import splu
+
+from upgradedmix._typing import Array
+from upgradedmix.operators.base import LinearMap
+
+_RIDGES = np.logspace(-15, 3, 10)
+_TINY = np.finfo(float).tiny
+# Eliminating fewer lines at a time costs more in calls than it saves in arithmetic.
+_PIVOTS = 64
+
+
+def gram_of(block: Array, rows: Array) -> Array:
+    """Return ``block diag(rows) blockᵀ``."""
+    if rows.min() < 0:
+        return (block * rows) @ block.T
+    # NumPy halves the work of a product with its own transpose.
+    root = block * np.sqrt(rows)
+    return root @ root.T
+
+
+def dense_inverse(gram: Array, diagonal: Array) -> LinearMap:
+    """Factor with the least ridge that rounding demands."""
+    diagonal = np.abs(gram.diagonal()) + diagonal + _TINY
+    for ridge in _RIDGES:
+        np.fill_diagonal(gram, diagonal * (1 + ridge))
+        factor, failed = lapack.dpotrf(gram.T, lower=True, clean=False)
+        if not failed:
+            break
+    return lambda rhs: lapack.dpotrs(factor, rhs.T, lower=True)[0].T
+
+
+def sparse_inverse(gram: Any, diagonal: Array | float, ridge: float = 1e-13) -> LinearMap:
+    """Factor with the diagonal of ``gram`` raised by a ``ridge``."""
+    diagonal = diagonal + ridge * np.abs(gram.diagonal()) + _TINY
+    matrix = sparse.csc_array(gram + sparse.diags_array(diagonal))
+    factor = splu(matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options={"SymmetricMode": True})
+    return lambda rhs: factor.solve(rhs.T).T
+
+
+class _Front(NamedTuple):
+    """The part of the Gram matrix from a run of blocks, on the sorted ``lines`` still in play."""
+
+    lines: Array
+    pivots: int
+    """How many of the lines, the first ones, no later block has."""
+    gram: Array
+
+
+def frontal_inverse(blocks: list[tuple[Array, Array, Array]], diagonal: Array) -> LinearMap:
+    """Factor the sum of the Gram matrices of ``blocks``, each given as (lines, block, rows).
+
+    A line is eliminated as soon as its last block is in, so the cost follows the local overlap,
+    which a band would set by the worst one. SuperLU takes ten times as long.
+    """
+    first, last = np.full((2, len(diagonal)), -1)
+    for index in range(len(blocks)):
+        last[blocks[index][0]], first[blocks[~index][0]] = index, len(blocks) - 1 - index
+    order = np.lexsort((first, last))
+    ranks = np.argsort(order)
+    untouched, *finished = np.cumsum(np.bincount(last + 1, minlength=len(blocks) + 1))
+    fronts = _fronts([(ranks[lines], *rest) for lines, *rest in blocks], untouched, finished)
+    diagonal, own = diagonal[order] + _TINY, np.zeros(len(order))
+    for front in fronts:
+        own[front.lines] += front.gram.diagonal()
+    for ridge in _RIDGES:
+        steps = _eliminate(fronts, (np.abs(own) + diagonal) * (1 + ridge) - own)
+        if len(steps) == len(fronts):
+            break
+
+    def inverse(rhs: Array) -> Array:
+        solution = rhs.T[order]
+        solution[:untouched] = (solution[:untouched].T / diagonal[:untouched]).T
+        for pivots, others, factor, coupling in steps:
+            solution[pivots] = lapack.dtrtrs(factor, solution[pivots], lower=True)[0]
+            solution[others] -= coupling @ solution[pivots]
+        for pivots, others, factor, coupling in reversed(steps):
+            known = solution[pivots] - coupling.T @ solution[others]
+            solution[pivots] = lapack.dtrtrs(factor, known, lower=True, trans=1)[0]
+        return solution[ranks].T
+
+    return inverse
+
+
+def _fronts(blocks: list[Any], done: int, finished: list[int]) -> list[_Front]:
+    """Group ``blocks``, whose lines are numbered in the order in which they are ``finished``."""
+    fronts, waiting, carried = [], [], np.empty(0, dtype=int)
+    for index, (block, ready) in enumerate(zip(blocks, finished, strict=True)):
+        waiting.append(block)
+        if ready - done < _PIVOTS and index + 1 < len(blocks):
+            continue
+        in_play = np.unique(np.concatenate([carried, *(lines for lines, _, _ in waiting)]))
+        gram = np.zeros((len(in_play), len(in_play)))
+        for lines, entries, rows in waiting:
+            order = lines.argsort()
+            gram[_square(in_play.searchsorted(lines[order]))] += gram_of(entries[order], rows)
+        fronts.append(_Front(in_play, ready - done, gram))
+        waiting, carried, done = [], in_play[ready - done :], ready
+    return fronts
+
+
+def _eliminate(fronts: list[_Front], diagonal: Array) -> list[tuple[Any, Any, Array, Array]]:
+    """Return the pivots, other lines and Cholesky blocks of each front, up to one that fails."""
+    steps, carried, left = [], np.empty(0, dtype=int), np.empty((0, 0))
+    for lines, size, gram in fronts:
+        gram = np.array(gram.T, order="F")
+        gram[_square(lines.searchsorted(carried))] += left
+        pivots, carried = _compact(lines[:size]), lines[size:]
+        np.einsum("ii->i", gram)[:size] += diagonal[pivots]
+        factor, failed = lapack.dpotrf(gram[:size, :size], lower=True, clean=False)
+        if failed:
+            break
+        coupling = blas.dtrsm(1.0, factor, gram[size:, :size], side=1, lower=True, trans_a=1)
+        left = gram[size:, size:] - (coupling @ coupling.T).T
+        steps.append((pivots, _compact(carried), factor, coupling))
+    return steps
+
+
+def _compact(indices: Array) -> Array | slice:
+    """Return sorted ``indices`` as a slice, which is far quicker, if they have no gaps."""
+    if len(indices) and indices[-1] - indices[0] == len(indices) - 1:
+        return slice(indices[0], indices[-1] + 1)
+    return indices
+
+
+def _square(indices: Array) -> Any:
+    compact = _compact(indices)
+    return (compact, compact) if isinstance(compact, slice) else np.ix_(indices, indices)
