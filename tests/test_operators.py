@@ -176,7 +176,9 @@ def test_a_normal_likelihoods_moments_are_its_derivatives(dim):
     x, points, dual = rng.normal(size=(50, dim)), rng.normal(size=(4, dim)), rng.random(50)
     columns, widths = Columns(kernel, x, np.zeros(50)), rng.uniform(0.5, 1, (4, dim))
     lines = columns.matrix(points)
-    (slopes,), local = slopes_near(columns, lines, dual, points, widths, (-np.inf, np.inf))
+    (write,), local = slopes_near(columns, lines, dual, points, widths, (-np.inf, np.inf))
+    slopes = np.empty((dim, 4, 50))
+    write(widths[:, None] * np.eye(dim), slopes)
 
     def gradient(z):
         return stats.multivariate_normal(1 + slope @ z, root @ root.T).pdf(x) @ dual

@@ -18,7 +18,7 @@ class NoiseKernel(LocationKernel):
     """Symmetric noise around a line. A family supplies the noise of scale 1."""
 
     rules: ClassVar[dict[str, Rule]] = {"scale": SCALE, "intercept": FINITE, "slope": NONZERO}
-    smooth = True
+    smooth = has_slopes = True
     scale: Argument
     intercept: Argument
     slope: Argument
@@ -37,6 +37,10 @@ class NoiseKernel(LocationKernel):
     def noise_logpdf(self, noise: Array) -> Array:
         """Return the log-density of the noise. The argument may be overwritten."""
 
+    def noise_slopes(self, noise: Array) -> tuple[Array, Array | float]:
+        """Return the first two derivatives of minus `noise_logpdf`, if that is smooth."""
+        raise NotImplementedError
+
     @abstractmethod
     def noise_logcdf(self, noise: Array) -> Array: ...
 
@@ -49,7 +53,7 @@ class NoiseKernel(LocationKernel):
 
     @property
     def _is_plain(self) -> bool:
-        return all(map(self._is_neutral, _NEUTRAL))
+        return self._is_neutral("slope") and self._is_neutral("intercept")
 
     def arguments(self) -> dict[str, Any]:
         given = super().arguments()
@@ -61,6 +65,12 @@ class NoiseKernel(LocationKernel):
         logs = self.noise_logpdf(np.asarray((x - self.place(z)) * (1 / self.scale)))
         logs -= np.log(self.scale)
         return logs
+
+    def log_slopes(self, x: Array, z: Array) -> tuple[Array, Array | float]:
+        first, second = self.noise_slopes((x - self.place(z)) * (1 / self.scale))
+        rate = self.slope / self.scale
+        first *= rate
+        return first, second * -np.square(rate)
 
     def cdf(self, x: Array, z: Array) -> Array:
         return np.exp(self.noise_logcdf((x - self.place(z)) / self.scale))

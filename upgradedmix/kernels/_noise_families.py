@@ -42,6 +42,9 @@ class Normal(NoiseKernel):
         noise -= np.log(2 * np.pi) / 2
         return noise
 
+    def noise_slopes(self, noise: Array) -> tuple[Array, float]:
+        return noise, 1.0
+
     def noise_logcdf(self, noise: Array) -> Array:
         return special.log_ndtr(noise)
 
@@ -60,8 +63,12 @@ class Logistic(NoiseKernel):
 
     def noise_logpdf(self, noise: Array) -> Array:
         exponent = -np.abs(noise)
-        # The floor keeps denormal numbers, which are slow, out of log1p.
-        return exponent - 2 * np.log1p(np.exp(np.maximum(exponent, -100)))
+        # The floor keeps out denormal numbers, which are slow.
+        return exponent - 2 * np.log(1 + np.exp2(np.maximum(exponent, -100) * (1 / np.log(2))))
+
+    def noise_slopes(self, noise: Array) -> tuple[Array, Array]:
+        first = np.tanh(noise / 2)
+        return first, (1 - first * first) / 2
 
     def noise_logcdf(self, noise: Array) -> Array:
         return special.log_expit(noise)
@@ -76,7 +83,7 @@ class Laplace(NoiseKernel):
     The arguments are those of `Normal`. The noise's standard deviation is ``scale * √2``.
     """
 
-    smooth = False
+    smooth = has_slopes = False
     reach = 44.0
 
     def noise_logpdf(self, noise: Array) -> Array:
@@ -147,6 +154,11 @@ class StudentT(NoiseKernel):
     def noise_logpdf(self, noise: Array) -> Array:
         constant = np.log(special.poch(self.df / 2, 0.5)) - np.log(np.pi * self.df) / 2
         return constant - (self.df + 1) / 2 * np.log1p(noise * noise / self.df)
+
+    def noise_slopes(self, noise: Array) -> tuple[Array, Array]:
+        weight = (self.df + 1) / (self.df + noise * noise)
+        first = weight * noise
+        return first, weight - first * first * (2 / (self.df + 1))
 
     def noise_logcdf(self, noise: Array) -> Array:
         with np.errstate(divide="ignore"):

@@ -56,7 +56,7 @@ class MatrixOperator(TiledOperator):
 
     def __init__(self, tiles: list[Tile], size: int, log_scale: Array | float = 0.0) -> None:
         self.tiles, self.log_scale = tiles, log_scale
-        self.shape = size, sum(len(tile.rows) for tile in tiles)
+        self.shape = size, sum([tile.rows.size for tile in tiles])
         self.is_dense = len(tiles) == 1
 
     @classmethod
@@ -65,6 +65,10 @@ class MatrixOperator(TiledOperator):
         return cls([Tile(lines, rows, matrix)], len(matrix), log_scale)
 
     def _source(self) -> list[Tile]:
+        return self._filled
+
+    @cached_property
+    def _filled(self) -> list[Tile]:
         return [tile for tile in self.tiles if len(tile.lines)]
 
     def dot(self, weights: Array) -> Array:

@@ -141,6 +141,14 @@ class Route(ABC):
         """Return cheaper routes whose optimum is a much better start than the sketch's."""
         return []
 
+    def blanket(self) -> tuple[Array, Array] | None:
+        """Return atoms and masses to start from, where those of the sketch would be too few."""
+        return None
+
+    def gathered(self, program: Program, weights: Array) -> Measure:
+        """Return the measure with one atom for all those of a blanket under a peak of D."""
+        raise NotImplementedError
+
     def admitted(self, measure: Measure) -> Measure:
         """Return a start from another route with its atoms where this route would put them."""
         return measure

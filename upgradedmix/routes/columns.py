@@ -54,14 +54,17 @@ class Columns:
         if rough and entries <= _MAX_STORED:
             return SinglePrecision(self._held(points, pattern, np.float32))
         refuse_above(MAX_ENTRIES, len(self.x), len(points), entries)
+        return TiledOperator(
+            lambda: self.pieces(points), (len(points), len(self.x)), self.log_scale
+        )
 
-        def pieces() -> Iterator[Tile]:
-            for lines, rows in pattern:
-                for down, across in _pieces(len(lines), len(rows)):
-                    block = self._piece(points[lines[down]], rows[across])
-                    yield Tile(lines[down], rows[across], block)
-
-        return TiledOperator(pieces, (len(points), len(self.x)), self.log_scale)
+    def pieces(self, points: Array) -> Iterator[Tile]:
+        """Yield the matrix at ``points`` in small tiles."""
+        for lines, rows in self._pattern(points):
+            for down, across in _pieces(len(lines), len(rows)):
+                yield Tile(
+                    lines[down], rows[across], self._piece(points[lines[down]], rows[across])
+                )
 
     def matrix(self, points: Array) -> MatrixOperator:
         pattern = self._pattern(points)

@@ -25,6 +25,9 @@ class Density(ABC):
     smooth: bool = False
     """Whether the density is analytic in x and z at the scale of its width."""
 
+    has_slopes: bool = False
+    """Whether `log_slopes` is given, which is quicker than differences."""
+
     reach: float = np.inf
     """Spreads from `locate` beyond which the likelihood is under 1e-19 of its peak."""
 
@@ -34,6 +37,10 @@ class Density(ABC):
     @abstractmethod
     def logpdf(self, x: Array, z: Array) -> Array:
         """Return log p(x | z), broadcasting. Per-row arguments run along the last axis."""
+
+    def log_slopes(self, x: Array, z: Array) -> tuple[Array, Array | float]:
+        """Return the first two derivatives of `logpdf` in a scalar z."""
+        raise NotImplementedError
 
     @property
     def located(self) -> bool:

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from upgradedmix.operators.matrix import MatrixOperator, Tile
 from upgradedmix.routes.columns import Columns
 
 _DIFFERENCE_STEP = 1e-3
+
+Slopes = Callable[[Array, Array], None]
+"""Given (lines, d, d) steps in z, one a column, writes a tile's (d, lines, rows) rise over each."""
 
 
 @cache
@@ -52,7 +55,7 @@ class _Stencil:
     def __init__(self, points: Array, widths: Array, bounds: Bounds) -> None:
         centres, (low, high) = points.reshape(widths.shape), bounds
         size, dim = widths.shape
-        self._size, self._dim = size, dim
+        self._size, self._dim, self._widths = size, dim, widths
         # A coordinate with no room is stepped all the same, and never moves.
         room = np.where(np.less(low, high), np.subtract(high, low), np.inf)
         step = np.minimum(_DIFFERENCE_STEP * widths, room / 4)
@@ -67,7 +70,7 @@ class _Stencil:
     @cached_property
     def _factors(self) -> Array:
         first, second = self._first, self._second
-        return np.stack([second / first, first / second]) / (second - first)
+        return np.stack([second / first, first / second]) / ((second - first) * self._widths.T)
 
     def slopes(self, tile: Tile, around: Array) -> Array:
         """Return a tile's (d, lines, rows) slopes, overwriting its values ``around``."""
@@ -102,6 +105,11 @@ def gradient_near(
     columns: Columns, dual: Array, points: Array, widths: Array, bounds: Bounds
 ) -> Local:
     """Expand ``D = Kᵀ dual`` at ``points``."""
+    if columns.kernel.has_slopes:
+        sums = np.zeros((3, len(points)))
+        for tile in columns.pieces(points):
+            _stated_slopes(columns, tile, dual, points, sums)
+        return _in_widths(sums, widths)
     if columns.kernel.normal_precision is None:
         return differenced(lambda at: columns.weighted_sums(at, dual), points, widths, bounds)
     normal = _Normal(columns, points, widths)
@@ -115,22 +123,48 @@ def slopes_near(
     points: Array,
     widths: Array,
     bounds: Bounds,
-) -> tuple[list[Array], Local]:
-    """Return the (d, lines, rows) slopes of each tile of ``lines``, and `gradient_near`."""
+) -> tuple[list[Slopes], Local]:
+    """Return the `Slopes` of each tile of ``lines``, and `gradient_near`."""
+    if columns.kernel.has_slopes:
+        sums = np.zeros((3, len(points)))
+        stated = [_stated_slopes(columns, tile, dual, points, sums) for tile in lines.tiles]
+        return [partial(_along, [each]) for each in stated], _in_widths(sums, widths)
     if columns.kernel.normal_precision is not None:
         normal = _Normal(columns, points, widths)
-        return list(map(normal.slopes, lines.tiles)), normal.local(
-            lines.rdot(normal.powers * dual).T
-        )
+        local = normal.local(lines.rdot(normal.powers * dual).T)
+        return [partial(normal.along, tile) for tile in lines.tiles], local
     stencil = _Stencil(points, widths, bounds)
-    slopes, sums = [], np.zeros((1 + len(stencil.around), len(points)))
+    slopes: list[Slopes] = []
+    sums = np.zeros((1 + len(stencil.around), len(points)))
     for tile in lines.tiles:
         shifted = stencil.around[:, tile.lines].reshape(-1, *points.shape[1:])
         around = columns.block(shifted, tile.rows).reshape(len(stencil.around), *tile.block.shape)
         sums[1:, tile.lines] += around @ dual[tile.rows]
-        slopes.append(stencil.slopes(tile, around))
+        slopes.append(partial(_along, list(stencil.slopes(tile, around))))
     sums[0] = lines.rdot(dual)
     return slopes, stencil.local(sums)
+
+
+def _along(partials: list[Array], steps: Array, out: Array) -> None:
+    np.multiply(steps[:, 0].T[..., None], partials[0], out=out)
+    for axis in range(1, len(partials)):
+        out += steps[:, axis].T[..., None] * partials[axis]
+
+
+def _stated_slopes(columns: Columns, tile: Tile, dual: Array, points: Array, sums: Array) -> Array:
+    """Return the slopes of a tile, and add to ``sums`` its part of D and two derivatives."""
+    lines, rows, block = tile
+    first, second = columns.kernel.take(rows).log_slopes(columns.x[rows], points[lines, None])
+    slopes, dual = first * block, dual[rows]
+    first *= first
+    first += second
+    first *= block
+    sums[:, lines] += [block @ dual, slopes @ dual, first @ dual]
+    return slopes
+
+
+def _in_widths(sums: Array, widths: Array) -> Local:
+    return Local(sums[0], sums[1, :, None] * widths, (sums[2, :, None] * widths**2)[:, None])
 
 
 class _Normal:
@@ -145,10 +179,11 @@ class _Normal:
         products = (self._rows * self._rows[:, None]).reshape(precision.size, -1)
         self.powers = np.concatenate([np.ones_like(products[:1]), self._rows, products])
 
-    def slopes(self, tile: Tile) -> Array:
-        slopes = self._rows[:, None, tile.rows] - self._points.T[:, tile.lines, None]
-        slopes *= self._widths.T[:, tile.lines, None]
-        return np.multiply(slopes, tile.block, out=slopes)
+    def along(self, tile: Tile, steps: Array, out: Array) -> None:
+        steps = steps.transpose(2, 0, 1)
+        np.matmul(steps, self._rows[:, tile.rows], out=out)
+        out -= np.vecdot(steps, self._points[tile.lines])[..., None]
+        out *= tile.block
 
     def local(self, moments: Array) -> Local:
         """Expand a sum of likelihoods, from its (points, `powers`) ``moments``."""

@@ -13,6 +13,7 @@ from upgradedmix.operators.matrix import MatrixOperator, join
 from upgradedmix.operators.panels import Panels
 from upgradedmix.operators.threads import threads_for
 from upgradedmix.routes.base import SKETCH_SIZE, Certificate, Focus, Functions, Peaks, Route, Tilt
+from upgradedmix.routes.blanket import blanket
 from upgradedmix.routes.columns import MAX_ENTRIES, refuse_above
 from upgradedmix.routes.information import independent, tied_together
 from upgradedmix.routes.motion import COLLISION, Motion, groups_within, pooled
@@ -20,6 +21,8 @@ from upgradedmix.routes.program import Measure, Program
 from upgradedmix.routes.reduced import ReducedSample
 from upgradedmix.routes.reduction import (
     STEP,
+    first_step,
+    is_wide,
     reduce_direct,
     reduce_rows,
     support_panels,
@@ -33,6 +36,7 @@ _SAME_ATOM = 0.2
 # The search evaluates every row at this many points or more.
 _SEARCHED = 500
 _MANY_ROWS = 5000
+_STAGE_STEP = 1.5
 
 # From this many entries, atoms are first settled against only so many of the direct points.
 _COSTLY, _FOCUS = 1e7, 150
@@ -50,10 +54,16 @@ class MatrixRoute(Route):
     _reduced: ReducedSample | None
 
     def __init__(
-        self, rows: Rows, sample: Direct, bounds: Bounds, grid: Array | None, step: float = STEP
+        self,
+        rows: Rows,
+        sample: Direct,
+        bounds: Bounds,
+        grid: Array | None,
+        step: float | None = None,
     ) -> None:
         shared = not rows.kernel.per_row and (rows.x.ndim == 1 or len(rows) < 50_000)
         self._data = rows.tallied() if shared else tally_whole_rows(rows)
+        step = step or first_step(self._data)
         self.sample, self.bounds, self.grid, self._step = sample, bounds, grid, step
         self._fine_rows = reduce_rows(self._data, step, finer=True)
         self.rows = reduce_rows(self._fine_rows, step)
@@ -138,16 +148,28 @@ class MatrixRoute(Route):
         return measure if labels.max() + 1 == len(labels) else pooled(measure, labels)
 
     def stages(self) -> list[Route]:
-        # With few direct values most steps go to placing atoms, for which fewer rows will do.
-        if len(self.rows) < _MANY_ROWS or len(self.direct) > len(self.rows) / 5:
-            return []
-        rows = reduce_rows(self.rows, 2 * self._step)
-        if len(rows) > len(self.rows) / 2:
+        # Most steps go to placing atoms, for which coarser rules will do.
+        rows, direct = self.rows, self.direct
+        if is_wide(rows):
+            rows = reduce_rows(rows, _STAGE_STEP)
+            direct = reduce_direct(direct, _STAGE_STEP, rows.kernel)
+        elif len(rows) >= _MANY_ROWS and len(direct) <= len(rows) / 5:
+            rows = reduce_rows(rows, 2 * self._step)
+        if len(rows) * len(direct) > len(self.rows) * len(self.direct) / 2 or rows is self.rows:
             return []
         stage = copy.copy(self)
         stage.rows = stage._data = stage._fine_rows = rows
-        stage.sample, stage._reduced, stage.search = self.direct, None, self.search.for_rows(rows)
+        stage.sample = stage.direct = direct
+        stage._reduced, stage.search = None, self.search.for_rows(rows)
         return [stage]
+
+    def blanket(self) -> tuple[Array, Array] | None:
+        return blanket(self.search, self.direct, self.total)
+
+    def gathered(self, program: Program, weights: Array) -> Measure:
+        measure = program.measure(weights)
+        tops = self.search.climb(self.dual(program, weights), self.total, measure.atoms).points
+        return pooled(measure, groups_within(tops, self.search.lattice.width_at(tops), _SAME_ATOM))
 
     def focus(self, program: Program, weights: Array) -> Focus | None:
         direct, operator = self.direct, self._direct_operator

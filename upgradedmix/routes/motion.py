@@ -57,14 +57,14 @@ class Motion:
         atoms = measure.atoms
         centres = atoms.reshape(len(atoms), -1)
         widths = widths.reshape(centres.shape)
-        partials, local = slopes_near(columns, lines, dual, atoms, widths, bounds)
+        slopes, local = slopes_near(columns, lines, dual, atoms, widths, bounds)
         slope, curvatures, axes = local.principal(centres, bounds)
         offsets = len(atoms) * np.arange(1 + centres.shape[1])[:, None]
-        tiles = []
-        for (own, rows, block), partial in zip(lines.tiles, partials, strict=True):
+        tiles, steps = [], widths[:, :, None] * axes
+        for (own, rows, block), write_slopes in zip(lines.tiles, slopes, strict=True):
             stack = np.empty((len(offsets), *block.shape))
             stack[0] = block
-            np.einsum("kat,akr->tkr", axes[own], partial, out=stack[1:])
+            write_slopes(steps[own], stack[1:])
             tiles.append(Tile((offsets + own).ravel(), rows, stack.reshape(-1, len(rows))))
         along = np.abs(np.vecdot(axes.mT, slope[:, None]))
         curvature = np.maximum(np.abs(curvatures), along / _LONGEST_MOVE) + 1e-12

@@ -5,13 +5,17 @@ import itertools
 import numpy as np
 
 from upgradedmix._typing import Array
-from upgradedmix.operators.panels import Panels
+from upgradedmix.operators.ordered import graded_starts
+from upgradedmix.operators.panels import Panels, run_starts
 from upgradedmix.operators.tensor import Cells
 from upgradedmix.routes.density import Density
 from upgradedmix.routes.samples import Direct, KernelT, Rows
 
 STEP = 0.25
 """Panel width, in kernel widths, at which four Gauss nodes usually hold D to 1e-11."""
+
+# Over so many widths the matrix is most of the cost, and D to 1e-9 takes 40% of the entries.
+_WIDE, _WIDE_STEP = 50, 0.4
 
 _FEW_POINTS = 300
 _FEW_PAIRS = 6000
@@ -20,6 +24,20 @@ _FEW_WHOLE_PAIRS = 4e6
 # of a per-row argument, with the nodes on each.
 _CELL, _BAND = 6.0, 2.0
 _CELL_NODES, _BAND_NODES, _MORE_NODES = 13, 12, 4
+
+
+def is_wide(rows: Rows) -> bool:
+    """Whether sorted scalar ``rows`` that share a smooth kernel fill many of its widths."""
+    kernel = rows.kernel
+    if not (kernel.smooth and kernel.located) or rows.x.ndim > 1 or kernel.per_row:
+        return False
+    probes = rows.x[graded_starts(len(rows), 10 * _WIDE)[:-1]]
+    return len(run_starts(np.floor(kernel.row_position(probes)))) > _WIDE
+
+
+def first_step(rows: Rows) -> float:
+    """Return the panel width to try first."""
+    return _WIDE_STEP if is_wide(rows) else STEP
 
 
 def reduce_rows(rows: Rows, step: float, *, always: bool = False, finer: bool = False) -> Rows:
@@ -35,7 +53,7 @@ def reduce_rows(rows: Rows, step: float, *, always: bool = False, finer: bool = 
         if len(rows) <= _FEW_POINTS and not always:
             return rows
         rule = Panels.of_width(
-            rows.x, kernel.row_position(rows.x), step / 4 if finer else step
+            rows.x, kernel.row_position(rows.x), step / 2 if finer else step
         ).rule(rows.counts)
         return Rows(kernel, rule.nodes, rule.weights)
     plane = plane_nodes(kernel, rows.x, step, finer=finer)

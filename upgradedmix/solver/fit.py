@@ -9,7 +9,7 @@ from upgradedmix.routes.base import Certificate, Route
 from upgradedmix.routes.program import Measure
 from upgradedmix.solver.cone import ConeSolution
 from upgradedmix.solver.newton import Iterate, ascend
-from upgradedmix.solver.start import carried, covered, sketch_start
+from upgradedmix.solver.start import carried, covered, placed, sketch_start
 
 _MAX_ROUNDS = 100
 _PATIENCE = 12
@@ -41,9 +41,8 @@ def fit(route: Route, tol: float, solver: str | None) -> Fit:
         coarse, measure, cone = sketch_start(route, solver)
         first, *others = *route.stages(), route
         measure = carried(measure, coarse.direct, first.direct)
-        if first.movable and len(measure.masses) > 3 and len(first.direct) <= _LARGE:
-            # The sketch leaves atoms that do not belong, and held still they fade in fewer steps.
-            measure = ascend(first, covered(first, measure), _STAGE_TOL).measure
+        if first.movable:
+            measure = placed(first, measure)
         for stage, following in pairwise([first, *others]):
             # Atoms that cannot move must be on the right candidates before the costly stage.
             stage_tol = _STAGE_TOL if stage.movable else _STAGE_TOL / 100

@@ -92,6 +92,8 @@ def ascend(
         point = replace(point, error=error)
         errors.append(min(error, errors[-1]))
         stalled = len(errors) > 4 and errors[-1] > 0.7 * errors[-4] and errors[-1] < 1e-11
+        # Rounding can put the goal just out of reach.
+        stalled |= 0.3 * errors[-2] < error < min(100 * goal, 1e-11)
         if error <= goal or stalled or point.steps >= steps:
             break
         crawling = len(errors) > 4 and errors[-1] > 0.3 * errors[-3]

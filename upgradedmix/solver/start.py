@@ -10,6 +10,8 @@ from upgradedmix.solver.newton import Iterate, ascend
 
 # At the optimum each row has at least 1/N of the most density that any z could give it.
 _STARVED = 0.05
+_MANY_DIRECT = 5000
+_EM_STEPS = 5
 
 
 def cold_start(route: Route, grid_size: int) -> Iterate:
@@ -36,6 +38,27 @@ def sketch_start(route: Route, solver: str | None) -> tuple[Route, Measure, Cone
     direct = np.maximum(solved.direct, sketch.direct.counts / sketch.total)
     held = solved.masses > min(1e-4, 0.1 / sketch.total) + 1e-7
     return sketch, Measure(direct, solved.atoms, solved.masses).keeping(held), cone
+
+
+def placed(route: Route, measure: Measure) -> Measure:
+    """Return the sketch's ``measure`` with about the right atoms, which can then be moved.
+
+    Held still, atoms that do not belong fade in fewer and cheaper steps.
+    """
+    blanket = route.blanket()
+    if blanket is None:
+        if len(measure.masses) <= 3 or len(route.direct) > _MANY_DIRECT:
+            return measure
+        return ascend(route, covered(route, measure), 1e-4).measure
+    point = covered(route, Measure(measure.direct, *blanket))
+    program, weights = point.program, point.weights
+    # EM steps put each weight on the right scale, which would take Newton's several.
+    for _ in range(_EM_STEPS):
+        weights = (program.counts + weights * program.gradient(weights)) / route.total
+    point = ascend(route, Iterate(program, weights, program.operator.dot(weights)), 1e-3)
+    return (
+        route.gathered(point.program, point.weights) if len(point.program.free) else point.measure
+    )
 
 
 def carried(measure: Measure, old: Direct, new: Direct) -> Measure:
