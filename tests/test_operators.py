@@ -10,9 +10,10 @@ from statsmodels.tools.numdiff import approx_fprime, approx_hess3
 from upgradedmix import kernels
 from upgradedmix.operators.base import Curvature, Information
 from upgradedmix.operators.laplace import LaplaceOperator
-from upgradedmix.operators.matrix import MatrixOperator, StackedOperator, Tile, TiledOperator
+from upgradedmix.operators.matrix import MatrixOperator, Tile, TiledOperator
 from upgradedmix.operators.panels import Panels
 from upgradedmix.operators.separable import SeparableOperator, shared_nodes
+from upgradedmix.operators.stacked import StackedOperator
 from upgradedmix.operators.tensor import Cells
 from upgradedmix.operators.window import WindowOperator
 from upgradedmix.routes.candidates import count_below

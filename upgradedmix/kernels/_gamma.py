@@ -34,6 +34,7 @@ class Gamma(ScaleKernel):
     rules: ClassVar[dict[str, Rule]] = {"shape": POSITIVE}
     smooth = True
     located = True
+    reach = 45.0
     shape: Argument
 
     def __init__(self, shape: Argument) -> None:
@@ -72,6 +73,12 @@ class Gamma(ScaleKernel):
 
     def stabilise(self, z: Array) -> Array:
         return (1 + self._precision) * np.log(z)
+
+    def neighbourhood(self, x: Array, drop: Array) -> tuple[Array, Array]:
+        # At r = x / z the log-likelihood has fallen by shape (r - 1 - log r).
+        fall = drop / self.shape
+        least = x / (1 + fall + np.sqrt(fall * (fall + 2)))
+        return x - least, x * np.expm1(np.minimum(fall + np.sqrt(2 * fall), 300))
 
     def search_seeds(self, x: Array, bounds: Bounds) -> tuple[Array, Array]:
         # With a small shape the likelihood stays concave well above its mode.

@@ -17,6 +17,14 @@ from upgradedmix.routes.samples import Direct, Rows, spaced
 
 _MAX_CORNERS = 5000
 _NEARLY_NORMAL = 20
+# NumPy's exp2 and log2 take under half the time of its log1p and tanh.
+_LN2 = np.log(2)
+# Past this, the rounding in 1 + noise² / df shows in the density.
+_MANY_DF = 1000
+
+
+def _bounded_exp(values: Array) -> Array:
+    return np.exp2(np.clip(values, -100, 100) * (1 / _LN2))
 
 
 class Normal(NoiseKernel):
@@ -63,11 +71,10 @@ class Logistic(NoiseKernel):
 
     def noise_logpdf(self, noise: Array) -> Array:
         exponent = -np.abs(noise)
-        # The floor keeps out denormal numbers, which are slow.
-        return exponent - 2 * np.log(1 + np.exp2(np.maximum(exponent, -100) * (1 / np.log(2))))
+        return exponent - 2 * _LN2 * np.log2(1 + _bounded_exp(exponent))
 
     def noise_slopes(self, noise: Array) -> tuple[Array, Array]:
-        first = np.tanh(noise / 2)
+        first = 1 - 2 / (1 + _bounded_exp(noise))
         return first, (1 - first * first) / 2
 
     def noise_logcdf(self, noise: Array) -> Array:
@@ -153,7 +160,11 @@ class StudentT(NoiseKernel):
 
     def noise_logpdf(self, noise: Array) -> Array:
         constant = np.log(special.poch(self.df / 2, 0.5)) - np.log(np.pi * self.df) / 2
-        return constant - (self.df + 1) / 2 * np.log1p(noise * noise / self.df)
+        noise *= noise
+        noise *= 1 / self.df
+        if np.max(self.df) > _MANY_DF:
+            return constant - (self.df + 1) / 2 * np.log1p(noise)
+        return constant - (self.df + 1) / 2 * _LN2 * np.log2(1 + noise)
 
     def noise_slopes(self, noise: Array) -> tuple[Array, Array]:
         weight = (self.df + 1) / (self.df + noise * noise)

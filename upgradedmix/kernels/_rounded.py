@@ -43,6 +43,7 @@ class Rounded(Kernel):
         self.kernel, self.step = kernel, shared("step", step)
         self.dim, self.domain, self.row_index = kernel.dim, kernel.domain, kernel.row_index
         self.row_arguments, self.smooth = kernel.row_arguments, kernel.smooth and self.located
+        self.reach = kernel.reach if self.located else np.inf
 
     @property
     def per_row(self) -> dict[str, Array]:
@@ -125,6 +126,11 @@ class Rounded(Kernel):
 
     def stabilise(self, z: Array) -> Array:
         return self.kernel.stabilise(z)
+
+    def neighbourhood(self, x: Array, drop: Array) -> tuple[Array, Array]:
+        blur = np.abs(self.locate(x + self.step / 2) - self.locate(x))
+        below, above = self.kernel.neighbourhood(x, drop)
+        return below + blur, above + blur
 
     def row_position(self, x: Array) -> Array:
         # Positions rise with x, even where the slope is negative.

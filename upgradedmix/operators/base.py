@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,8 @@ class Curvature:
     rows: Array
     columns: Array
     bound: Array
+    kept: dict[str, Any] = field(default_factory=dict)
+    """Shared by a run of similar matrices, for an operator to keep costly work in."""
 
 
 class Operator(ABC):

@@ -18,11 +18,13 @@ _PIVOTS = 64
 
 def gram_of(block: Array, rows: Array) -> Array:
     """Return ``block diag(rows) blockᵀ``."""
-    if rows.min() < 0:
-        return (block * rows) @ block.T
     # NumPy halves the work of a product with its own transpose.
-    root = block * np.sqrt(rows)
-    return root @ root.T
+    root = block * np.sqrt(np.abs(rows))
+    gram = root @ root.T
+    if rows.min() < 0:
+        negative = root.compress(rows < 0, axis=1)
+        gram -= 2 * (negative @ negative.T)
+    return gram
 
 
 def dense_inverse(gram: Array, diagonal: Array) -> LinearMap:

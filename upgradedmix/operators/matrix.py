@@ -13,9 +13,6 @@ from upgradedmix.operators.factor import dense_inverse, frontal_inverse, gram_of
 
 __all__ = ["dense_inverse", "sparse_inverse"]
 
-# Costs, in multiply-adds of a dense matrix product: of an entry in a pair of matrix-vector
-# products, and of the interpreter in one iteration.
-_VECTOR_COST, _STEP_OVERHEAD = 10, 1e6
 _BEYOND_CACHE = 2e7
 
 SINGLE_FLOOR = 1e-20
@@ -78,7 +75,7 @@ class MatrixOperator(TiledOperator):
         return values @ self.tiles[0].block.T if self.is_dense else super().rdot(values)
 
     def rough(self) -> Operator:
-        return self._single_precision if self._entries > _BEYOND_CACHE else self
+        return self._single_precision if self.entries > _BEYOND_CACHE else self
 
     @cached_property
     def _single_precision(self) -> Operator:
@@ -90,18 +87,14 @@ class MatrixOperator(TiledOperator):
         return SinglePrecision(MatrixOperator(tiles, self.shape[0]))
 
     @cached_property
-    def _entries(self) -> int:
+    def entries(self) -> int:
         return sum(tile.block.size for tile in self.tiles)
 
     @cached_property
     def factor_cost(self) -> float:
-        return sum(
-            len(lines) ** 2 * (len(rows) + len(lines) / 3) / 2 for lines, rows, _ in self.tiles
-        )
-
-    @property
-    def step_cost(self) -> float:
-        return _VECTOR_COST * self._entries + _STEP_OVERHEAD * (1 + len(self.tiles) / 8)
+        """Multiply-adds in forming and factoring the curvature."""
+        shapes = [tile.block.shape for tile in self.tiles]
+        return sum(lines**2 * (rows + lines / 3) / 2 for lines, rows in shapes)
 
     def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
         if not len(curvature.columns):
@@ -170,47 +163,3 @@ class SinglePrecision(Operator):
 def _in_single_precision(product: LinearMap, vectors: Array) -> Array:
     unit = np.abs(vectors).max(axis=-1, keepdims=True) * 1e-15 + np.finfo(float).tiny
     return product((vectors / unit).astype(np.float32)) * unit
-
-
-class StackedOperator(Operator):
-    """The many columns of the direct points, then the few of the free atoms."""
-
-    def __init__(self, direct: Operator, size: int, free: MatrixOperator) -> None:
-        self._direct, self._size, self._free = direct, size, free
-        self.log_scale = direct.log_scale
-
-    def dot(self, weights: Array) -> Array:
-        direct, free = np.split(weights, [self._size], axis=-1)
-        return self._direct.dot(direct) + self._free.dot(free)
-
-    def rdot(self, values: Array) -> Array:
-        return np.concatenate([self._direct.rdot(values), self._free.rdot(values)], axis=-1)
-
-    def rough(self) -> Operator:
-        return StackedOperator(self._direct.rough(), self._size, self._free)
-
-    def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
-        # Scaled by its diagonal part the direct block's spectrum clusters at 1. Free atoms have
-        # no such part, so their block is factored.
-        size = self._size
-        tail = Curvature(curvature.rows, curvature.columns[size:], curvature.bound[size:])
-        invert_free, _ = self._free.approximate_inverse(tail)
-
-        def inverse(rhs: Array) -> Array:
-            direct = rhs[..., :size] / curvature.columns[:size]
-            return np.concatenate([direct, invert_free(rhs[..., size:])], axis=-1)
-
-        return inverse, False
-
-
-def join(direct: Operator, size: int, free: MatrixOperator, stiffness: float) -> Operator:
-    """Return the operator with the ``size`` columns of ``direct``, then those of ``free``.
-
-    It is one matrix if factoring that beats conjugate gradients, whose steps grow with
-    ``stiffness``: the number of indirect observations per direct one.
-    """
-    if isinstance(direct, MatrixOperator):
-        steps = min(3 + 3 * np.sqrt(stiffness), 100)
-        if direct.factor_cost <= steps * direct.step_cost or size <= free.shape[0]:
-            return direct.above(free)
-    return StackedOperator(direct, size, free)

@@ -42,17 +42,17 @@ class Columns:
     def operator(self, points: Array, *, store: bool = True, rough: bool = False) -> Operator:
         """Return the operator at ``points``; ``store=False`` suits one that is used once.
 
-        If ``rough``, a matrix that would be recomputed is instead held in single precision.
+        If ``rough``, a large matrix is held in single precision.
         """
         fast = self.kernel.fast_operator(self.x, points, self.log_scale)
         if fast is not None:
             return fast
         pattern = self._pattern(points)
         entries = _entries(pattern)
+        if rough and _FEW_ENTRIES < entries <= _MAX_STORED:
+            return SinglePrecision(self._held(points, pattern, np.float32))
         if entries <= (_MAX_STORED if store else _PIECE_ENTRIES):
             return self._held(points, pattern)
-        if rough and entries <= _MAX_STORED:
-            return SinglePrecision(self._held(points, pattern, np.float32))
         refuse_above(MAX_ENTRIES, len(self.x), len(points), entries)
         return TiledOperator(
             lambda: self.pieces(points), (len(points), len(self.x)), self.log_scale
@@ -75,28 +75,25 @@ class Columns:
         """Return ``Σ_i values[i] K[i, point]`` at each point."""
         return self.operator(points, store=False).rdot(values)
 
-    def entries(self, points: Array) -> int:
-        """Return how many values the matrix at ``points`` holds."""
-        return _entries(self._pattern(points))
-
     def block(self, points: Array, rows: Array, dtype: type = float) -> Array:
         """Return the dense (points, rows) part of the matrix."""
         if len(points) * len(rows) <= _PIECE_ENTRIES and dtype is float:
             return self._piece(points, rows)
         block: Array = np.empty((len(points), len(rows)), dtype)
-        floor = _LOG_FLOOR if dtype is float else np.log(SINGLE_FLOOR)
         for down, across in _pieces(len(points), len(rows)):
-            self._piece(points[down], rows[across], block[down, across], floor)
+            self._piece(points[down], rows[across], block[down, across])
         return block
 
-    def _piece(
-        self, points: Array, rows: Array, out: Array | None = None, floor: float = _LOG_FLOOR
-    ) -> Array:
+    def _piece(self, points: Array, rows: Array, out: Array | None = None) -> Array:
         if not len(points):
             return np.empty((0, len(rows)))
         logs = self.kernel.take(rows).logpdf(self.x[rows], points[:, None]) - self.log_scale[rows]
+        if out is not None and out.dtype == np.float32:
+            return np.exp(
+                np.maximum(logs, np.log(SINGLE_FLOOR), out=logs), out=out, dtype=out.dtype
+            )
         # Without AVX-512, NumPy's exp2 takes little over half the time of its exp.
-        np.maximum(logs, floor, out=logs)
+        np.maximum(logs, _LOG_FLOOR, out=logs)
         logs *= 1 / np.log(2)
         return np.exp2(logs, out=logs if out is None else out)
 

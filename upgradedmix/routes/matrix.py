@@ -9,8 +9,9 @@ import numpy as np
 
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Curvature, Information, Operator
-from upgradedmix.operators.matrix import MatrixOperator, join
+from upgradedmix.operators.matrix import MatrixOperator
 from upgradedmix.operators.panels import Panels
+from upgradedmix.operators.stacked import join
 from upgradedmix.operators.threads import threads_for
 from upgradedmix.routes.base import SKETCH_SIZE, Certificate, Focus, Functions, Peaks, Route, Tilt
 from upgradedmix.routes.blanket import blanket
@@ -257,7 +258,7 @@ class MatrixRoute(Route):
         if reduced is not None:
             # Where D nearly reaches N the weights have a spike that four nodes cannot follow.
             errors = reduced.errors(measure.direct, certificate.measure.direct)
-            if errors.max() > tol / 10:
+            if errors.max() > max(tol, certificate.gap) / 10:
                 return self._with_panels(reduced.panels.split(errors > tol / 100, 4))
         route = MatrixRoute(self._data, self.sample, self.bounds, self.grid, self._step / 2)
         if reduced is None or route._reduced is None:

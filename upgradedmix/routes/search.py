@@ -16,7 +16,6 @@ from upgradedmix.routes.samples import Rows, distinct, spaced
 from upgradedmix.routes.survey import survey
 
 _FEW_KINK_ENTRIES, _MAX_KINK_ENTRIES = 1e7, 1e9
-_MAX_CACHED_ENTRIES, _SINGLE_PRECISION_FROM = 5e7, 2e7
 
 
 @dataclass(frozen=True)
@@ -73,11 +72,8 @@ class Search:
 
     @cached_property
     def _on_lattice(self) -> Operator:
-        points = self.lattice.points
         # Off a grid these heights only choose where to climb from.
-        most = _MAX_CACHED_ENTRIES if self.on_grid else _SINGLE_PRECISION_FROM
-        store = self.columns.entries(points) <= most
-        return self.columns.operator(points, store=store, rough=not self.on_grid)
+        return self.columns.operator(self.lattice.points, rough=not self.on_grid)
 
     def peaks(self, dual: Array, total: float, atoms: Array, tilt: Tilt | None = None) -> Peaks:
         """Return the peaks of ``D = Kᵀ dual``, less any tilt, that come anywhere near ``total``."""

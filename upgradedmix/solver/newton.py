@@ -6,6 +6,7 @@ that shrinks to nothing, which makes this an interior-point method.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -72,6 +73,7 @@ def ascend(
     duals: _Duals | None = None
     centring, errors = 0.1, [np.inf]
     before: tuple[Array, Array] | None = None
+    kept: dict[str, Any] = {}
     while True:
         program, weights = point.program, point.weights
         free = program.free
@@ -103,7 +105,7 @@ def ascend(
             continue
         duals = duals or _first_duals(point, excess)
         barrier = centring * (weights[free] @ duals.slack[free]) / max(len(free), 1)
-        step = _Step(route, point, duals, gradient, barrier, sides, motion)
+        step = _Step(route, point, duals, gradient, barrier, sides, motion, kept)
         step.aim(excess, pull, rtol=max(min(0.03, error), 0.1 * goal / error))
         taken = step.search()
         if taken is None:
@@ -173,6 +175,7 @@ class _Step:
         barrier: float,
         sides: Array,
         motion: Motion | None,
+        kept: dict[str, Any],
     ) -> None:
         self._route, self._point, self._duals = route, point, duals
         self._sides, self._motion, self._barrier = sides, motion, barrier
@@ -186,7 +189,7 @@ class _Step:
             self._operator = motion.operator
             columns, bound = (np.concatenate([part, motion.curvature]) for part in (columns, bound))
         self._information = Information(
-            self._operator, Curvature(self._row_curvature, columns, bound)
+            self._operator, Curvature(self._row_curvature, columns, bound, kept)
         )
 
     def aim(self, excess: Array, pull: Array, rtol: float) -> None:

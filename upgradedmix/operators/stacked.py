@@ -1,0 +1,82 @@
+"""Joins the columns of the direct points to those of the free atoms, and chooses how to solve."""
+
+import numpy as np
+
+from upgradedmix._typing import Array
+from upgradedmix.operators.base import Curvature, LinearMap, Operator
+from upgradedmix.operators.factor import dense_inverse
+from upgradedmix.operators.matrix import MatrixOperator
+
+# Costs, in multiply-adds of a dense matrix product: of an entry in a pair of matrix-vector
+# products, and of the interpreter in one iteration.
+_VECTOR_COST, _STEP_OVERHEAD = 10, 1e6
+# With row weights this close, each step of conjugate gradients gains most of a digit.
+_DRIFT = 0.2
+
+
+class StackedOperator(Operator):
+    """The many columns of the direct points, then the few of the free atoms."""
+
+    def __init__(self, direct: Operator, size: int, free: MatrixOperator) -> None:
+        self._direct, self._size, self._free = direct, size, free
+        self.log_scale = direct.log_scale
+
+    def dot(self, weights: Array) -> Array:
+        direct, free = np.split(weights, [self._size], axis=-1)
+        return self._direct.dot(direct) + self._free.dot(free)
+
+    def rdot(self, values: Array) -> Array:
+        return np.concatenate([self._direct.rdot(values), self._free.rdot(values)], axis=-1)
+
+    def rough(self) -> Operator:
+        return StackedOperator(self._direct.rough(), self._size, self._free)
+
+    def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
+        # Scaled by its diagonal part the direct block's spectrum clusters at 1. Free atoms have
+        # no such part, so their block is factored.
+        size = self._size
+        tail = Curvature(curvature.rows, curvature.columns[size:], curvature.bound[size:])
+        invert_free, _ = self._free.approximate_inverse(tail)
+
+        def inverse(rhs: Array) -> Array:
+            direct = rhs[..., :size] / curvature.columns[:size]
+            return np.concatenate([direct, invert_free(rhs[..., size:])], axis=-1)
+
+        return inverse, False
+
+
+class _KeptGram(StackedOperator):
+    """Dense columns, factored at earlier row weights for as long as those stay close."""
+
+    _direct: MatrixOperator
+
+    def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
+        kept, direct, free = curvature.kept, self._direct, self._free
+        fresh = kept.get("direct") is not direct or _drifted(kept["rows"], curvature.rows)
+        if fresh:
+            kept.update(direct=direct, rows=curvature.rows, gram=direct.gram(curvature.rows))
+        if fresh or kept["free"] is not free:
+            cross = direct.rdot(free.tiles[0].block * kept["rows"])
+            whole = np.block([[kept["gram"], cross.T], [cross, free.gram(kept["rows"])]])
+            kept.update(free=free, whole=whole)
+        return dense_inverse(kept["whole"].copy(), curvature.columns), fresh
+
+
+def _drifted(old: Array, new: Array) -> bool:
+    return bool(np.any(np.abs(new - old) > _DRIFT * np.abs(new + old)))
+
+
+def join(direct: Operator, size: int, free: MatrixOperator, stiffness: float) -> Operator:
+    """Return the operator with the ``size`` columns of ``direct``, then those of ``free``.
+
+    It is one matrix if factoring that beats conjugate gradients, whose steps grow with
+    ``stiffness``: the number of indirect observations per direct one.
+    """
+    if isinstance(direct, MatrixOperator):
+        steps = min(3 + 3 * np.sqrt(stiffness), 100)
+        step_cost = _VECTOR_COST * direct.entries + _STEP_OVERHEAD * (1 + len(direct.tiles) / 8)
+        if direct.factor_cost <= steps * step_cost or size <= free.shape[0]:
+            if direct.is_dense and direct.factor_cost > 5 * step_cost:
+                return _KeptGram(direct, size, free)
+            return direct.above(free)
+    return StackedOperator(direct, size, free)
