@@ -243,14 +243,14 @@ def test_quantiles_of_heavily_tied_values_get_an_interval_and_no_zero_error():
 @pytest.mark.parametrize(
     ("kernel", "shape"),
     [
-        (kernels.Custom(lambda x, z: -((x - z) ** 2)), ()),
-        (kernels.Additive(stats.triang(0.5, -2, 4)), ()),
-        (kernels.MultivariateNormal(np.eye(3)), (3,)),
+        (kernels.Custom(lambda x, z: -((x - z) ** 2)), (100_000,)),
+        (kernels.Additive(stats.triang(0.5, -2, 4)), (100_000,)),
+        (kernels.MultivariateNormal(np.eye(3)), (500_000, 3)),
     ],
     ids=["custom", "triangular", "space"],
 )
 def test_work_too_large_for_the_dense_path_is_refused_before_it_starts(kernel, shape, monkeypatch):
-    x, z = np.random.default_rng(0).normal(size=(2, 100_000, *shape))
+    x, z = np.random.default_rng(0).normal(size=(2, *shape))
     logpdf, entries = type(kernel).logpdf, []
 
     def counted(self, x, z):
@@ -261,7 +261,7 @@ def test_work_too_large_for_the_dense_path_is_refused_before_it_starts(kernel, s
     monkeypatch.setattr(type(kernel), "logpdf", counted)
     tracemalloc.start()
     try:
-        with pytest.raises(ValueError, match=r"100,000.*limit of.*subsample"):
+        with pytest.raises(ValueError, match=rf"{shape[0]:,}.*limit of.*subsample"):
             UpgradedMixture(x, z, kernel).fit()
         assert tracemalloc.get_traced_memory()[1] < 20 * (x.nbytes + z.nbytes)
     finally:

@@ -38,11 +38,15 @@ def laplace(rng, size, span):
     return operator, np.exp(-np.abs(x - points[:, None]))
 
 
-def separable(rng):
-    x, points = 3 * rng.normal(size=(300, 2)), 3 * rng.normal(size=(200, 2))
-    nodes = [shared_nodes(x[:, j], points[:, j]) for j in range(2)]
+def separable(rng, dim):
+    x, points = 3 * rng.normal(size=(300, dim)), 3 * rng.normal(size=(200, dim))
+    nodes = shared_nodes(x, points)
     matrix = np.exp(-np.square(x - points[:, None]).sum(axis=2) / 2)
     return SeparableOperator(x, points, nodes, np.ones(300), np.zeros(300)), matrix
+
+
+def dense(matrix):
+    return MatrixOperator([Tile(*map(np.arange, matrix.shape), matrix)], len(matrix))
 
 
 def held(rng, kind, size=60):
@@ -53,7 +57,7 @@ def held(rng, kind, size=60):
         )
         tiles.append(Tile(lines, rows, rng.random((len(lines), len(rows)))))
         matrix[np.ix_(lines, rows)] = tiles[-1].block
-    first, rest = map(MatrixOperator.dense, np.split(matrix, [50]))
+    first, rest = map(dense, np.split(matrix, [50]))
     operators = {
         "dense": first.above(rest),
         "tiles": MatrixOperator(tiles, size),
@@ -73,7 +77,8 @@ CASES = {
     "laplace": lambda rng: laplace(rng, 80, 20),
     "laplace over a vast range": lambda rng: laplace(rng, 900, 2000),
     "laplace on a long support": lambda rng: laplace(rng, 12_000, 20),
-    "separable": separable,
+    "separable": lambda rng: separable(rng, 2),
+    "separable in space": lambda rng: separable(rng, 3),
     "tiles on a long support": lambda rng: held(rng, "tiles", 1500),
     "tiles in a band": lambda rng: held(rng, "tiles in a band", 600),
     **{
@@ -98,7 +103,7 @@ def test_products_and_solves_match_the_matrix(name):
     scaled = matrix / columns[:, None]
     inner = np.linalg.solve(np.diag(1 / rows) + matrix.T @ scaled, (weights @ scaled).T)
     expected = weights / columns - (scaled @ inner).T
-    rtol = 1e-3 if name == "separable" else 1e-7  # its curvature is in single precision
+    rtol = 1e-3 if "separable" in name else 1e-7  # its curvature is in single precision
     np.testing.assert_allclose(
         information.solve(weights, 1e-11), expected, atol=rtol * expected.max()
     )

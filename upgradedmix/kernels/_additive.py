@@ -1,5 +1,6 @@
 """``x = z + noise``, for noise from any continuous SciPy distribution."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from upgradedmix.routes.samples import Direct, Rows, spaced
 _LEVELS = np.linspace(0.001, 0.999, 400)
 _CHEBYSHEV = np.polynomial.chebyshev.chebpts1(12)
 _MAX_CORNERS = 2000
+_PROBED = np.geomspace(1, 1000, 50)
 
 
 class Additive(LocationKernel):
@@ -51,9 +53,14 @@ class Additive(LocationKernel):
         spread = float(np.ptp(np.interp([0.25, 0.75], _LEVELS, self._quantiles))) / 1.35
         self._modes = self._find_modes(spread)
         self.width, self.smooth = self._resolve(min(spread, 1 / float(noise.pdf(self._modes[0]))))
+        if len(self._modes) == 1 and not self._heavy.any():
+            self.reach = _PROBED[-1]
 
     def _quantile(self, levels: Array) -> Array:
         return (self.noise.ppf if hasattr(self.noise, "ppf") else self.noise.icdf)(levels)
+
+    def _sf(self, noise: Array) -> Array:
+        return (self.noise.sf if hasattr(self.noise, "sf") else self.noise.ccdf)(noise)
 
     def _noise_logpdf(self, noise: Array) -> Array:
         with np.errstate(all="ignore"):
@@ -96,7 +103,7 @@ class Additive(LocationKernel):
             return self.noise.cdf(x - z)
 
     def log_between(self, low: Array, high: Array, z: Array) -> Array:
-        cdf, sf = self.noise.cdf, self.noise.sf if hasattr(self.noise, "sf") else self.noise.ccdf
+        cdf, sf = self.noise.cdf, self._sf
         with np.errstate(all="ignore"):
             tails = log_smaller_tails((cdf(low - z), cdf(high - z)), (sf(low - z), sf(high - z)))
         logs = log_tail_difference(lambda x: self.logpdf(x, z), low, high, *tails)
@@ -137,6 +144,22 @@ class Additive(LocationKernel):
 
     def spread(self, x: Array) -> float:
         return self.width
+
+    def neighbourhood(self, x: Array, drop: Array) -> tuple[Array, Array]:
+        distances = np.append(self.width * _PROBED, np.inf)
+        return distances[self._falls[0].searchsorted(drop)], distances[
+            self._falls[1].searchsorted(drop)
+        ]
+
+    @cached_property
+    def _falls(self) -> Array:
+        """How far the log-density has fallen for good at each probe above the mode, and below."""
+        probes = self._modes[0] + self.width * np.outer([1, -1], _PROBED)
+        with np.errstate(all="ignore"):
+            # The mass beyond a probe tells of any bump that the probes step over.
+            tails = np.log([self._sf(probes[0]), self.noise.cdf(probes[1])])
+        logs = np.fmax(self._noise_logpdf(probes) - self._noise_logpdf(self._modes[0]), tails)
+        return -np.fmax.accumulate(logs[:, ::-1], axis=1)[:, ::-1]
 
     def search_seeds(self, x: Array, bounds: Bounds) -> tuple[Array, Array]:
         # The density may be concave anywhere in its bulk, not only at the mode.

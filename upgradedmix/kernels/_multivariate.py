@@ -11,7 +11,7 @@ from upgradedmix.kernels._bins import Bins, quantile_edges
 from upgradedmix.kernels._location import LocationKernel
 from upgradedmix.kernels._quadrature import XRule
 from upgradedmix.operators.base import Operator
-from upgradedmix.operators.separable import SeparableOperator, shared_nodes
+from upgradedmix.operators.separable import SeparableOperator, separable_cost, shared_nodes
 from upgradedmix.routes.samples import Rows, distinct
 
 _SMALL_MATRIX = 2e6
@@ -108,16 +108,17 @@ class MultivariateNormal(LocationKernel):
         _, shifted, _ = super().standardised(self.locate(x), origin)
         return plain, shifted, np.linalg.slogdet(inverse)[1]
 
-    def fast_operator(self, x: Array, points: Array, log_scale: Array) -> Operator | None:
-        if self.dim != 2 or len(x) * len(points) < _SMALL_MATRIX:
+    def fast_operator(
+        self, x: Array, points: Array, log_scale: Array, entries: float
+    ) -> Operator | None:
+        if entries < _SMALL_MATRIX:
             return None
         rows, columns = x @ self._whiten, self.stabilise(points)
         # A row far from every allowed point needs entries that the grid leaves out.
         if np.any(log_scale < self._constant - 8):
             return None
-        nodes = [shared_nodes(rows[:, j], columns[:, j]) for j in range(2)]
-        cells = len(nodes[0]) * len(nodes[1])
-        if not 0 < cells * (len(x) + len(points)) < 4 * len(x) * len(points) or cells > 250**2:
+        nodes = shared_nodes(rows, columns)
+        if not separable_cost(rows, columns, nodes) < entries:
             return None
         return SeparableOperator(
             rows, columns, nodes, np.exp(self._constant - log_scale), log_scale

@@ -66,7 +66,7 @@ class Logistic(NoiseKernel):
     The arguments are those of `Normal`. The noise's standard deviation is ``scale * π / √3``.
     """
 
-    reach = 25.0
+    reach = 26.0
     _unit_width = 1.8
 
     def noise_logpdf(self, noise: Array) -> Array:

@@ -14,6 +14,10 @@ _RIDGES = np.logspace(-15, 3, 10)
 _TINY = np.finfo(float).tiny
 # Eliminating fewer lines at a time costs more in calls than it saves in arithmetic.
 _PIVOTS = 64
+_SLIGHT = 1e-4
+
+Block = tuple[Array, Array, Array]
+"""Some lines, their entries across some rows, and the weights of those rows."""
 
 
 def gram_of(block: Array, rows: Array) -> Array:
@@ -55,8 +59,23 @@ class _Front(NamedTuple):
     gram: Array
 
 
-def frontal_inverse(blocks: list[tuple[Array, Array, Array]], diagonal: Array) -> LinearMap:
-    """Factor the sum of the Gram matrices of ``blocks``, each given as (lines, block, rows).
+def thinned(blocks: list[Block], diagonal: Array) -> list[Block]:
+    """Leave out of each block the lines that have almost none of their curvature in it."""
+    squares = [np.square(entries) @ np.abs(rows) for _, entries, rows in blocks]
+    totals = diagonal.copy()
+    for (lines, _, _), square in zip(blocks, squares, strict=True):
+        totals[lines] += square
+    kept = [
+        square > _SLIGHT * totals[block[0]] for block, square in zip(blocks, squares, strict=True)
+    ]
+    return [
+        (lines[keep], entries[keep], rows)
+        for (lines, entries, rows), keep in zip(blocks, kept, strict=True)
+    ]
+
+
+def frontal_inverse(blocks: list[Block], diagonal: Array) -> LinearMap:
+    """Factor the sum of the Gram matrices of ``blocks``.
 
     A line is eliminated as soon as its last block is in, so the cost follows the local overlap,
     which a band would set by the worst one. SuperLU takes ten times as long.
@@ -67,7 +86,9 @@ def frontal_inverse(blocks: list[tuple[Array, Array, Array]], diagonal: Array) -
     order = np.lexsort((first, last))
     ranks = np.argsort(order)
     untouched, *finished = np.cumsum(np.bincount(last + 1, minlength=len(blocks) + 1))
-    fronts = _fronts([(ranks[lines], *rest) for lines, *rest in blocks], untouched, finished)
+    fronts = _fronts(
+        [(ranks[lines], entries, rows) for lines, entries, rows in blocks], untouched, finished
+    )
     diagonal, own = diagonal[order] + _TINY, np.zeros(len(order))
     for front in fronts:
         own[front.lines] += front.gram.diagonal()
@@ -90,7 +111,7 @@ def frontal_inverse(blocks: list[tuple[Array, Array, Array]], diagonal: Array) -
     return inverse
 
 
-def _fronts(blocks: list[Any], done: int, finished: list[int]) -> list[_Front]:
+def _fronts(blocks: list[Block], done: int, finished: list[int]) -> list[_Front]:
     """Group ``blocks``, whose lines are numbered in the order in which they are ``finished``."""
     fronts, waiting, carried = [], [], np.empty(0, dtype=int)
     for index, (block, ready) in enumerate(zip(blocks, finished, strict=True)):

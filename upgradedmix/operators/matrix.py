@@ -9,11 +9,19 @@ from scipy import sparse
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap, Operator
-from upgradedmix.operators.factor import dense_inverse, frontal_inverse, gram_of, sparse_inverse
+from upgradedmix.operators.factor import (
+    dense_inverse,
+    frontal_inverse,
+    gram_of,
+    sparse_inverse,
+    thinned,
+)
 
 __all__ = ["dense_inverse", "sparse_inverse"]
 
 _BEYOND_CACHE = 2e7
+# Multiply-adds per entry from which a thinner factor pays for some conjugate gradients.
+_THINNED_FROM = 200
 
 SINGLE_FLOOR = 1e-20
 """Least entry in single precision: it keeps products clear of denormal numbers, which are slow."""
@@ -56,11 +64,6 @@ class MatrixOperator(TiledOperator):
         self.shape = size, sum([tile.rows.size for tile in tiles])
         self.is_dense = len(tiles) == 1
 
-    @classmethod
-    def dense(cls, matrix: Array, log_scale: Array | float = 0.0) -> "MatrixOperator":
-        lines, rows = map(np.arange, matrix.shape)
-        return cls([Tile(lines, rows, matrix)], len(matrix), log_scale)
-
     def _source(self) -> list[Tile]:
         return self._filled
 
@@ -102,7 +105,9 @@ class MatrixOperator(TiledOperator):
         if self.is_dense:
             return dense_inverse(self.gram(curvature.rows), curvature.columns), True
         blocks = [(lines, block, curvature.rows[rows]) for lines, rows, block in self._source()]
-        return frontal_inverse(blocks, curvature.columns), True
+        if self.factor_cost < _THINNED_FROM * self.entries:
+            return frontal_inverse(blocks, curvature.columns), True
+        return frontal_inverse(thinned(blocks, curvature.columns), curvature.columns), False
 
     def gram(self, weights: Array) -> Array:
         """Return ``Kᵀ diag(weights) K`` as a dense array."""
@@ -132,6 +137,11 @@ class MatrixOperator(TiledOperator):
                 Tile(found, rows, sparse.csr_array(entries, (len(found), len(lines))) @ block)
             )
         return MatrixOperator(tiles, labels.max() + 1, self.log_scale)
+
+    def with_line(self, values: Array) -> "MatrixOperator":
+        """Return these lines, then one with these ``values``."""
+        tiles = [Tile(np.zeros(1, int), rows, values[None, rows]) for _, rows, _ in self.tiles]
+        return self.above(MatrixOperator(tiles, 1))
 
     def above(self, other: "MatrixOperator") -> "MatrixOperator":
         """Return these lines, then those of another matrix that divides the rows alike."""

@@ -1,5 +1,6 @@
-"""The two-dimensional normal kernel, factored through a separable grid."""
+"""The normal kernel of a vector, factored through a separable grid."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -15,11 +16,17 @@ _EXACT = (0.45, np.float64, 6.0)
 _ROUGH = (0.67, np.float32, 4.6)
 _MARGIN = 3.3
 _REACH = 8.0
-_TILE = 4.0
+_TILE_SIDES, _TILE_COST = (4.0, 8.0, 16.0, 32.0), 40_000
+_MAX_CELLS = 4e6
+_CACHED_POINTS = {2: 4096, 3: 256}
 
 
-def shared_nodes(x: Array, points: Array, step: float = _EXACT[0]) -> Array:
-    """Return the grid nodes on one axis that some pair of ``x`` and ``points`` needs."""
+def shared_nodes(x: Array, points: Array, step: float = _EXACT[0]) -> list[Array]:
+    """Return the grid nodes on each axis that some pair of ``x`` and ``points`` needs."""
+    return [_axis_nodes(*sides, step) for sides in zip(x.T, points.T, strict=True)]
+
+
+def _axis_nodes(x: Array, points: Array, step: float) -> Array:
     offsets = np.arange(-int(_REACH / step), int(_REACH / step) + 1)
     near = [np.unique(np.rint(side / step))[:, None] + offsets for side in (x, points)]
     nodes = step * np.intersect1d(*near)
@@ -27,16 +34,45 @@ def shared_nodes(x: Array, points: Array, step: float = _EXACT[0]) -> Array:
     return nodes[(nodes >= low - _MARGIN) & (nodes <= high + _MARGIN)]
 
 
+def separable_cost(x: Array, points: Array, nodes: list[Array]) -> float:
+    """Return how many entries of a stored matrix cost as much in a product."""
+    cells = math.prod(map(len, nodes))
+    if not 0 < cells <= _MAX_CELLS:
+        return np.inf
+    return 5 * cells + sum(_best_tiles(side)[0] for side in (x, points))
+
+
+def _best_tiles(points: Array) -> tuple[float, float]:
+    """Return the cost, and the side, of the tiles that suit how thickly the points lie."""
+    probes = points[:: len(points) // 20_000 + 1]
+    return min(
+        (
+            len(points) * (side + 12) ** points.shape[1] / 2
+            + _TILE_COST * len(np.unique(_labels(probes, side))),
+            side,
+        )
+        for side in _TILE_SIDES
+    )
+
+
+def _labels(points: Array, side: float) -> Array:
+    labels = np.zeros(len(points))
+    for axis in points.T:
+        places = np.floor((axis - axis.min()) / side)
+        labels = labels * (places.max() + 1) + places
+    return labels.astype(np.min_scalar_type(int(labels.max())))
+
+
 class _Spread:
     """Moves values between scattered points and the grid, one tile of points at a time."""
 
     def __init__(self, points: Array, nodes: list[Array], dtype: type, reach: float) -> None:
-        tiles = np.floor((points - points.min(axis=0)) / _TILE).astype(int)
-        labels = tiles[:, 0] * (tiles[:, 1].max() + 1) + tiles[:, 1]
-        self._order = np.argsort(labels.astype(np.min_scalar_type(labels.max())), kind="stable")
-        self._shape, self._dtype = (len(nodes[0]), len(nodes[1])), dtype
-        starts = np.union1d(run_starts(labels[self._order]), np.arange(0, len(points), 4096))
-        self._tiles: list[tuple[slice, list[slice], Array, Array]] = []
+        labels = _labels(points, _best_tiles(points)[1])
+        self._order = np.argsort(labels, kind="stable")
+        self._shape, self._dtype = tuple(map(len, nodes)), dtype
+        cuts = np.arange(0, len(points), _CACHED_POINTS[len(nodes)])
+        starts = np.union1d(run_starts(labels[self._order]), cuts)
+        self._tiles: list[tuple[slice, tuple[slice, ...], list[Array]]] = []
         for start, members in zip(starts, np.split(self._order, starts[1:]), strict=True):
             spans, factors = [], []
             for coordinate, axis in zip(points[members].T, nodes, strict=True):
@@ -48,20 +84,27 @@ class _Spread:
                 np.minimum(exponent, reach**2 + 4, out=exponent)
                 spans.append(span)
                 factors.append(np.exp(np.negative(exponent, out=exponent), out=exponent))
-            self._tiles.append((slice(start, start + len(members)), spans, factors[0], factors[1]))
+            if all(map(len, factors)):
+                self._tiles.append((slice(start, start + len(members)), tuple(spans), factors))
 
     def to_grid(self, values: Array) -> Array:
         values, unit = self._normalised(values[self._order])
         grid = np.zeros(self._shape)
-        for members, (down, across), first, second in self._tiles:
-            grid[down, across] += (first * values[members]) @ second.T
+        for members, spans, (*others, last) in self._tiles:
+            part = values[None, members]
+            for factor in others:
+                part = (part[:, None] * factor).reshape(-1, last.shape[1])
+            grid[spans] += (part @ last.T).reshape(*map(len, others), -1)
         return grid * unit
 
     def from_grid(self, grid: Array) -> Array:
         grid, unit = self._normalised(grid)
-        values = np.empty(len(self._order))
-        for members, (down, across), first, second in self._tiles:
-            values[self._order[members]] = np.einsum("gi,gi->i", grid[down, across] @ second, first)
+        values = np.zeros(len(self._order))
+        for members, spans, (*others, last) in self._tiles:
+            part = grid[spans].reshape(-1, len(last)) @ last
+            for factor in reversed(others):
+                part = np.einsum("agi,gi->ai", part.reshape(-1, *factor.shape), factor)
+            values[self._order[members]] = part[0]
         return values * unit
 
     def _normalised(self, values: Array) -> tuple[Array, float]:
@@ -71,7 +114,7 @@ class _Spread:
 
 
 class SeparableOperator(Operator):
-    """``K[i, k] = row_factors[i] * exp(-|x[i] - points[k]|² / 2)`` in the plane."""
+    """``K[i, k] = row_factors[i] * exp(-|x[i] - points[k]|² / 2)``."""
 
     def __init__(
         self,
@@ -84,7 +127,7 @@ class SeparableOperator(Operator):
     ) -> None:
         step, dtype, reach = accuracy
         self._rows, self._points = (_Spread(side, nodes, dtype, reach) for side in (x, points))
-        self._factors = row_factors * (2 / np.pi * step**2)
+        self._factors = row_factors * (np.sqrt(2 / np.pi) * step) ** len(nodes)
         self._stated, self.log_scale = (x, points, row_factors), log_scale
 
     def rough(self) -> Operator:
@@ -93,7 +136,7 @@ class SeparableOperator(Operator):
     @cached_property
     def _rough(self) -> Operator:
         x, points, row_factors = self._stated
-        nodes = [shared_nodes(x[:, j], points[:, j], _ROUGH[0]) for j in range(2)]
+        nodes = shared_nodes(x, points, _ROUGH[0])
         return SeparableOperator(x, points, nodes, row_factors, np.asarray(self.log_scale), _ROUGH)
 
     def dot(self, weights: Array) -> Array:

@@ -44,11 +44,11 @@ class Columns:
 
         If ``rough``, a large matrix is held in single precision.
         """
-        fast = self.kernel.fast_operator(self.x, points, self.log_scale)
-        if fast is not None:
-            return fast
         pattern = self._pattern(points)
         entries = _entries(pattern)
+        fast = self.kernel.fast_operator(self.x, points, self.log_scale, min(entries, MAX_ENTRIES))
+        if fast is not None:
+            return fast
         if rough and _FEW_ENTRIES < entries <= _MAX_STORED:
             return SinglePrecision(self._held(points, pattern, np.float32))
         if entries <= (_MAX_STORED if store else _PIECE_ENTRIES):
@@ -108,8 +108,9 @@ class Columns:
         return Tiling.of(self.kernel, self.x, self.log_scale)
 
     @property
-    def is_tiled(self) -> bool:
-        return self._tiling is not None
+    def is_sparse(self) -> bool:
+        """Whether a row reaches only a small share of the others."""
+        return self._tiling is not None and self._tiling.is_sparse
 
     def _pattern(self, points: Array) -> Pattern:
         if self._tiling is None:

@@ -91,8 +91,10 @@ class Density(ABC):
         """
         return self.locate(x)
 
-    def fast_operator(self, x: Array, points: Array, log_scale: Array) -> Operator | None:
-        """Return an operator that exploits this density's form, where one applies."""
+    def fast_operator(
+        self, x: Array, points: Array, log_scale: Array, entries: float
+    ) -> Operator | None:
+        """Return an operator that exploits this density's form, if it beats holding ``entries``."""
         return None
 
     @property

@@ -174,7 +174,7 @@ class MatrixRoute(Route):
 
     def focus(self, program: Program, weights: Array) -> Focus | None:
         direct, operator = self.direct, self._direct_operator
-        is_sparse = self.search.columns.is_tiled
+        is_sparse = self.search.columns.is_sparse
         if len(direct) < 5 * _FOCUS or len(direct) * len(self.rows) < _COSTLY or is_sparse:
             return None
         # Free atoms trade mass with the direct points at which D is nearest to N.
@@ -190,7 +190,7 @@ class MatrixRoute(Route):
         route.sample = route.direct = Direct(
             points, np.append(counts, direct.counts.sum() - counts.sum())
         )
-        route._direct_operator = lines.above(MatrixOperator.dense(operator.dot(shares)[None]))
+        route._direct_operator = lines.with_line(operator.dot(shares))
         route._reduced, route._data = None, self.rows
         start = Measure(np.append(measure.direct[chosen], rest), measure.atoms, measure.masses)
         return Focus(route, start, chosen, shares)

@@ -9,7 +9,7 @@ from upgradedmix._typing import Array
 from upgradedmix.routes.density import NEGLIGIBLE, Density
 from upgradedmix.routes.samples import spaced
 
-_FEW_ROWS, _PROBES = 400, 150
+_FEW_ROWS, _MANY_ROWS, _PROBES = 400, 3000, 150
 _SHORTEST, _LONGEST = 128, 1024
 # With more of the rows within one row's reach, a single dense matrix is quicker.
 _DENSE_SHARE = 0.3
@@ -22,6 +22,7 @@ class Tiling:
     rows: list[Array]
     low: Array
     high: Array
+    is_sparse: bool
 
     @classmethod
     def of(cls, kernel: Density, x: Array, log_scale: Array) -> "Tiling | None":
@@ -32,7 +33,8 @@ class Tiling:
         centres, low, high = _boxes(kernel.take(probes), x[probes], log_scale[probes])
         within = (low[:, None] <= centres) & (centres <= high[:, None])
         share = (within.all(axis=2).sum() - _PROBES) / _PROBES**2
-        if share > _DENSE_SHARE:
+        # A vector z has so many atoms that tiles pay anyway, in the cache and in the factor.
+        if share > _DENSE_SHARE and (kernel.dim == 1 or len(x) < _MANY_ROWS):
             return None
         centres, low, high = _boxes(kernel, x, log_scale)
         length = np.clip(share * len(x) / 2**kernel.dim, _SHORTEST, _LONGEST)
@@ -48,10 +50,13 @@ class Tiling:
             runs,
             np.array([low[run].min(axis=0) for run in runs]),
             np.array([high[run].max(axis=0) for run in runs]),
+            bool(share <= _DENSE_SHARE),
         )
 
     def reached(self, points: Array) -> list[Array]:
         """Return for each run the indices of the ``points`` in its box."""
+        if not self.is_sparse and len(points) > _MANY_ROWS:
+            return [np.arange(len(points))] * len(self.rows)
         points = points.reshape(len(points), self.low.shape[1])
         order = np.argsort(points[:, 0], kind="stable")
         first = points[order, 0].searchsorted(self.low[:, 0]).tolist()

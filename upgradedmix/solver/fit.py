@@ -9,14 +9,10 @@ from upgradedmix.routes.base import Certificate, Route
 from upgradedmix.routes.program import Measure
 from upgradedmix.solver.cone import ConeSolution
 from upgradedmix.solver.newton import Iterate, ascend
+from upgradedmix.solver.schedule import Schedule
 from upgradedmix.solver.start import carried, covered, placed, sketch_start
 
-_MAX_ROUNDS = 100
-_PATIENCE = 12
-_MOVING_TRIES = 6
-_HASTY_STEPS, _MOVING_STEPS, _STILL_STEPS = 8, 40, 80
 _STAGE_TOL = 1e-4
-_LARGE = 5000
 
 
 @dataclass(frozen=True)
@@ -44,9 +40,7 @@ def fit(route: Route, tol: float, solver: str | None) -> Fit:
         if first.movable:
             measure = placed(first, measure)
         for stage, following in pairwise([first, *others]):
-            # Atoms that cannot move must be on the right candidates before the costly stage.
-            stage_tol = _STAGE_TOL if stage.movable else _STAGE_TOL / 100
-            solved = finish(stage, measure, stage_tol, progress.update).solved
+            solved = _roughly(stage, measure, progress.update)
             measure = carried(solved, stage.direct, following.direct)
         return replace(finish(route, measure, tol, progress.update), cone=cone)
 
@@ -55,52 +49,45 @@ def finish(
     route: Route, measure: Measure, tol: float, on_step: Callable[[], object] | None = None
 ) -> Fit:
     """Take ``measure`` to within ``tol`` of the optimum."""
-    point = _focused(route, covered(route, route.admitted(measure)))
-    gap, steps, moving = 1.0, 0, route.movable
-    # Moving atoms is quick but can fail; with them held still the problem is convex.
-    tries = _MOVING_TRIES if route.rows.kernel.smooth else 1
-    errors: list[float] = []
-    for rounds in range(1, _MAX_ROUNDS + 1):
-        goal = _goal(route, tol)
-        # Until the support is settled, solving on it exactly is wasted.
-        aim = goal if moving or len(route.direct) > _LARGE else max(goal, min(1e-3, gap / 100))
-        # In several dimensions the start lacks many atoms, and the few it has would wander.
-        hasty = moving and route.rows.kernel.dim > 1 and gap > 0.05 and rounds < 6
-        most = _HASTY_STEPS if hasty else _MOVING_STEPS if moving else _STILL_STEPS
-        point = ascend(route, replace(point, steps=0), aim, most, moving=moving, on_step=on_step)
+    return _rounds(route, measure, Schedule(route, tol, rough=False), on_step)
+
+
+def _roughly(
+    route: Route, measure: Measure, on_step: Callable[[], object] | None = None
+) -> Measure:
+    # Atoms that cannot move must be on the right candidates before the costly route.
+    tol = _STAGE_TOL if route.movable else _STAGE_TOL / 100
+    return _rounds(route, measure, Schedule(route, tol, rough=True), on_step).solved
+
+
+def _rounds(
+    route: Route, measure: Measure, plan: Schedule, on_step: Callable[[], object] | None
+) -> Fit:
+    point, steps, tol = _focused(route, covered(route, route.admitted(measure))), 0, plan.tol
+    while True:
+        start = replace(point, steps=0)
+        point = ascend(route, start, plan.aim, plan.steps, moving=plan.moving, on_step=on_step)
         steps, measure = steps + point.steps, point.measure
         peaks = route.peaks(point.program, point.weights)
-        gap = max(peaks.heights.max(initial=0) / route.total - 1, 0)
-        errors.append(max(gap, point.error))
-        stuck = rounds == _MAX_ROUNDS or _stalled(errors)
-        settled = point.error <= max(goal, tol / 5)
-        # Moving merges close atoms, so a round that needs two of them gains nothing.
-        circling = len(errors) > 2 and errors[-1] > 0.9 * max(errors[-3:-1])
-        failed = moving and (circling or (not (hasty or settled) and point.error > gap / 10))
-        # Losing ground over all the steps allowed marks a maximiser that is not unique.
-        hopeless = failed and point.steps >= most and errors[-1] > min(errors)
-        tries -= failed + 2 * hopeless
-        if failed and tries <= 0:
-            errors, stuck = errors[-1:], rounds == _MAX_ROUNDS
-        moving = route.movable and tries > 0 and not failed
-        if (gap <= tol / 2 and settled) or stuck:
+        plan.review(point, max(peaks.heights.max(initial=0) / route.total - 1, 0))
+        if plan.solved or plan.stuck:
             certificate = route.certify(point.program, point.weights, peaks)
-            if certificate.gap <= tol or stuck:
-                break
-            # The search was too hopeful, so progress is judged from what the certificate found.
-            errors = [error for error in errors if error > tol] + [certificate.gap]
+            if certificate.gap <= tol or plan.stuck:
+                return Fit(route, measure, certificate, certificate.gap <= tol, plan.rounds, steps)
             finer, peaks = route.refined(measure, certificate, tol), certificate.peaks
+            plan.disprove(certificate.gap, finer)
             if finer is not route:
-                point = Iterate.at(finer, carried(measure, route.direct, finer.direct))
-                route, errors = finer, []
+                route, point = (
+                    finer,
+                    Iterate.at(finer, carried(measure, route.direct, finer.direct)),
+                )
                 continue
-            # Moving would merge away again the atom that only the certificate finds.
-            moving, tries = False, 0
         violated = peaks.heights > route.total * (1 + tol / 4)
         if violated.any():
             point = Iterate.at(route, measure.adding(peaks.points[violated], 0.1 / route.total))
-            point = _focused(route, point)
-    return Fit(route, point.measure, certificate, certificate.gap <= tol, rounds, steps)
+            # A rough fit would drop again an atom that matters less than its tolerance.
+            if peaks.heights.max() > route.total * (1 + _STAGE_TOL):
+                point = _focused(route, point)
 
 
 def _focused(route: Route, point: Iterate) -> Iterate:
@@ -108,15 +95,4 @@ def _focused(route: Route, point: Iterate) -> Iterate:
     focus = route.focus(point.program, point.weights) if len(point.program.free) else None
     if focus is None:
         return point
-    return Iterate.at(route, focus.widened(finish(focus.route, focus.start, _STAGE_TOL).solved))
-
-
-def _stalled(errors: list[float]) -> bool:
-    return len(errors) > _PATIENCE and min(errors[-_PATIENCE:]) > 0.9 * min(errors[:-_PATIENCE])
-
-
-def _goal(route: Route, tol: float) -> float:
-    if route.is_reduced:
-        # Weights are recovered as c / (N - D), which magnifies an error in D by N / n.
-        return max(1e-3 * tol * route.direct.counts.sum() / route.total, 1e-14)
-    return tol / 5 if len(route.direct) > _LARGE else tol / 1000
+    return Iterate.at(route, focus.widened(_roughly(focus.route, focus.start)))

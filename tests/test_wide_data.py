@@ -1,0 +1,90 @@
+"""Data that span hundreds of kernel widths, where the matrix is held in tiles."""
+
+import numpy as np
+import pytest
+from kernel_audit import assert_certified
+from kernel_cases import CASES, SPACES
+from reference import likelihood_matrix, normal_data, normal_density, observed_covariance
+from scipy import special, stats
+
+from upgradedmix import UpgradedMixture, kernels
+from upgradedmix.routes.columns import Columns
+from upgradedmix.routes.derivatives import differenced, gradient_near
+
+NOISES = {
+    **dict.fromkeys(["normal", "normal line", "normal by row", "laplace by row"], 0.01),
+    **dict.fromkeys(["logistic", "gumbel", "triangular", "rounded normal", "plane line"], 0.01),
+    **dict.fromkeys(["poisson", "poisson by row", "binomial", "gamma", "gamma by row"], 1e-4),
+}
+
+
+def wide(name, m, n, noise=None):
+    rng = np.random.default_rng(0)
+    case = CASES[name](noise or NOISES[name], rng.random(m))
+    truth = SPACES[case.space](rng, m + n)
+    return case, case.law.draw(truth[:m], rng), truth[m:]
+
+
+@pytest.mark.parametrize("name", NOISES)
+def test_tiles_leave_out_only_negligible_entries(name):
+    case, x, points = wide(name, 600, 200)
+    with np.errstate(all="ignore"):
+        logs = likelihood_matrix(case.law.logpdf, x, points)
+    # A row's likeliest point may be far from it, and then all near that one matter.
+    possible = logs.max(axis=0) > -np.inf
+    log_scale = np.where(possible, logs.max(axis=0), 0)
+    matrix = Columns(case.kernel, x, log_scale).matrix(points)
+    assert matrix.entries < logs.size
+    np.testing.assert_allclose(matrix.dot(np.eye(200)), np.exp(logs - log_scale), 1e-8, 1e-19)
+
+
+@pytest.mark.parametrize("n", [8, 400])
+@pytest.mark.parametrize("name", ["normal", "logistic", "normal by row", "gamma", "poisson"])
+def test_the_fit_is_certified_on_every_row(name, n):
+    case, x, z = wide(name, 900, n, 4 * NOISES[name])
+    assert_certified(case, x, z, UpgradedMixture(x, z, case.kernel).fit(method="newton"))
+
+
+def test_many_atoms_in_the_plane_are_certified():
+    case, x, z = wide("plane", 500, 20, 0.05)
+    assert_certified(case, x, z, UpgradedMixture(x, z, case.kernel).fit(method="newton"))
+
+
+def test_standard_errors_are_those_of_the_dense_information():
+    x, z = normal_data(3000, 600, scale=0.03)
+    res = UpgradedMixture(x, z, kernels.Normal(0.03)).fit("z + I(z > 0.3)")
+    support, weights = res.distribution.support, res.distribution.weights
+    values = np.stack([support, support > 0.3])
+    expected = observed_covariance(normal_density(0.03), x, z, support, weights, values)
+    np.testing.assert_allclose(res.cov_params(), expected, rtol=1e-5)
+
+
+def test_many_rows_with_their_own_scales_and_few_direct_values():
+    rng = np.random.default_rng(2)
+    case, x, z = wide("normal by row", 9000, 280, 1.0)
+    res = UpgradedMixture(x, z, case.kernel).fit(method="newton")
+    support, weights = res.distribution.support, res.distribution.weights
+    logs = likelihood_matrix(case.law.logpdf, x, np.append(support, rng.uniform(-4, 5, 200)))
+    fitted = special.logsumexp(logs[: len(support)], b=weights[:, None], axis=0)
+    heights = np.exp(logs - fitted).sum(axis=1)
+    heights[: len(support)] += np.isin(support, z) / weights
+    assert heights.max() <= 9280 * (1 + 1e-8)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "noise"),
+    [
+        (kernels.Normal(0.7, intercept=1, slope=-2), stats.norm(scale=0.7)),
+        (kernels.Logistic(0.7, intercept=1, slope=-2), stats.logistic(scale=0.7)),
+        (kernels.StudentT(0.7, 3, intercept=1, slope=-2), stats.t(3, scale=0.7)),
+    ],
+)
+def test_stated_slopes_are_the_differences_of_the_density(kernel, noise):
+    x, points, dual = np.random.default_rng(0).normal(size=(3, 40))
+    widths, bounds = np.full((40, 1), 0.3), (-np.inf, np.inf)
+    found = gradient_near(Columns(kernel, x, np.zeros(40)), dual, points, widths, bounds)
+    expected = differenced(
+        lambda z: noise.pdf(x - 1 + 2 * z[:, None]) @ dual, points, widths, bounds
+    )
+    np.testing.assert_allclose(found.slope, expected.slope, atol=1e-5)
+    np.testing.assert_allclose(found.hessian, expected.hessian, atol=1e-5)
