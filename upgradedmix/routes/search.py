@@ -126,12 +126,21 @@ class Search:
         stated = [kinks] * (kinks.shape[1:] == self.homes.shape[1:])
         kinks = distinct(np.clip(np.concatenate([self.homes, self.edges, *stated]), *self.bounds))
         if kinks.ndim == 1 and len(kinks) * len(self.rows) > _FEW_KINK_ENTRIES:
-            # With so many rows no one of them makes D jump far.
-            nearby = np.interp(kinks, self.lattice.points, self._on_lattice.rdot(dual))
-            kinks = kinks[nearby > 0.8 * total]
-        kinks = kinks[spaced(len(kinks), int(_MAX_KINK_ENTRIES / len(self.rows)))]
+            kinks = kinks[self._roughly(kinks, dual, total) > 0.8 * total]
+        if not self.columns.is_sparse:
+            kinks = kinks[spaced(len(kinks), int(_MAX_KINK_ENTRIES / len(self.rows)))]
         heights = self.columns.weighted_sums(kinks, dual)
         if not len(kinks):
             return Peaks(kinks, heights)
         summits = Lattice(kinks, self.lattice.width_at(kinks)).summits(heights)
         return Peaks(kinks[summits], heights[summits])
+
+    def _roughly(self, points: Array, dual: Array, total: float) -> Array:
+        """Interpolate D from the lattice, but for the lonely rows, each of which makes it jump."""
+        lonely = dual > total / 100
+        heights = np.interp(points, self.lattice.points, self._on_lattice.rdot(dual * ~lonely))
+        if lonely.any():
+            rows = self.rows.take(lonely)
+            columns = Columns(rows.kernel, rows.x, self.columns.log_scale[lonely])
+            heights += columns.weighted_sums(points, dual[lonely])
+        return heights
