@@ -10,15 +10,18 @@ from statsmodels.tools.numdiff import approx_fprime, approx_hess3
 from upgradedmix import kernels
 from upgradedmix.operators.base import Curvature, Information
 from upgradedmix.operators.laplace import LaplaceOperator
-from upgradedmix.operators.matrix import MatrixOperator, Tile, TiledOperator
+from upgradedmix.operators.matrix import MatrixOperator
 from upgradedmix.operators.panels import Panels
 from upgradedmix.operators.separable import SeparableOperator, shared_nodes
 from upgradedmix.operators.stacked import StackedOperator
 from upgradedmix.operators.tensor import Cells
+from upgradedmix.operators.tiled import Layout, Tile, TiledOperator
 from upgradedmix.operators.window import WindowOperator
 from upgradedmix.routes.candidates import count_below
 from upgradedmix.routes.columns import Columns
 from upgradedmix.routes.derivatives import slopes_near
+
+ROWS = Layout(np.zeros(300))
 
 
 def windows(rng, size, longest, heights=True, rows=300, sliding=False):
@@ -46,7 +49,7 @@ def separable(rng, dim):
 
 
 def dense(matrix):
-    return MatrixOperator([Tile(*map(np.arange, matrix.shape), matrix)], len(matrix))
+    return MatrixOperator([Tile(*map(np.arange, matrix.shape), matrix)], len(matrix), ROWS)
 
 
 def held(rng, kind, size=60):
@@ -60,9 +63,9 @@ def held(rng, kind, size=60):
     first, rest = map(dense, np.split(matrix, [50]))
     operators = {
         "dense": first.above(rest),
-        "tiles": MatrixOperator(tiles, size),
-        "tiles in a band": MatrixOperator(tiles, size),
-        "recomputed": TiledOperator(lambda: tiles, matrix.shape, 0.0),
+        "tiles": MatrixOperator(tiles, size, ROWS),
+        "tiles in a band": MatrixOperator(tiles, size, ROWS),
+        "recomputed": TiledOperator(lambda: tiles, size, ROWS),
         "stacked": StackedOperator(first, 50, rest),
     }
     return operators[kind], matrix

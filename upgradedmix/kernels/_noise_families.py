@@ -16,7 +16,7 @@ from upgradedmix.routes.laplace import LaplaceRoute
 from upgradedmix.routes.samples import Direct, Rows, spaced
 
 _MAX_CORNERS = 5000
-_NEARLY_NORMAL = 20
+_NEARLY_NORMAL, _T_REACH = 20, 38.0
 # NumPy's exp2 and log2 take under half the time of its log1p and tanh.
 _LN2 = np.log(2)
 # Past this, the rounding in 1 + noise² / df shows in the density.
@@ -153,6 +153,18 @@ class StudentT(NoiseKernel):
             raise ValueError("StudentT with a scale needs df too. Leave out both to estimate them.")
         super().__init__(scale, intercept=intercept, slope=slope)
         self._set(df=df)
+
+    @property
+    def tail_power(self) -> float | None:  # type: ignore[override]
+        return float(np.max(self.df)) + 1 if np.min(self.df) < _NEARLY_NORMAL else None
+
+    @property
+    def reach(self) -> float:  # type: ignore[override]
+        return np.inf if self.tail_power else _T_REACH
+
+    def neighbourhood(self, x: Array, drop: Array) -> tuple[Array, Array]:
+        distance = self.spread(x) * np.sqrt(self.df * np.expm1(2 * drop / (self.df + 1)))
+        return distance, distance
 
     @property
     def _unit_width(self) -> Any:

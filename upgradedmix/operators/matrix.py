@@ -1,8 +1,6 @@
-"""Operators that hold the likelihood matrix, or recompute it, as dense tiles."""
+"""The operator that holds the likelihood matrix."""
 
-from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -16,6 +14,7 @@ from upgradedmix.operators.factor import (
     sparse_inverse,
     thinned,
 )
+from upgradedmix.operators.tiled import Layout, Tile, TiledOperator
 
 __all__ = ["dense_inverse", "sparse_inverse"]
 
@@ -27,49 +26,18 @@ SINGLE_FLOOR = 1e-20
 """Least entry in single precision: it keeps products clear of denormal numbers, which are slow."""
 
 
-class Tile(NamedTuple):
-    """A ``block`` with one line for each of some support points, across some rows of data."""
-
-    lines: Array
-    rows: Array
-    block: Array
-
-
-class TiledOperator(Operator):
-    """A matrix of ``shape`` (points, rows) that is 0 but for the tiles that ``source`` yields."""
-
-    def __init__(
-        self, source: Callable[[], Iterable[Tile]], shape: tuple[int, int], log_scale: Array | float
-    ) -> None:
-        self._source, self.shape, self.log_scale = source, shape, log_scale
-
-    def dot(self, weights: Array) -> Array:
-        weights, fitted = weights.T, np.zeros((self.shape[1], *weights.shape[:-1]))
-        for lines, rows, block in self._source():
-            fitted[rows] += block.T @ weights[lines]
-        return fitted.T
-
-    def rdot(self, values: Array) -> Array:
-        values, sums = values.T, np.zeros((self.shape[0], *values.shape[:-1]))
-        for lines, rows, block in self._source():
-            sums[lines] += block @ values[rows]
-        return sums.T
-
-
 class MatrixOperator(TiledOperator):
     """Holds its ``tiles``, which divide the rows among them. A single tile has every line."""
 
-    def __init__(self, tiles: list[Tile], size: int, log_scale: Array | float = 0.0) -> None:
-        self.tiles, self.log_scale = tiles, log_scale
-        self.shape = size, sum([tile.rows.size for tile in tiles])
-        self.is_dense = len(tiles) == 1
-
-    def _source(self) -> list[Tile]:
-        return self._filled
+    def __init__(self, tiles: list[Tile], size: int, layout: Layout) -> None:
+        self._filled = [tile for tile in tiles if tile.lines.size]
+        super().__init__(self._filled.__iter__, size, layout)
+        self.tiles, self.is_dense = tiles, len(tiles) == 1
 
     @cached_property
-    def _filled(self) -> list[Tile]:
-        return [tile for tile in self.tiles if len(tile.lines)]
+    def _near(self) -> list[Tile]:
+        """The tiles of the rows themselves, which hold nearly all the curvature."""
+        return [tile for tile in self._filled if tile.rows[0] < len(self.layout.log_scale)]
 
     def dot(self, weights: Array) -> Array:
         return weights @ self.tiles[0].block if self.is_dense else super().dot(weights)
@@ -87,7 +55,7 @@ class MatrixOperator(TiledOperator):
             return np.add(block, SINGLE_FLOOR, out=out, casting="same_kind")
 
         tiles = [Tile(lines, rows, single(block)) for lines, rows, block in self.tiles]
-        return SinglePrecision(MatrixOperator(tiles, self.shape[0]))
+        return SinglePrecision(MatrixOperator(tiles, self.size, self.layout))
 
     @cached_property
     def entries(self) -> int:
@@ -96,7 +64,7 @@ class MatrixOperator(TiledOperator):
     @cached_property
     def factor_cost(self) -> float:
         """Multiply-adds in forming and factoring the curvature."""
-        shapes = [tile.block.shape for tile in self.tiles]
+        shapes = [tile.block.shape for tile in self._near]
         return sum(lines**2 * (rows + lines / 3) / 2 for lines, rows in shapes)
 
     def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
@@ -104,17 +72,17 @@ class MatrixOperator(TiledOperator):
             return np.copy, True
         if self.is_dense:
             return dense_inverse(self.gram(curvature.rows), curvature.columns), True
-        blocks = [(lines, block, curvature.rows[rows]) for lines, rows, block in self._source()]
+        blocks = [(lines, block, curvature.rows[rows]) for lines, rows, block in self._near]
         if self.factor_cost < _THINNED_FROM * self.entries:
-            return frontal_inverse(blocks, curvature.columns), True
+            return frontal_inverse(blocks, curvature.columns), self.layout.interpolation is None
         return frontal_inverse(thinned(blocks, curvature.columns), curvature.columns), False
 
     def gram(self, weights: Array) -> Array:
-        """Return ``Kᵀ diag(weights) K`` as a dense array."""
+        """Return ``Kᵀ diag(weights) K`` as a dense array, less the part that proxies bear."""
         if self.is_dense:
             return gram_of(self.tiles[0].block, weights)
-        gram = np.zeros((self.shape[0], self.shape[0]))
-        for lines, rows, block in self._source():
+        gram = np.zeros((self.size, self.size))
+        for lines, rows, block in self._near:
             gram[np.ix_(lines, lines)] += gram_of(block, weights[rows])
         return gram
 
@@ -125,7 +93,7 @@ class MatrixOperator(TiledOperator):
             Tile(ranks[lines[marked[lines]]], rows, block[marked[lines]])
             for lines, rows, block in self.tiles
         ]
-        return MatrixOperator(tiles, int(marked.sum()), self.log_scale)
+        return MatrixOperator(tiles, int(marked.sum()), self.layout)
 
     def pooled(self, labels: Array, shares: Array) -> "MatrixOperator":
         """Return a line for each label: the sum of those that bear it, times their ``shares``."""
@@ -136,16 +104,16 @@ class MatrixOperator(TiledOperator):
             tiles.append(
                 Tile(found, rows, sparse.csr_array(entries, (len(found), len(lines))) @ block)
             )
-        return MatrixOperator(tiles, labels.max() + 1, self.log_scale)
+        return MatrixOperator(tiles, labels.max() + 1, self.layout)
 
     def with_line(self, values: Array) -> "MatrixOperator":
         """Return these lines, then one with these ``values``."""
         tiles = [Tile(np.zeros(1, int), rows, values[None, rows]) for _, rows, _ in self.tiles]
-        return self.above(MatrixOperator(tiles, 1))
+        return self.above(MatrixOperator(tiles, 1, self.layout))
 
     def above(self, other: "MatrixOperator") -> "MatrixOperator":
         """Return these lines, then those of another matrix that divides the rows alike."""
-        size = self.shape[0]
+        size = self.size
         tiles = [
             Tile(
                 np.concatenate([upper.lines, lower.lines + size]),
@@ -154,7 +122,7 @@ class MatrixOperator(TiledOperator):
             )
             for upper, lower in zip(self.tiles, other.tiles, strict=True)
         ]
-        return MatrixOperator(tiles, size + other.shape[0], self.log_scale)
+        return MatrixOperator(tiles, size + other.size, self.layout)
 
 
 class SinglePrecision(Operator):

@@ -75,7 +75,7 @@ def join(direct: Operator, size: int, free: MatrixOperator, stiffness: float) ->
     if isinstance(direct, MatrixOperator):
         steps = min(3 + 3 * np.sqrt(stiffness), 100)
         step_cost = _VECTOR_COST * direct.entries + _STEP_OVERHEAD * (1 + len(direct.tiles) / 8)
-        if direct.factor_cost <= steps * step_cost or size <= free.shape[0]:
+        if direct.factor_cost <= steps * step_cost or size <= free.size:
             if direct.is_dense and direct.factor_cost > 5 * step_cost:
                 return _KeptGram(direct, size, free)
             return direct.above(free)

@@ -31,6 +31,9 @@ class Density(ABC):
     reach: float = np.inf
     """Spreads from `locate` beyond which the likelihood is under 1e-19 of its peak."""
 
+    tail_power: float | None = None
+    """The p of a density that falls as ``|x - place(z)| ** -p``, analytic at that distance."""
+
     row_arguments: tuple[str, ...] = ()
     """Attributes that may hold one value per row. The first is a positive scale or size."""
 

@@ -8,7 +8,8 @@ from functools import cache, cached_property, partial
 import numpy as np
 
 from upgradedmix._typing import Array, Bounds
-from upgradedmix.operators.matrix import MatrixOperator, Tile
+from upgradedmix.operators.matrix import MatrixOperator
+from upgradedmix.operators.tiled import Tile
 from upgradedmix.routes.columns import Columns
 
 _DIFFERENCE_STEP = 1e-3
@@ -106,7 +107,7 @@ def gradient_near(
 ) -> Local:
     """Expand ``D = Kᵀ dual`` at ``points``."""
     if columns.kernel.has_slopes:
-        sums = np.zeros((3, len(points)))
+        sums, dual = np.zeros((3, len(points))), columns.layout.extended(dual)
         for tile in columns.pieces(points):
             _stated_slopes(columns, tile, dual, points, sums)
         return _in_widths(sums, widths)
@@ -126,7 +127,7 @@ def slopes_near(
 ) -> tuple[list[Slopes], Local]:
     """Return the `Slopes` of each tile of ``lines``, and `gradient_near`."""
     if columns.kernel.has_slopes:
-        sums = np.zeros((3, len(points)))
+        sums, dual = np.zeros((3, len(points))), columns.layout.extended(dual)
         stated = [_stated_slopes(columns, tile, dual, points, sums) for tile in lines.tiles]
         return [partial(_along, [each]) for each in stated], _in_widths(sums, widths)
     if columns.kernel.normal_precision is not None:
@@ -136,12 +137,12 @@ def slopes_near(
     stencil = _Stencil(points, widths, bounds)
     slopes: list[Slopes] = []
     sums = np.zeros((1 + len(stencil.around), len(points)))
+    sums[0], dual = lines.rdot(dual), columns.layout.extended(dual)
     for tile in lines.tiles:
         shifted = stencil.around[:, tile.lines].reshape(-1, *points.shape[1:])
         around = columns.block(shifted, tile.rows).reshape(len(stencil.around), *tile.block.shape)
         sums[1:, tile.lines] += around @ dual[tile.rows]
         slopes.append(partial(_along, list(stencil.slopes(tile, around))))
-    sums[0] = lines.rdot(dual)
     return slopes, stencil.local(sums)
 
 
@@ -154,7 +155,7 @@ def _along(partials: list[Array], steps: Array, out: Array) -> None:
 def _stated_slopes(columns: Columns, tile: Tile, dual: Array, points: Array, sums: Array) -> Array:
     """Return the slopes of a tile, and add to ``sums`` its part of D and two derivatives."""
     lines, rows, block = tile
-    first, second = columns.kernel.take(rows).log_slopes(columns.x[rows], points[lines, None])
+    first, second = columns.log_slopes(points[lines], rows)
     slopes, dual = first * block, dual[rows]
     first *= first
     first += second

@@ -26,7 +26,7 @@ def independent(lines: MatrixOperator, curvature: Array) -> Array:
 
     Where the maximiser is not unique the others hold their masses, or nothing could be inverted.
     """
-    marked = np.ones(lines.shape[0], dtype=bool)
+    marked = np.ones(lines.size, dtype=bool)
     if 1 < len(marked) <= _MAX_PIVOTED:
         gram = lines.gram(np.abs(curvature))
         lengths = np.sqrt(gram.diagonal())

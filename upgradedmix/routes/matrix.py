@@ -287,7 +287,7 @@ class MatrixRoute(Route):
         lines, at_atoms = tied_together(labels, solved.masses, lines, functions(solved.atoms))
         kept = independent(lines, self.rows.counts / density**2)
         lines, at_atoms = lines.keeping(kept), at_atoms[:, kept]
-        diagonal = np.concatenate([1 / variances, np.zeros(lines.shape[0])])
+        diagonal = np.concatenate([1 / variances, np.zeros(lines.size)])
         curvature = Curvature(self.rows.counts / density**2, diagonal, diagonal)
         information = Information(self._joined(lines), curvature)
         return remainder + information.inverse_form(np.concatenate([values, at_atoms], axis=1))

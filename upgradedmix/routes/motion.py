@@ -10,7 +10,8 @@ from scipy.spatial import KDTree
 
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
-from upgradedmix.operators.matrix import MatrixOperator, Tile
+from upgradedmix.operators.matrix import MatrixOperator
+from upgradedmix.operators.tiled import Tile
 from upgradedmix.routes.columns import Columns
 from upgradedmix.routes.derivatives import slopes_near
 from upgradedmix.routes.program import Measure
@@ -68,7 +69,7 @@ class Motion:
             tiles.append(Tile((offsets + own).ravel(), rows, stack.reshape(-1, len(rows))))
         along = np.abs(np.vecdot(axes.mT, slope[:, None]))
         curvature = np.maximum(np.abs(curvatures), along / _LONGEST_MOVE) + 1e-12
-        free = MatrixOperator(tiles, len(offsets) * len(atoms))
+        free = MatrixOperator(tiles, len(offsets) * len(atoms), lines.layout)
         curvature = (curvature.T / measure.masses).ravel()
         trough = columns.kernel.smooth & (curvatures[:, -1] > _TROUGH * local.heights)
         return cls(joined(free), free, curvature, atoms, axes, widths, bounds, trough)
