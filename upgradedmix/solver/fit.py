@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from upgradedmix._progress import Progress
-from upgradedmix.routes.base import Certificate, Route
+from upgradedmix.routes.base import Certificate, Peaks, Route
 from upgradedmix.routes.program import Measure
 from upgradedmix.solver.cone import ConeSolution
 from upgradedmix.solver.newton import Iterate, ascend
@@ -69,7 +69,7 @@ def _rounds(
         point = ascend(route, start, plan.aim, plan.steps, moving=plan.moving, on_step=on_step)
         steps, measure = steps + point.steps, point.measure
         peaks = route.peaks(point.program, point.weights)
-        plan.review(point, max(peaks.heights.max(initial=0) / route.total - 1, 0))
+        plan.review(point, _gap(route, peaks))
         if plan.solved or plan.stuck:
             certificate = route.certify(point.program, point.weights, peaks)
             if certificate.gap <= tol or plan.stuck:
@@ -82,12 +82,17 @@ def _rounds(
                     Iterate.at(finer, carried(measure, route.direct, finer.direct)),
                 )
                 continue
-        violated = peaks.heights > route.total * (1 + tol / 4)
-        if violated.any():
-            point = Iterate.at(route, measure.adding(peaks.points[violated], 0.1 / route.total))
+        found, gap = peaks.points[peaks.heights > route.total * (1 + tol / 4)], _gap(route, peaks)
+        if len(found):
+            # An atom that starts far above its due mass would be taken for one that is fading.
+            point = Iterate.at(route, measure.adding(found, min(0.1, 1000 * gap) / route.total))
             # A rough fit would drop again an atom that matters less than its tolerance.
-            if peaks.heights.max() > route.total * (1 + _STAGE_TOL):
+            if gap > _STAGE_TOL:
                 point = _focused(route, point)
+
+
+def _gap(route: Route, peaks: Peaks) -> float:
+    return float(max(peaks.heights.max(initial=0) / route.total - 1, 0))
 
 
 def _focused(route: Route, point: Iterate) -> Iterate:

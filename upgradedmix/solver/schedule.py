@@ -56,6 +56,7 @@ class Schedule:
         settled = point.error <= max(self._goal, self.tol / 5)
         # Moving merges close atoms, so a round that needs two of them gains nothing.
         circling = len(errors) > 2 and errors[-1] > 0.9 * max(errors[-3:-1])
+        circling |= len(errors) > 1 and abs(errors[-1] - errors[-2]) < 0.01 * errors[-1]
         failed = self.moving and (circling or (not (hasty or settled) and point.error > gap / 10))
         if failed:
             # Losing ground over all the steps allowed marks a maximiser that is not unique.
