@@ -53,6 +53,8 @@ class Peaks:
 
     points: Array
     heights: Array
+    complete: bool = True
+    """False if the search stopped at the first clear ones, and so cannot certify."""
 
 
 @dataclass(frozen=True)

@@ -211,7 +211,12 @@ class MatrixRoute(Route):
     def certify(self, program: Program, weights: Array, peaks: Peaks) -> Certificate:
         if self._reduced is None and self.rows is self._data:
             if not self.rows.kernel.smooth and self.grid is None:
-                corners = self.search.corners(self.dual(program, weights), self.total)
+                dual = self.dual(program, weights)
+                if not peaks.complete:
+                    peaks = self.search.peaks(
+                        dual, self.total, program.points[program.free], hasty=False
+                    )
+                corners = self.search.corners.peaks(dual, self.total)
                 peaks = Peaks(
                     np.concatenate([peaks.points, corners.points]),
                     np.concatenate([peaks.heights, corners.heights]),

@@ -10,12 +10,14 @@ from upgradedmix.operators.base import Operator
 from upgradedmix.routes.base import ImpossibleRows, Peaks, Tilt
 from upgradedmix.routes.climb import compass_climb, newton_climb
 from upgradedmix.routes.columns import Columns, likeliest
+from upgradedmix.routes.corners import Corners
 from upgradedmix.routes.derivatives import Local, differenced, gradient_near
 from upgradedmix.routes.lattice import Lattice
-from upgradedmix.routes.samples import Rows, distinct, spaced
+from upgradedmix.routes.samples import Rows, distinct
 from upgradedmix.routes.survey import survey
 
-_FEW_KINK_ENTRIES, _MAX_KINK_ENTRIES = 1e7, 1e9
+# Corners that leave such a gap give the next round enough to do without a climb.
+_CLEAR_GAP = 1e-7
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,15 @@ class Search:
         # Off a grid these heights only choose where to climb from.
         return self.columns.operator(self.lattice.points, rough=not self.on_grid)
 
-    def peaks(self, dual: Array, total: float, atoms: Array, tilt: Tilt | None = None) -> Peaks:
+    def peaks(
+        self,
+        dual: Array,
+        total: float,
+        atoms: Array,
+        tilt: Tilt | None = None,
+        *,
+        hasty: bool = True,
+    ) -> Peaks:
         """Return the peaks of ``D = Kᵀ dual``, less any tilt, that come anywhere near ``total``."""
         points, heights = self.lattice.points, self._on_lattice.rdot(dual)
         if tilt is not None:
@@ -87,7 +97,12 @@ class Search:
         if self.on_grid:
             return Peaks(points[summits], heights[summits])
         if tilt is None:
-            return self.climb(dual, total, np.concatenate([points[summits], atoms]))
+            starts = np.concatenate([points[summits], atoms])
+            if hasty and not self.rows.kernel.smooth and self.corners.beat_climbing(len(starts)):
+                corners = self.corners.peaks(dual, total)
+                if corners.heights.max(initial=0) > (1 + _CLEAR_GAP) * total:
+                    return replace(corners, complete=False)
+            return self.climb(dual, total, starts)
         # A likelihood ratio needs the peaks only roughly.
         if points.ndim == 1:
             found = self.lattice.vertices(heights, summits)
@@ -120,27 +135,9 @@ class Search:
         steps = 40 if tilt is None else 4
         return Peaks(*newton_climb(expand, starts, widths, bounds, total, steps))
 
-    def corners(self, dual: Array, total: float) -> Peaks:
-        """Return the highest corners of a rough D, which a climb can stop short of."""
+    @cached_property
+    def corners(self) -> Corners:
         kinks = self.rows.kernel.kinks(self.rows.x)
         stated = [kinks] * (kinks.shape[1:] == self.homes.shape[1:])
         kinks = distinct(np.clip(np.concatenate([self.homes, self.edges, *stated]), *self.bounds))
-        if kinks.ndim == 1 and len(kinks) * len(self.rows) > _FEW_KINK_ENTRIES:
-            kinks = kinks[self._roughly(kinks, dual, total) > 0.8 * total]
-        if not self.columns.is_sparse:
-            kinks = kinks[spaced(len(kinks), int(_MAX_KINK_ENTRIES / len(self.rows)))]
-        heights = self.columns.weighted_sums(kinks, dual)
-        if not len(kinks):
-            return Peaks(kinks, heights)
-        summits = Lattice(kinks, self.lattice.width_at(kinks)).summits(heights)
-        return Peaks(kinks[summits], heights[summits])
-
-    def _roughly(self, points: Array, dual: Array, total: float) -> Array:
-        """Interpolate D from the lattice, but for the lonely rows, each of which makes it jump."""
-        lonely = dual > total / 100
-        heights = np.interp(points, self.lattice.points, self._on_lattice.rdot(dual * ~lonely))
-        if lonely.any():
-            rows = self.rows.take(lonely)
-            columns = Columns(rows.kernel, rows.x, self.columns.log_scale[lonely])
-            heights += columns.weighted_sums(points, dual[lonely])
-        return heights
+        return Corners(kinks, self.columns, self.lattice, self._on_lattice)

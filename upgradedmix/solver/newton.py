@@ -17,6 +17,8 @@ from upgradedmix.routes.motion import Motion
 from upgradedmix.routes.program import Measure, Program
 
 _LONG = 20_000
+# Atoms that have moved for so many steps with no gain are on a kink.
+_LOST = 12
 _SHRINK = 0.01
 """Least factor by which one step may multiply a positive quantity."""
 
@@ -96,6 +98,7 @@ def ascend(
         stalled = len(errors) > 4 and errors[-1] > 0.7 * errors[-4] and errors[-1] < 1e-11
         # Rounding can put the goal just out of reach.
         stalled |= 0.3 * errors[-2] < error < min(100 * goal, 1e-11)
+        stalled |= moving and len(errors) > _LOST and errors[-1] == errors[-_LOST]
         if error <= goal or stalled or point.steps >= steps:
             break
         crawling = len(errors) > 4 and errors[-1] > 0.3 * errors[-3]

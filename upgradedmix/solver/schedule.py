@@ -57,7 +57,8 @@ class Schedule:
         # Moving merges close atoms, so a round that needs two of them gains nothing.
         circling = len(errors) > 2 and errors[-1] > 0.9 * max(errors[-3:-1])
         circling |= len(errors) > 1 and abs(errors[-1] - errors[-2]) < 0.01 * errors[-1]
-        failed = self.moving and (circling or (not (hasty or settled) and point.error > gap / 10))
+        lagging = point.error > gap / 10 or not (exhausted or self._route.rows.kernel.smooth)
+        failed = self.moving and (circling or (lagging and not (hasty or settled)))
         if failed:
             # Losing ground over all the steps allowed marks a maximiser that is not unique.
             self._tries -= 3 if exhausted and errors[-1] > min(errors) else 1

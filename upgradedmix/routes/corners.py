@@ -1,0 +1,61 @@
+"""The corners and jumps of a rough D, which a climb can stop short of."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from upgradedmix._typing import Array
+from upgradedmix.operators.base import Operator
+from upgradedmix.routes.base import Peaks
+from upgradedmix.routes.columns import Columns
+from upgradedmix.routes.lattice import Lattice
+from upgradedmix.routes.samples import spaced
+
+_HELD_ENTRIES, _MAX_ENTRIES = 3e7, 1e9
+# A climb without derivatives evaluates D about this often.
+_CLIMB_COST = 100
+
+
+@dataclass(frozen=True)
+class Corners:
+    """The sorted ``points`` at which some row's likelihood may bend or jump."""
+
+    points: Array
+    columns: Columns
+    lattice: Lattice
+    on_lattice: Operator
+
+    def beat_climbing(self, climbs: int) -> bool:
+        """Whether `peaks` costs less than so many ``climbs``."""
+        return self.points.ndim == 1 and len(self.points) < _CLIMB_COST * climbs
+
+    def peaks(self, dual: Array, total: float) -> Peaks:
+        points, rows = self.points, len(dual)
+        if len(points) * rows <= _HELD_ENTRIES:
+            heights = self._operator.rdot(dual)
+        else:
+            if points.ndim == 1:
+                points = points[self._roughly(dual, total) > 0.8 * total]
+            if not self.columns.is_sparse:
+                points = points[spaced(len(points), int(_MAX_ENTRIES / rows))]
+            heights = self.columns.weighted_sums(points, dual)
+        if not len(points):
+            return Peaks(points, heights)
+        summits = Lattice(points, self.lattice.width_at(points)).summits(heights)
+        return Peaks(points[summits], heights[summits])
+
+    @cached_property
+    def _operator(self) -> Operator:
+        return self.columns.operator(self.points)
+
+    def _roughly(self, dual: Array, total: float) -> Array:
+        """Interpolate D from the lattice, but for the lonely rows, each of which makes it jump."""
+        lonely, columns = dual > total / 100, self.columns
+        heights = np.interp(self.points, self.lattice.points, self.on_lattice.rdot(dual * ~lonely))
+        if lonely.any():
+            columns = Columns(
+                columns.kernel.take(lonely), columns.x[lonely], columns.log_scale[lonely]
+            )
+            heights += columns.weighted_sums(self.points, dual[lonely])
+        return heights
