@@ -1,0 +1,161 @@
+"""The likelihood of any kernel, from its density at each pair of a row and a point."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from upgradedmix._typing import Array
+from upgradedmix.operators.base import Curvature, Information, Operator
+from upgradedmix.operators.matrix import MatrixOperator
+from upgradedmix.operators.stacked import join
+from upgradedmix.operators.threads import threads_for
+from upgradedmix.routes.base import Certificate, Focus, Functions, Peaks, Route, Tilt
+from upgradedmix.routes.blanket import blanket
+from upgradedmix.routes.information import independent, tied_together
+from upgradedmix.routes.motion import COLLISION, Motion, groups_within, pooled
+from upgradedmix.routes.program import Measure, Program
+from upgradedmix.routes.samples import Direct, Rows
+from upgradedmix.routes.search import Search
+
+# Free atoms this close, in widths, are one atom that a grid or a rough kernel has split.
+_SAME_ATOM = 0.2
+# From this many entries, atoms are first settled against only so many of the direct points.
+_COSTLY, _FOCUS = 1e7, 150
+
+
+@dataclass(frozen=True)
+class _MatrixProgram(Program):
+    lines: MatrixOperator
+    """The columns of the free atoms."""
+
+
+class PointwiseRoute(Route):
+    """Takes the rows of ``search``, and the ``direct`` points, as they are."""
+
+    def __init__(self, search: Search, direct: Direct) -> None:
+        self.search, self.sample, self.direct = search, direct, direct
+        self.rows, self.bounds = search.rows, search.bounds
+        self.grid = search.lattice.points if search.on_grid else None
+
+    def __getstate__(self) -> dict[str, object]:
+        # Copies, and the bootstrap's workers, have no use for this large matrix.
+        return {name: value for name, value in vars(self).items() if name != "_direct_operator"}
+
+    @cached_property
+    def _direct_operator(self) -> Operator:
+        return self.search.columns.operator(self.direct.points)
+
+    def threads(self) -> AbstractContextManager[object]:
+        return threads_for(len(self.rows) * max(len(self.direct), len(self.search.lattice.points)))
+
+    @cached_property
+    def _stiffness(self) -> float:
+        return float(self.rows.counts.sum() / max(self.direct.counts.sum(), 1))
+
+    def _joined(self, lines: MatrixOperator) -> Operator:
+        return join(self._direct_operator, len(self.direct), lines, self._stiffness)
+
+    def program(self, atoms: Array) -> Program:
+        return self._program(atoms, self.search.columns.matrix(atoms))
+
+    def keeping(self, program: Program, atoms: Array) -> Program:
+        assert isinstance(program, _MatrixProgram)
+        return self._program(program.points[program.free[atoms]], program.lines.keeping(atoms))
+
+    def _program(self, atoms: Array, lines: MatrixOperator) -> Program:
+        return _MatrixProgram(
+            self._joined(lines),
+            self.rows.counts,
+            np.concatenate([self.direct.points, atoms]),
+            np.concatenate([self.direct.counts, np.zeros(len(atoms))]),
+            len(self.direct) + np.arange(len(atoms)),
+            lines,
+        )
+
+    def densities(self, program: Program, weights: Array) -> Array:
+        return program.operator.dot(weights)
+
+    def homes(self, rows: Array) -> Array:
+        return self.search.homes[rows]
+
+    def dual(self, program: Program, weights: Array) -> Array:
+        return self.rows.counts / program.operator.dot(weights)
+
+    def peaks(self, program: Program, weights: Array, tilt: Tilt | None = None) -> Peaks:
+        atoms = program.points[program.free if tilt is None else []]
+        return self.search.peaks(self.dual(program, weights), self.total, atoms, tilt)
+
+    @property
+    def movable(self) -> bool:
+        return self.grid is None
+
+    def motion(self, program: Program, weights: Array, dual: Array) -> Motion:
+        assert isinstance(program, _MatrixProgram)
+        measure, columns = program.measure(weights), self.search.columns
+        widths = self.search.lattice.width_at(measure.atoms)
+        return Motion.of(columns, program.lines, self._joined, measure, widths, self.bounds, dual)
+
+    def merged(self, measure: Measure) -> Measure:
+        labels = groups_within(
+            measure.atoms, self.search.lattice.width_at(measure.atoms), COLLISION
+        )
+        return measure if labels.max() + 1 == len(labels) else pooled(measure, labels)
+
+    def blanket(self) -> tuple[Array, Array] | None:
+        return blanket(self.search, self.direct, self.total)
+
+    def gathered(self, program: Program, weights: Array) -> Measure:
+        measure = program.measure(weights)
+        tops = self.search.climb(self.dual(program, weights), self.total, measure.atoms).points
+        return pooled(measure, groups_within(tops, self.search.lattice.width_at(tops), _SAME_ATOM))
+
+    def focus(self, program: Program, weights: Array) -> Focus | None:
+        direct, operator = self.direct, self._direct_operator
+        is_sparse = self.search.columns.is_sparse
+        if len(direct) < 5 * _FOCUS or len(direct) * len(self.rows) < _COSTLY or is_sparse:
+            return None
+        # Free atoms trade mass with the direct points at which D is nearest to N.
+        measure = program.measure(weights)
+        chosen = np.argpartition(program.gradient(weights)[: len(direct)], -_FOCUS)[-_FOCUS:]
+        shares = measure.direct.copy()
+        shares[chosen] = 0
+        rest, counts = shares.sum(), direct.counts[chosen]
+        shares /= rest
+        lines = self.search.columns.matrix(direct.points[chosen])
+        counts = np.append(counts, direct.counts.sum() - counts.sum())
+        route = PointwiseRoute(self.search, Direct(direct.points[np.append(chosen, 0)], counts))
+        route._direct_operator = lines.with_line(operator.dot(shares))
+        start = Measure(np.append(measure.direct[chosen], rest), measure.atoms, measure.masses)
+        return Focus(route, start, chosen, shares)
+
+    def restated(self, rows: Rows, sample: Direct) -> "PointwiseRoute":
+        return PointwiseRoute(Search.of(rows, sample.points, self.bounds, self.grid), sample)
+
+    def certify(self, program: Program, weights: Array, peaks: Peaks) -> Certificate:
+        if not self.rows.kernel.smooth and self.grid is None:
+            dual, atoms = self.dual(program, weights), program.points[program.free]
+            if not peaks.complete:
+                peaks = self.search.peaks(dual, self.total, atoms, hasty=False)
+            corners = self.search.corners.peaks(dual, self.total)
+            peaks = Peaks(
+                np.concatenate([peaks.points, corners.points]),
+                np.concatenate([peaks.heights, corners.heights]),
+            )
+        return super().certify(program, weights, peaks)
+
+    def _inverse_form(
+        self, solved: Measure, functions: Functions, values: Array, variances: Array
+    ) -> Array:
+        """Return `inverse_information`, given the ``values`` and ``variances`` at direct points."""
+        lines = self.search.columns.matrix(solved.atoms)
+        density = self._direct_operator.dot(solved.direct) + lines.dot(solved.masses)
+        labels = groups_within(solved.atoms, self.search.lattice.width_at(solved.atoms), _SAME_ATOM)
+        lines, at_atoms = tied_together(labels, solved.masses, lines, functions(solved.atoms))
+        kept = independent(lines, self.rows.counts / density**2)
+        lines, at_atoms = lines.keeping(kept), at_atoms[:, kept]
+        diagonal = np.concatenate([1 / variances, np.zeros(lines.size)])
+        curvature = Curvature(self.rows.counts / density**2, diagonal, diagonal)
+        information = Information(self._joined(lines), curvature)
+        return information.inverse_form(np.concatenate([values, at_atoms], axis=1))
