@@ -1,24 +1,33 @@
-"""Looks for slow corners: every call for every kernel, and the fit on awkward data.
+"""Looks for slow corners: every public call, for every kernel, on plain and awkward data.
 
-    python benchmarks/sweep.py shapes [ROWS ...]
-    python benchmarks/sweep.py calls [ROWS ...]
+    python benchmarks/sweep.py calls     every call, at 100, 1e4 and 1e6 rows
+    python benchmarks/sweep.py ratios    the calls that have a target, as multiples of the fit
+    python benchmarks/sweep.py awkward   every call on awkward data
+    python benchmarks/sweep.py shapes    the fit alone on awkward data
+    python benchmarks/sweep.py groups    by=, where a size is that of all groups together
 
-Each cell is one run, in seconds, stopped at a limit.
+Options narrow or widen any table, as in `calls --kernel Normal Poisson* --size 1e6,1e3`.
+Each cell is one run, in CPU time. The calls of a row share one fit, so "save" finds the intervals
+of "summary" ready. A dash marks a call that does not apply to the kernel.
 """
 
+import argparse
+import itertools
 import pickle
 import signal
-import sys
 import time
+import tracemalloc
+from fnmatch import fnmatch
+from functools import cached_property
 
 import matplotlib.pyplot as plt
 import numpy as np
-from workloads import WORKLOADS, fitted, print_header, print_row, two_bumps, warm_up, workload
+import pandas as pd
+from scipy import special
+from workloads import SAME_LAW, WORKLOADS, print_header, print_row, two_bumps, warm_up
 
+from upgradedmix import UpgradedMixture, kernels
 from upgradedmix import functionals as fn
-from upgradedmix import kernels
-
-LIMIT = 20
 
 # Each η, with the scale of the noise.
 SHAPES = {
@@ -30,67 +39,230 @@ SHAPES = {
     "large noise": (two_bumps, 10.0),
 }
 
-CALLS = {
-    "summary": lambda res: res.summary().as_text(),
-    "functional": lambda res: res.functional(lambda z: np.sin(z if z.ndim == 1 else z[:, 0])).bse,
-    "profile": lambda res: res.functional(below_median(res)).conf_int(method="profile"),
-    "band": lambda res: res.cdf_band(),
-    "predict": lambda res: res.predict(),
-    "plot_cdf": lambda res: plt.close(res.plot_cdf()),
-    "plot_fit": lambda res: plt.close(res.plot_fit()),
-    "plot_gradient": lambda res: plt.close(res.plot_gradient()),
-    "save": pickle.dumps,
+# Stretching z makes most kernels' noise smaller. These need an argument changed.
+NOISE = {
+    "Gamma": lambda scale: kernels.Gamma(max(scale**-2, 0.5)),
+    "Binomial": lambda scale: kernels.Binomial(np.ceil(2.5 / scale**2)),
+    "Misclassification": lambda scale: kernels.Misclassification(
+        (scale / 3 + np.eye(3)) / (scale + 1)
+    ),
+}
+
+# These keep a dense matrix, or nearly so, and take part up to this many rows.
+MOST_ROWS = {
+    "MultivariateNormal, 2-D": 10**5,
+    "MultivariateNormal, 3-D": 10**4,
+    "NormalLocationScale": 10**4,
+    "Custom": 10**4,
 }
 
 
-def below_median(res):
-    support = res.distribution.support
-    return fn.Cdf(np.quantile(support, 0.5, axis=0, method="lower"))
+class Case:
+    """Fresh data for one kernel, and once `fit` has run its results."""
+
+    def __init__(self, name, shape, m, n, groups=0):
+        self.rng, self.name, self.shape, self.groups = np.random.default_rng(7), name, shape, groups
+        kernel = WORKLOADS[name][0]
+        if shape in SHAPES and name in NOISE:
+            kernel = NOISE[name](SHAPES[shape][1])
+        self.kernel = kernel(self.rng, m) if callable(kernel) else kernel
+        self.x = SAME_LAW.get(name, self.kernel).rvs(self.draw(m), self.rng)
+        self.z = self.draw(n)
+
+    def draw(self, size):
+        z = WORKLOADS[self.name][1](self.rng, size)
+        if self.kernel.categorical:
+            return z
+        first = z.reshape(size, -1)[:, 0]
+        is_positive = self.name in ("Window", "Censored") or np.min(self.kernel.domain) == 0
+        if self.shape in SHAPES:
+            eta, scale = SHAPES[self.shape]
+            values = eta(self.rng, size) * (1 if self.name in NOISE else 0.5 / scale)
+            if np.max(self.kernel.domain) == 1:
+                first[:] = special.expit(values)
+            else:
+                first[:] = np.abs(values) + 0.01 if is_positive else values
+        # The Gini coefficient needs a positive mean.
+        first += 0 if is_positive else 8
+        return z
+
+    @cached_property
+    def table(self):
+        """Both samples in one table, with per-row arguments as columns and classes as text."""
+        x, z = (pd.DataFrame(self.x).add_prefix("x"), pd.DataFrame(self.z).add_prefix("z"))
+        if self.kernel.categorical:
+            x, z = (side.astype(int).astype(str).radd("class ") for side in (x, z))
+        table = pd.concat([x.assign(**self.kernel.per_row), z], ignore_index=True)
+        return table.assign(group=np.arange(len(table)) % max(self.groups, 1))
+
+    def from_formula(self):
+        kernel, table = self.kernel, self.table
+        if kernel.categorical:
+            labels = [f"class {label}" for label in kernel.z_labels]
+            kernel = kernels.Misclassification(pd.DataFrame(kernel.matrix.values, labels, labels))
+        elif kernel.per_row:
+            kernel = type(kernel)(**{name: name for name in kernel.per_row})
+        formula = " ~ ".join(" + ".join(c for c in table if c[0] == side) for side in "xz")
+        by = "group" if self.groups else None
+        return UpgradedMixture.from_formula(formula, table, kernel, by=by)
+
+    def from_table(self):
+        if self.kernel.random_sample:
+            return self.from_formula()
+        return UpgradedMixture.from_intervals(*np.vstack([self.x, np.c_[self.z, self.z]]).T)
+
+    def build(self):
+        return self.from_formula() if self.groups else UpgradedMixture(self.x, self.z, self.kernel)
+
+    def fit(self):
+        self.res = self.build().fit()
+        assert self.res.converged and len(self.res.bse)
+
+    def cdf(self, levels):
+        return self.res.cdf(np.quantile(self.z, levels, axis=0, method="lower"))
+
+    def profile(self):
+        if self.kernel.categorical:
+            return self.res.functional(lambda z: z == self.z[0]).conf_int(method="profile")
+        return self.cdf([0.5]).conf_int(method="profile")
+
+    def functional(self):
+        return self.res.functional(lambda z: np.sin(z if z.ndim == 1 else z[:, 0])).bse
+
+    def applies(self, call):
+        kernel = self.kernel
+        return not (
+            (kernel.categorical and call in ("CDF", "Gini", "band"))
+            or (kernel.dim > 1 and call == "band")
+            or (kernel.dim > 2 and call == "plot_gradient")
+            or (not kernel.random_sample and call in ("plot_fit", "spec_test", "pooled"))
+        )
+
+
+CALLS = {
+    "fit": Case.fit,
+    "model": Case.build,
+    "formula": lambda case: case.from_table().fit().bse,
+    "summary": lambda case: case.res.summary().as_text(),
+    "functional": Case.functional,
+    "Gini": lambda case: case.res.functional(fn.Gini(0 if case.z.ndim > 1 else None)).bse,
+    "profile": Case.profile,
+    "CDF": lambda case: case.cdf(np.unique(np.linspace(0.01, 0.99, 200))).bse,
+    "band": lambda case: case.res.cdf_band(),
+    "predict": lambda case: case.res.predict(),
+    "spec_test": lambda case: case.res.spec_test(),
+    "plot_cdf": lambda case: plt.close(case.res.plot_cdf()),
+    "plot_fit": lambda case: plt.close(case.res.plot_fit()),
+    "plot_gradient": lambda case: plt.close(case.res.plot_gradient()),
+    "save": lambda case: pickle.loads(pickle.dumps(case.res)),
+    "pooled": lambda case: case.res.pooled().bse,
+}
+UNGROUPED = [call for call in CALLS if call != "pooled"]
+
+# Multiples of one fit with its standard errors, that fit included.
+TARGETS = {"formula": 2, "summary": 3, "Gini": 2, "profile": 5, "CDF": 4, "band": 15, "predict": 4}
+
+SIZES = ["100,100", "100,5", "1e4,1e4", "1e4,10", "1e6,1e6", "1e6,1e3"]
+TABLES = {
+    "calls": {},
+    "ratios": {"size": ["1e6,1e4"], "call": list(TARGETS), "unit": "fits"},
+    "awkward": {"size": SIZES[2:4], "shape": list(SHAPES)},
+    "shapes": {
+        "size": SIZES[2:],
+        "shape": list(SHAPES),
+        "call": [],
+        "kernel": ["Normal", "Laplace"],
+    },
+    "groups": {"size": ["16e4,4e4"], "groups": 1000, "call": ["model", "predict", "pooled"]},
+}
 
 
 def stop(*_):
     raise TimeoutError
 
 
-def timed(job, *arguments):
-    signal.signal(signal.SIGALRM, stop)
-    signal.alarm(LIMIT)
-    start = time.perf_counter()
+def measured(call, case, options):
+    """Return the seconds or the peak megabytes of one call, or as text why there are none."""
+    if not case.applies(call):
+        return "-"
+    if options.unit == "MB":
+        tracemalloc.start()
+    signal.signal(signal.SIGPROF, stop)
+    signal.setitimer(signal.ITIMER_PROF, options.limit)
+    start = time.process_time()
     try:
-        result = job(*arguments)
-    except ValueError:
-        return None, "refused"
+        CALLS[call](case)
+        taken = time.process_time() - start
+        return tracemalloc.get_traced_memory()[1] / 1e6 if options.unit == "MB" else taken
     except TimeoutError:
-        return None, f"> {LIMIT}"
+        return f"> {options.limit:g} s"
+    except Exception as error:
+        return f"{type(error).__name__}: {str(error)[:60]}"
     finally:
-        signal.alarm(0)
-    return result, f"{time.perf_counter() - start:.2f}"
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        tracemalloc.stop()
 
 
-def splits(sizes):
-    return [(rows, n) for rows in sizes for n in (rows, max(rows // 1000, 5))]
+def shown(call, cost, fit, unit):
+    if isinstance(cost, str):
+        return cost
+    if unit != "fits" or call == "fit":
+        return f"{cost:.0f}" if unit == "MB" else f"{cost:.2f}"
+    ratio = cost / fit + (call != "formula")
+    return f"**{ratio:.1f}**" if ratio > TARGETS.get(call, np.inf) else f"{ratio:.1f}"
 
 
-def shapes(sizes):
-    print_header("Kernel", "Data", *(f"{m:,}, {n:,}" for m, n in splits(sizes)))
-    for family in (kernels.Normal, kernels.Laplace):
-        for name, (eta, scale) in SHAPES.items():
-            rng, kernel = np.random.default_rng(7), family(scale)
-            data = ((kernel.rvs(eta(rng, m), rng), eta(rng, n)) for m, n in splits(sizes))
-            print_row(family.__name__, name, *(timed(fitted, x, z, kernel)[1] for x, z in data))
+def cells(name, shape, m, n, options):
+    """Return the fit's cell, then one for each call."""
+    case = Case(name, shape, m, n, options.groups)
+    if options.groups or "formula" in options.call:
+        assert len(case.table)
+    fit = measured("fit", case, options)
+    if isinstance(fit, str):
+        return [fit] + [""] * len(options.call)
+    costs = {"fit": fit} | {call: measured(call, case, options) for call in options.call}
+    return [shown(call, cost, fit, options.unit) for call, cost in costs.items()]
 
 
-def calls(sizes):
-    print_header("Kernel", "m, n", "fit and bse", *CALLS)
-    for name in WORKLOADS:
-        for m, n in splits(sizes):
-            res, taken = timed(fitted, *workload(name, m, n, seed=7))
-            others = [timed(call, res)[1] if res is not None else "" for call in CALLS.values()]
-            print_row(name, f"{m:,}, {n:,}", taken, *others)
+def sweep(options):
+    names = [name for name in WORKLOADS if any(fnmatch(name, each) for each in options.kernel)]
+    sizes = [[int(float(part)) for part in size.split(",")] for size in options.size]
+    cases = list(itertools.product(names, options.shape))
+    if not options.call:
+        print_header("Kernel", "Data", *(f"{m:,}, {n:,}" for m, n in sizes))
+        for case in cases:
+            print_row(*case, *(cells(*case, m, n, options)[0] for m, n in sizes))
+        return
+    print_header("Kernel", "m, n", "fit", *options.call)
+    for name, shape in cases:
+        # A table of one size shows the dense kernels too, shrunk to their largest.
+        for m, n in sizes:
+            shrink = max(m // MOST_ROWS.get(name, m), 1)
+            if shrink == 1 or len(sizes) == 1:
+                m, n = m // shrink, max(n // shrink, 1)
+                title = f"{name}: {shape}" if shape in SHAPES else name
+                print_row(title, f"{m:,}, {n:,}", *cells(name, shape, m, n, options))
+
+
+def read_options():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("table", choices=TABLES)
+    add("--kernel", nargs="+", default=["*"], help="names in workloads.py; * is a wildcard")
+    add("--size", nargs="+", default=SIZES, metavar="M,N")
+    add("--shape", nargs="+", default=["plain"], choices=["plain", *SHAPES])
+    add("--call", nargs="*", default=UNGROUPED[1:], choices=list(CALLS)[1:])
+    add("--groups", type=int, default=0)
+    add("--unit", default="seconds", choices=["seconds", "fits", "MB"])
+    add("--limit", type=float, default=20, help="seconds after which a cell is given up")
+    parser.set_defaults(**TABLES[parser.parse_args().table])
+    return parser.parse_args()
 
 
 if __name__ == "__main__":
+    chosen = read_options()
     warm_up()
-    {"shapes": shapes, "calls": calls}[sys.argv[1]](
-        [int(float(n)) for n in sys.argv[2:]] or [100, 10**4, 10**6]
-    )
+    plt.close(plt.subplots()[0])
+    sweep(chosen)
