@@ -173,3 +173,12 @@ def test_a_coordinate_with_one_value_leaves_the_others_their_profile():
         plain.fit(fn.Mean()).conf_int(method="profile"),
         atol=0.01,
     )
+
+
+@pytest.mark.parametrize("functional", [fn.Cdf((0.0, 0.0)), fn.Std(0)])
+def test_trials_that_start_from_each_other_end_where_a_fresh_test_rejects(functional):
+    rng, kernel = np.random.default_rng(0), kernels.MultivariateNormal(np.eye(2) / 4)
+    z = rng.normal(size=(110, 2))
+    res = UpgradedMixture(kernel.rvs(z[10:], rng), z[:10], kernel).fit({"h": functional})
+    for end in res.conf_int(method="profile").loc["h"]:
+        assert res.lr_test(f"h = {end}").statistic == pytest.approx(CRITICAL, abs=0.05)

@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import special
 
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
-from upgradedmix.inference.estimator import Estimator
+from upgradedmix.inference.estimator import Deviance, Estimator
 from upgradedmix.inference.linear import Function, Functional, Linear
 from upgradedmix.inference.roots import interval_end
 
@@ -160,18 +160,18 @@ class FunctionalEstimates(Estimates):
         return -np.inf if low <= first else low, np.inf if high >= last else high
 
     def _profile_interval(self, index: int, critical: float, guess: float) -> tuple[float, float]:
-        linear = self.linears[index]
+        linear, functional = self.linears[index], self.functionals[index]
 
-        def deviance(target: float) -> float:
-            return self.deviance(np.eye(1, len(self.names), index), np.array([target]))
+        def deviance(profile: Deviance, target: float) -> float:
+            return profile(lambda near: [functional.restriction(near, target)], critical**2)
 
         step = max(guess, critical * np.nan_to_num(self.covariance[index, index]) ** 0.5)
         step = step or self._smallest_step(index)
-        low, high = (
-            interval_end(deviance, linear.value, side * step, limit, critical, linear.jumps)
-            for side, limit in zip((-1, 1), linear.limits, strict=True)
-        )
-        return float(low), float(high)
+        ends = []
+        for first, limit in zip((-step, step), linear.limits, strict=True):
+            trials = partial(deviance, self.estimator.profile(linear=functional.is_linear))
+            ends.append(interval_end(trials, linear.value, first, limit, critical, linear.jumps))
+        return float(ends[0]), float(ends[1])
 
     def _smallest_step(self, index: int) -> float:
         """Return a first step for a parameter whose Wald interval is a point."""
@@ -199,9 +199,8 @@ class FunctionalEstimates(Estimates):
                 for row, constant in zip(coefficients, constants, strict=True)
             ]
 
-        return self.estimator.deviance(
-            restrictions, linear=all(self.functionals[j].is_linear for j in used)
-        )
+        linear = all(self.functionals[j].is_linear for j in used)
+        return self.estimator.profile(linear=linear)(restrictions, None)
 
     def _restriction(self, distribution: Distribution, row: Array, constant: float) -> Function:
         first, *others = np.flatnonzero(row)

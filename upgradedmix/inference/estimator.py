@@ -12,6 +12,12 @@ from upgradedmix.inference.linear import Function, Functional, Linear
 Restrictions = Callable[[Distribution], Sequence[Function]]
 """Gives, near a distribution, functions of z that a hypothesis requires to integrate to 0."""
 
+Deviance = Callable[[Restrictions, float | None], float]
+"""Gives twice the log-likelihood that a hypothesis costs; inf if nothing meets it.
+
+Given the level that is sought, it may be rough where it is far from that.
+"""
+
 _BLOCK = 1 << 15
 
 
@@ -68,8 +74,8 @@ class Estimator(ABC):
         """Whether the default interval of this parameter is the profile one."""
         return False
 
-    def deviance(self, restrictions: Restrictions, *, linear: bool) -> float:
-        """Return twice the log-likelihood that the hypothesis costs; inf if nothing meets it."""
+    def profile(self, *, linear: bool) -> Deviance:
+        """Return the deviance for one series of like hypotheses, each fitted from the last."""
         raise ValueError(
             f"estimator={self.name!r} has no likelihood to profile. Use Wald or bootstrap "
             "intervals and wald_test, or fit with estimator='mle'."

@@ -8,7 +8,7 @@ import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
-from upgradedmix.inference.estimator import Estimator, Restrictions
+from upgradedmix.inference.estimator import Deviance, Estimator
 from upgradedmix.inference.expected import (
     expected_covariance,
     expected_rows,
@@ -199,13 +199,8 @@ class MaximumLikelihood(Estimator):
         spread = np.sqrt(self.covariance([linear.influence])[0, 0])
         return bool(third * spread > _WALD_SKEWNESS * variance**2)
 
-    @cached_property
-    def _profile(self) -> Profile:
-        return Profile(self.solution, self.points, self._placed, self._placements[0])
-
-    def deviance(self, restrictions: Restrictions, *, linear: bool) -> float:
-        with self.solution.route.threads():
-            return self._profile.deviance(restrictions, linear=linear)
+    def profile(self, *, linear: bool) -> Deviance:
+        return Profile(self.solution, self.points, self._placed, self._placements[0], linear)
 
     def posterior_means(self, kernel: Kernel, x: Array, means: Sequence[Functional]) -> Array:
         """Return log f(x) stacked on each posterior mean, under a stated ``kernel``."""

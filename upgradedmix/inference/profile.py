@@ -10,8 +10,9 @@ from upgradedmix.inference.estimator import Restrictions
 from upgradedmix.inference.linear import Function
 from upgradedmix.routes.base import Functions
 from upgradedmix.routes.samples import distinct, jumps, sort_order, spaced
-from upgradedmix.solver.constrained import Restricted, fit_restricted
+from upgradedmix.solver.constrained import Constraints, Restricted, fit_restricted
 from upgradedmix.solver.fit import Fit
+from upgradedmix.solver.newton import Iterate
 
 _MAX_RELINEARISATIONS = 25
 _PROBES = 512
@@ -19,28 +20,38 @@ _SECTIONS = np.linspace(0, 1, 257)
 
 
 class Profile:
-    """Refits ``solution`` under hypotheses.
+    """Refits ``solution`` under a series of like hypotheses, each from the fit under the last.
 
     Mass may go anywhere within the range of the fitted support, and just either side of any jump
     of a constraint. On an unbounded support the profile of a mean would be flat.
     """
 
     def __init__(
-        self, solution: Fit, points: Array, decode: Callable[[Array], Array], fitted: Distribution
+        self,
+        solution: Fit,
+        points: Array,
+        decode: Callable[[Array], Array],
+        fitted: Distribution,
+        linear: bool,
     ) -> None:
         self._solution, self._decode, self._fitted = solution, decode, fitted
-        self._points = points
+        self._points, self._linear = points, linear
+        self._latest: Restricted | None = None
         finite = points[np.isfinite(points)] if points.ndim == 1 else points
         self._hull = points.min(axis=0), points.max(axis=0)
         self._probes = _probes(finite if len(finite) else np.zeros(1), solution.route.bounds)
 
-    def deviance(self, restrictions: Restrictions, *, linear: bool) -> float:
-        restricted = self._fit(restrictions(self._fitted))
-        if linear or restricted is None:
+    def __call__(self, restrictions: Restrictions, level: float | None) -> float:
+        with self._solution.route.threads():
+            return self._deviance(restrictions, level)
+
+    def _deviance(self, restrictions: Restrictions, level: float | None) -> float:
+        restricted = self._fit(restrictions(self._fitted), level)
+        if self._linear or restricted is None:
             return np.inf if restricted is None else restricted.deviance
         # The reduced support moves a functional a little; measure every change from there.
         route = restricted.route
-        at_optimum = self._distribution(restricted.optimum_points, restricted.optimum_weights)
+        at_optimum = self._distribution(restricted.optimum)
         offsets = (
             [
                 at_optimum.weights @ coarse(at_optimum.support)
@@ -54,22 +65,26 @@ class Profile:
         )
         for _ in range(_MAX_RELINEARISATIONS):
             previous = restricted.deviance
-            functions = restrictions(self._distribution(restricted.points, restricted.weights))
-            restricted = self._fit(functions, offsets)
+            functions = restrictions(self._distribution(restricted.point))
+            restricted = self._fit(functions, level, offsets)
             if restricted is None:
                 return np.inf
             if abs(restricted.deviance - previous) < 1e-3 * (1 + previous):
                 break
         return restricted.deviance
 
-    def _distribution(self, points: Array, weights: Array) -> Distribution:
+    def _distribution(self, point: Iterate) -> Distribution:
+        points, weights = point.program.points, point.weights
         order = sort_order(points)
         return Distribution(
             self._decode(points[order]), weights[order] / weights.sum(), None, self._fitted.names
         )
 
     def _fit(
-        self, functions: Sequence[Function], offsets: Sequence[float] | None = None
+        self,
+        functions: Sequence[Function],
+        level: float | None,
+        offsets: Sequence[float] | None = None,
     ) -> Restricted | None:
         shift = np.zeros(len(functions)) if offsets is None else np.array(offsets)
 
@@ -89,7 +104,9 @@ class Profile:
         scale[scale == 0] = 1.0
         reach = np.concatenate([np.array(self._hull), edges if route.grid is None else route.grid])
         bounds = reach.min(axis=0), reach.max(axis=0)
-        return fit_restricted(self._solution, lambda points: raw(points) / scale, edges, bounds)
+        constraints = Constraints(lambda points: raw(points) / scale, edges, bounds)
+        self._latest = fit_restricted(self._solution, constraints, self._latest, level)
+        return self._latest
 
 
 def _probes(points: Array, bounds: Bounds) -> Array:

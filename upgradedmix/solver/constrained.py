@@ -7,6 +7,7 @@ from scipy.optimize import linprog
 
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.routes.base import Functions, Route, Tilt
+from upgradedmix.routes.program import Measure
 from upgradedmix.routes.samples import distinct, spaced
 from upgradedmix.solver.fit import Fit
 from upgradedmix.solver.newton import Iterate, ascend
@@ -14,41 +15,53 @@ from upgradedmix.solver.start import carried
 
 # In units of log-likelihood: the error left on one support, and the gain still to be had from
 # moving all the mass to a point outside it.
-_SOLVED, _SEARCHED = 5e-3, 0.05
+_SOLVED, _SEARCHED = 5e-3, 0.03
 _MAX_ROUNDS = 30
+_LITTLE = 0.01
+# From this deviance a fit is a worse start than the optimum.
+_FAR = 30
+
+
+@dataclass(frozen=True)
+class Constraints:
+    functions: Functions
+    edges: Array
+    """Points just either side of the jumps of the ``functions``."""
+    bounds: Bounds
+    """Where mass may go."""
+
+    def tilt(self, multipliers: Array) -> Tilt:
+        return Tilt(lambda points: multipliers @ self.functions(points), self.edges, self.bounds)
 
 
 @dataclass(frozen=True)
 class Restricted:
     route: Route
     deviance: float
-    points: Array
-    weights: Array
-    optimum_points: Array
-    optimum_weights: Array
+    point: Iterate
+    optimum: Iterate
     """The unrestricted fit on the same route."""
 
 
 def fit_restricted(
-    solution: Fit, functions: Functions, edges: Array, bounds: Bounds
+    solution: Fit, constraints: Constraints, near: Restricted | None, level: float | None
 ) -> Restricted | None:
-    """Return the best fit within ``bounds`` that meets the constraints, or None if none does.
+    """Return the best fit that meets the constraints, or None if none does.
 
-    ``edges`` lie just either side of the jumps of the ``functions``.
+    ``near`` is a fit under like constraints, from which to start. A deviance far from ``level``
+    is found only roughly, but on the right side of it.
     """
+    functions = constraints.functions
     route = solution.route.resolving(functions)
-    total = route.total
-    optimum = Iterate.at(route, carried(solution.solved, solution.route.direct, route.direct))
-    if route is not solution.route:
-        optimum = ascend(route, optimum, 1e-2 * _SOLVED / total)
-    extra = edges if route.grid is None else route.grid[spaced(len(route.grid), 64)]
-    measure = optimum.measure.adding(extra, 0.1 / total)
-    sides = functions(np.concatenate([route.direct.points, measure.atoms]))
-    if not np.all(np.isfinite(sides)):
-        raise ValueError("The function is not finite on the support. Restrict z with support=.")
-    if not _attainable(sides):
+    if near is not None and np.array_equal(near.route.direct.points, route.direct.points):
+        route, optimum = near.route, near.optimum
+    else:
+        optimum = _optimum_on(route, solution)
+    start = _start(route, optimum, constraints, near)
+    if start is None:
         return None
-    multipliers = np.zeros(len(sides))
+    (measure, multipliers), total = start, route.total
+    best = _lagrangian(optimum, functions, total)
     for _ in range(_MAX_ROUNDS):
         point = ascend(
             route,
@@ -56,28 +69,61 @@ def fit_restricted(
             _SOLVED / total,
             constraint=functions,
         )
-        multipliers, measure = point.multipliers, point.measure
-        tilt = Tilt(lambda points, by=multipliers: by @ functions(points), edges, bounds)  # type: ignore[misc]
-        peaks = route.peaks(point.program, point.weights, tilt)
-        deviance = 2 * (
-            _lagrangian(optimum, functions, total) - _lagrangian(point, functions, total)
-        )
+        multipliers = point.multipliers
+        peaks = route.peaks(point.program, point.weights, constraints.tilt(multipliers))
+        deviance = 2 * (best - _lagrangian(point, functions, total))
         # Far out in the tail only the first digits matter.
         slack = _SEARCHED * (1 + deviance / 10)
-        better = distinct(peaks.points[peaks.heights > total + slack])
+        # More atoms can lower the deviance by at most twice the excess of the highest peak.
+        rough = 0.0 if level is None else 0.4 * abs(deviance - level)
+        better = distinct(peaks.points[peaks.heights > total + max(slack, rough)])
         if not len(better) and point.error * total <= 10 * slack:
             break
-        # A constraint can squeeze to almost nothing the only atom that explains some row.
-        worth = np.maximum(point.program.gradient(point.weights)[point.program.free], total)
-        measure = measure.keeping(measure.masses * worth > 1e-4).adding(better, 0.1 / total)
-    return Restricted(
-        route,
-        max(deviance, 0.0),
-        point.program.points,
-        point.weights,
-        optimum.program.points,
-        optimum.weights,
-    )
+        measure = _pruned(point, functions, total).adding(better, 0.1 / total)
+    return Restricted(route, max(deviance, 0.0), point, optimum)
+
+
+def _optimum_on(route: Route, solution: Fit) -> Iterate:
+    """Return ``solution`` on a ``route`` with the same rows, and perhaps other direct points."""
+    solved = Iterate.at(solution.route, solution.solved)
+    if route is solution.route:
+        return solved
+    program = route.program(solution.solved.atoms)
+    slack = route.total - program.operator.rdot(program.row_counts / solved.density)
+    weights = program.measure(program.counts / np.maximum(slack, 1.0)).direct
+    start = Iterate.on(program, replace(solution.solved, direct=weights))
+    return ascend(route, start, 1e-2 * _SOLVED / route.total)
+
+
+def _start(
+    route: Route, optimum: Iterate, constraints: Constraints, near: Restricted | None
+) -> tuple[Measure, Array] | None:
+    """Return a measure on whose support the constraints can be met, and their multipliers."""
+    functions, total = constraints.functions, route.total
+    extra = constraints.edges if route.grid is None else route.grid[spaced(len(route.grid), 64)]
+    cold = optimum.measure.adding(extra, 0.1 / total)
+    sides = functions(np.concatenate([route.direct.points, cold.atoms]))
+    if not np.all(np.isfinite(sides)):
+        raise ValueError("The function is not finite on the support. Restrict z with support=.")
+    if not _attainable(sides):
+        return None
+    if near is not None and near.deviance < _FAR:
+        warm = carried(_pruned(near.point, functions, total), near.route.direct, route.direct)
+        warm = warm.adding(extra, 0.1 / total)
+        inside = np.array_equal(warm.atoms, np.clip(warm.atoms, *constraints.bounds))
+        if inside and _attainable(np.hstack([sides[:, : len(warm.direct)], functions(warm.atoms)])):
+            return warm, near.point.multipliers
+    return cold, np.zeros(len(sides))
+
+
+def _pruned(point: Iterate, functions: Functions, total: float) -> Measure:
+    """Drop the atoms that hold little of any row's density, and little of any constraint."""
+    program, weights = point.program, point.weights
+    # A constraint can squeeze to almost nothing the only atom that explains some row.
+    rows = weights * np.maximum(program.gradient(weights), total)
+    parts = np.abs(functions(program.points)) * weights
+    needed = (rows > _LITTLE) | np.any(parts > _LITTLE * parts.sum(axis=1, keepdims=True), axis=0)
+    return point.measure.keeping(needed[program.free])
 
 
 def _lagrangian(point: Iterate, functions: Functions, total: float) -> float:

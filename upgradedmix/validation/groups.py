@@ -12,7 +12,7 @@ from scipy import linalg
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.estimates import Estimates
-from upgradedmix.inference.estimator import Estimator
+from upgradedmix.inference.estimator import Deviance, Estimator
 from upgradedmix.inference.linear import Function
 from upgradedmix.routes.samples import tally
 from upgradedmix.validation.averaging import Averaging
@@ -159,7 +159,7 @@ class Pooled(Estimator):
             influences, lambda part, h, s: part.planned_covariance(h, s * m, s * n), m + n
         )
 
-    def deviance(self, restrictions: Any, *, linear: bool) -> float:
+    def profile(self, *, linear: bool) -> Deviance:
         raise ValueError(
             "Pooled groups have no likelihood to profile. Use the default or bootstrap "
             "intervals, and wald_test."

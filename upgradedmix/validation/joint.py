@@ -13,7 +13,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
-from upgradedmix.inference.estimator import Estimator, Restrictions
+from upgradedmix.inference.estimator import Deviance, Estimator, Restrictions
 from upgradedmix.inference.likelihood import MaximumLikelihood
 from upgradedmix.inference.linear import Function, Functional, Linear
 from upgradedmix.inference.posterior import fine_rows, mixture
@@ -81,18 +81,19 @@ class JointCategories(JointLikelihood):
         pairs = pair_table(self.design, self.design.paired_counts)
         return bool(pairs.min() < _WALD_CELL) or super().prefers_profile(linear)
 
-    def deviance(self, restrictions: Restrictions, *, linear: bool) -> float:
+    def profile(self, *, linear: bool) -> Deviance:
         """Profile the whole table, so that cells without a pair may take mass."""
         labels, width = self.design.kernel.z_labels.to_numpy(), self._table.cells.shape[1]
 
-        def on_cells(cells: Distribution) -> list[Function]:
+        def on_cells(restrictions: Restrictions, cells: Distribution) -> list[Function]:
             shares = np.bincount(cells.support // width, cells.weights, len(labels))
             margin = Distribution(
                 labels[shares > 0], shares[shares > 0], None, self.distribution.names
             )
             return [lambda at, f=f: f(labels[at // width]) for f in restrictions(margin)]  # type: ignore[misc]
 
-        return self._over_cells.deviance(on_cells, linear=linear)
+        deviance = self._over_cells.profile(linear=linear)
+        return lambda restrictions, level: deviance(partial(on_cells, restrictions), level)
 
     def resampled(self, rng: np.random.Generator) -> "JointCategories":
         design = self.design.tallied().resampled(rng).compact()
@@ -229,18 +230,23 @@ class JointNoise(JointLikelihood):
         slopes = self._slopes(influences)
         return self.likelihood.covariance(influences) + slopes.T @ self._kernel_covariance @ slopes
 
-    def deviance(self, restrictions: Restrictions, *, linear: bool) -> float:
+    def profile(self, *, linear: bool) -> Deviance:
+        return partial(self._deviance, self.likelihood.profile(linear=linear))
+
+    def _deviance(
+        self, unshrunk: Deviance, restrictions: Restrictions, level: float | None
+    ) -> float:
         """Return the deviance at this kernel, shrunk as much as the kernel adds variance."""
         restriction, *others = restrictions(self.distribution)
         if others:
             raise ValueError(
                 "With an estimated kernel lr_test takes one constraint. Use wald_test for several."
             )
-        level = self.distribution.weights @ restriction(self.distribution.support)
-        centred = [lambda z: restriction(z) - level]
+        mean = self.distribution.weights @ restriction(self.distribution.support)
+        centred = [lambda z: restriction(z) - mean]
         known, total = (each.covariance(centred).item() for each in (self.likelihood, self))
-        deviance = self.likelihood.deviance(restrictions, linear=linear)
-        return deviance * known / total if 1e-9 * total < known < total else deviance
+        share = known / total if 1e-9 * total < known < total else 1.0
+        return share * unshrunk(restrictions, level and level / share)
 
     def resampled(self, rng: np.random.Generator) -> "JointNoise":
         return JointNoise(self.design.resampled(rng).compact(), self._quick_solve)
