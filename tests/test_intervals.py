@@ -1,5 +1,6 @@
 """Profile and bootstrap intervals, the band and the specification test."""
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from reference import dense_program, normal_data, normal_density
@@ -182,3 +183,29 @@ def test_trials_that_start_from_each_other_end_where_a_fresh_test_rejects(functi
     res = UpgradedMixture(kernel.rvs(z[10:], rng), z[:10], kernel).fit({"h": functional})
     for end in res.conf_int(method="profile").loc["h"]:
         assert res.lr_test(f"h = {end}").statistic == pytest.approx(CRITICAL, abs=0.05)
+
+
+@pytest.mark.parametrize("seed", [0, 3])
+def test_the_std_of_few_values_ends_at_the_largest_that_the_likelihood_allows(seed):
+    z = np.random.default_rng(seed).normal(size=6)
+    weights = cp.Variable(6)
+    allowed = [cp.sum(weights) == 1, -2 * cp.sum(cp.log(6 * weights)) <= CRITICAL]
+    variance = cp.Problem(cp.Maximize(z**2 @ weights - cp.square(z @ weights)), allowed).solve()
+    interval = UpgradedMixture(None, z, KERNEL).fit(fn.Std()).conf_int(method="profile")
+    assert interval.iloc[0, 1] == pytest.approx(np.sqrt(variance), rel=1e-3)
+
+
+def test_a_std_that_rests_on_one_outlier_may_be_under_half_of_its_estimate():
+    z = np.append(np.linspace(-1, 1, 30), 100)
+    res = UpgradedMixture(None, z, KERNEL).fit([fn.Std(), fn.Var()])
+    std, variance = res.conf_int(method="profile")[0]
+    assert std == pytest.approx(np.sqrt(variance), rel=1e-3)
+    assert std < 0.3 * res.params["std"]
+
+
+def test_a_quantile_and_a_std_can_be_tested_together():
+    res = UpgradedMixture(*normal_data(1000, 1000), KERNEL).fit([fn.Quantile(0.5), fn.Std()])
+    for shift in ([2, 1], [-2, 1], [2, -1]):
+        parts = [f"{name} = {value}" for name, value in (res.params + shift * res.bse).items()]
+        alone = [res.lr_test(part).statistic for part in parts]
+        assert max(alone) - 0.01 < res.lr_test(", ".join(parts)).statistic < 2 * sum(alone)

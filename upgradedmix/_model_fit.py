@@ -13,7 +13,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 from upgradedmix._progress import Progress
 from upgradedmix._typing import Array
 from upgradedmix.inference.band import band
-from upgradedmix.inference.distribution import Distribution
+from upgradedmix.inference.distribution import Distribution, mixed
 from upgradedmix.inference.estimates import Estimates
 from upgradedmix.inference.estimator import Estimator
 from upgradedmix.inference.expected import require_random_sample
@@ -26,7 +26,7 @@ from upgradedmix.kernels import Kernel
 from upgradedmix.routes.base import ImpossibleRows
 from upgradedmix.validation.checks import LEVEL, sentence
 from upgradedmix.validation.fit import Settings, StudyFit, estimates_of, fit_study
-from upgradedmix.validation.groups import GroupedEstimates, mixed, pooled
+from upgradedmix.validation.groups import GroupedEstimates, pooled
 
 
 @dataclass(frozen=True)

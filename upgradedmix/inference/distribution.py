@@ -9,6 +9,7 @@ import pandas as pd
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.panels import run_starts
+from upgradedmix.routes.samples import tally
 
 # A cumulative weight this close to a level has reached it; the rest is the solver's rounding.
 _LEVEL_SLACK = 1e-9
@@ -111,3 +112,19 @@ def _read_only(values: Array) -> Array:
     view = values.view()
     view.flags.writeable = False
     return view
+
+
+def mixed(parts: Sequence[Distribution], shares: Array) -> Distribution:
+    support = np.concatenate([part.support for part in parts])
+    weights = np.concatenate([part.weights * s for part, s in zip(parts, shares, strict=True)])
+    counts = np.concatenate([part.counts for part in parts])
+    labels = None
+    if support.dtype.kind not in "fiu":
+        support, labels = pd.factorize(support)
+    points, weights = tally(support, weights)
+    return Distribution(
+        points if labels is None else labels[points],
+        weights,
+        tally(support, counts)[1],
+        parts[0].names,
+    )

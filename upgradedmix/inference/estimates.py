@@ -193,20 +193,25 @@ class FunctionalEstimates(Estimates):
                     "with another parameter use wald_test."
                 )
 
+        held: dict[int, Function] = {}
+
         def restrictions(distribution: Distribution) -> list[Function]:
-            return [
-                self._restriction(distribution, row, constant)
-                for row, constant in zip(coefficients, constants, strict=True)
-            ]
+            found = []
+            for k, (row, constant) in enumerate(zip(coefficients, constants, strict=True)):
+                found.append(held.get(k) or self._restriction(distribution, row, constant))
+                # A quantile's restriction vanishes once it is met, but must go on binding.
+                is_step = self.functionals[np.flatnonzero(row)[0]].is_step
+                if is_step and found[k](distribution.support).any():
+                    held[k] = found[k]
+            return found
 
         linear = all(self.functionals[j].is_linear for j in used)
         return self.estimator.profile(linear=linear)(restrictions, None)
 
     def _restriction(self, distribution: Distribution, row: Array, constant: float) -> Function:
         first, *others = np.flatnonzero(row)
-        # A restriction is the functional less its target, so the first can take the constant.
-        parts = [
-            (row[first], self.functionals[first].restriction(distribution, constant / row[first]))
-        ]
-        parts += [(row[j], self.functionals[j].restriction(distribution, 0.0)) for j in others]
+        if not others:
+            return self.functionals[first].restriction(distribution, constant / row[first])
+        parts = [(row[first], self.functionals[first].excess(distribution, constant / row[first]))]
+        parts += [(row[j], self.functionals[j].excess(distribution, 0.0)) for j in others]
         return lambda z: np.asarray(sum(weight * part(z) for weight, part in parts))

@@ -83,6 +83,10 @@ class Std(Var):
             influence=Piecewise(lambda v: variance.influence(v) / (2 * std), ()),
         )
 
+    def restriction(self, distribution: Distribution, target: float) -> Function:
+        # The root's own tangent cannot reach a target below half of the present value.
+        return Var(self.of).restriction(distribution, target * abs(target))
+
 
 @dataclass(frozen=True)
 class Cdf(Functional):

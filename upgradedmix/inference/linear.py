@@ -88,7 +88,11 @@ class Functional(ABC):
     @abstractmethod
     def linearise(self, distribution: Distribution) -> Linear: ...
 
-    def restriction(self, distribution: Distribution, target: float) -> Function:
-        """Return g such that, near ``distribution``, the value is ``target`` where ∫ g = 0."""
+    def excess(self, distribution: Distribution, target: float) -> Function:
+        """Return g such that, near ``distribution``, ∫ g is the value less ``target``."""
         linear = self.linearise(distribution)
         return lambda z: linear.influence(z) + (linear.value - target)
+
+    def restriction(self, distribution: Distribution, target: float) -> Function:
+        """Return g such that, near ``distribution``, the value is ``target`` where ∫ g = 0."""
+        return self.excess(distribution, target)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from upgradedmix._typing import Array, Bounds
-from upgradedmix.inference.distribution import Distribution
+from upgradedmix.inference.distribution import Distribution, mixed
 from upgradedmix.inference.estimator import Restrictions
 from upgradedmix.inference.linear import Function
 from upgradedmix.routes.base import Functions
@@ -15,6 +15,10 @@ from upgradedmix.solver.fit import Fit
 from upgradedmix.solver.newton import Iterate
 
 _MAX_RELINEARISATIONS = 25
+# A hypothesis is met once it is missed by this share of its distance from the estimate.
+_MET = 2e-4
+# From this deviance a fit is a worse start than the optimum.
+_FAR = 30
 _PROBES = 512
 _SECTIONS = np.linspace(0, 1, 257)
 
@@ -43,35 +47,46 @@ class Profile:
 
     def __call__(self, restrictions: Restrictions, level: float | None) -> float:
         with self._solution.route.threads():
-            return self._deviance(restrictions, level)
+            if self._linear:
+                restricted = self._fit(restrictions(self._fitted), level)
+            else:
+                restricted = self._relinearised(restrictions, level)
+        return np.inf if restricted is None else restricted.deviance
 
-    def _deviance(self, restrictions: Restrictions, level: float | None) -> float:
-        restricted = self._fit(restrictions(self._fitted), level)
-        if self._linear or restricted is None:
-            return np.inf if restricted is None else restricted.deviance
+    def _relinearised(self, restrictions: Restrictions, level: float | None) -> Restricted | None:
+        """Fit under the tangent at a distribution, and move that to the fit, until they agree."""
+        anchor = self._fitted if self._latest is None else self._distribution(self._latest.point)
+        functions = restrictions(anchor)
+        restricted = self._fit(functions, level)
+        if restricted is None:
+            return None
+        distances = _integrals(restrictions(self._fitted), self._fitted)
         # The reduced support moves a functional a little; measure every change from there.
-        route = restricted.route
-        at_optimum = self._distribution(restricted.optimum)
-        offsets = (
-            [
-                at_optimum.weights @ coarse(at_optimum.support)
-                - self._fitted.weights @ exact(self._fitted.support)
-                for coarse, exact in zip(
-                    restrictions(at_optimum), restrictions(self._fitted), strict=True
-                )
-            ]
-            if route.is_reduced
-            else None
-        )
+        optimum = self._distribution(restricted.optimum)
+        offsets = _integrals(restrictions(optimum), optimum) - distances
+        damping, deviances = _Damping(), [restricted.deviance]
         for _ in range(_MAX_RELINEARISATIONS):
-            previous = restricted.deviance
-            functions = restrictions(self._distribution(restricted.point))
+            reached = self._distribution(restricted.point)
+            following = restrictions(reached)
+            missed = _integrals(following, reached) - offsets
+            settled = len(deviances) > 2 and np.ptp(deviances[-3:]) < 1e-3 * (1 + deviances[-1])
+            if settled or np.all(np.abs(missed) <= _MET * np.abs(distances)):
+                break
+            share = damping.share(self._shape(following) - self._shape(functions))
+            if share < 1:
+                reached = mixed([anchor, reached], np.array([1 - share, share]))
+                following = restrictions(reached)
+            anchor, functions = reached, following
             restricted = self._fit(functions, level, offsets)
             if restricted is None:
-                return np.inf
-            if abs(restricted.deviance - previous) < 1e-3 * (1 + previous):
-                break
-        return restricted.deviance
+                return None
+            deviances.append(restricted.deviance)
+        return restricted
+
+    def _shape(self, functions: Sequence[Function]) -> Array:
+        """Return the functions at some fitted atoms, less their levels, as one vector."""
+        z = self._fitted.support[spaced(len(self._points), _PROBES)]
+        return np.concatenate([function(z) - function(z[:1]) for function in functions])
 
     def _distribution(self, point: Iterate) -> Distribution:
         points, weights = point.program.points, point.weights
@@ -84,9 +99,9 @@ class Profile:
         self,
         functions: Sequence[Function],
         level: float | None,
-        offsets: Sequence[float] | None = None,
+        offsets: Array | None = None,
     ) -> Restricted | None:
-        shift = np.zeros(len(functions)) if offsets is None else np.array(offsets)
+        shift = np.zeros(len(functions)) if offsets is None else offsets
 
         def raw(points: Array) -> Array:
             if not len(points):
@@ -105,8 +120,33 @@ class Profile:
         reach = np.concatenate([np.array(self._hull), edges if route.grid is None else route.grid])
         bounds = reach.min(axis=0), reach.max(axis=0)
         constraints = Constraints(lambda points: raw(points) / scale, edges, bounds)
-        self._latest = fit_restricted(self._solution, constraints, self._latest, level)
-        return self._latest
+        restricted = fit_restricted(self._solution, constraints, self._latest, level)
+        if restricted is not None and restricted.deviance < _FAR:
+            self._latest = restricted
+        return restricted
+
+
+class _Damping:
+    """Shortens the steps of an iteration that swings, as mass can from one tail to the other."""
+
+    def __init__(self) -> None:
+        self._share, self._radius = 1.0, np.inf
+        self._last: Array | None = None
+
+    def share(self, step: Array) -> float:
+        """Return how much of ``step`` to take: Aitken's share, in a radius that swings shrink."""
+        last, self._last = self._last, step
+        if last is not None and step.any():
+            if last @ step < 0:
+                self._radius = self._share * float(np.linalg.norm(last))
+            turn = last @ (last - step)
+            aitken = self._share * (last @ last) / turn if turn > 0 else 1.0
+            self._share = min(aitken, self._radius / 2 / float(np.linalg.norm(step)), 1.0)
+        return self._share
+
+
+def _integrals(functions: Sequence[Function], distribution: Distribution) -> Array:
+    return np.array([distribution.weights @ each(distribution.support) for each in functions])
 
 
 def _probes(points: Array, bounds: Bounds) -> Array:

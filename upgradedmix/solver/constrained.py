@@ -18,8 +18,6 @@ from upgradedmix.solver.start import carried
 _SOLVED, _SEARCHED = 5e-3, 0.03
 _MAX_ROUNDS = 30
 _LITTLE = 0.01
-# From this deviance a fit is a worse start than the optimum.
-_FAR = 30
 
 
 @dataclass(frozen=True)
@@ -107,7 +105,7 @@ def _start(
         raise ValueError("The function is not finite on the support. Restrict z with support=.")
     if not _attainable(sides):
         return None
-    if near is not None and near.deviance < _FAR:
+    if near is not None:
         warm = carried(_pruned(near.point, functions, total), near.route.direct, route.direct)
         warm = warm.adding(extra, 0.1 / total)
         inside = np.array_equal(warm.atoms, np.clip(warm.atoms, *constraints.bounds))

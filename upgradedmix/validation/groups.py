@@ -6,15 +6,13 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import linalg
 
 from upgradedmix._typing import Array
-from upgradedmix.inference.distribution import Distribution
+from upgradedmix.inference.distribution import Distribution, mixed
 from upgradedmix.inference.estimates import Estimates
 from upgradedmix.inference.estimator import Deviance, Estimator
 from upgradedmix.inference.linear import Function
-from upgradedmix.routes.samples import tally
 from upgradedmix.validation.averaging import Averaging
 
 
@@ -90,22 +88,6 @@ class GroupedEstimates(Estimates):
 def blocks_of(estimates: Estimates) -> Sequence[Estimates]:
     """Return independent parts, so that variances need no joint matrix of many groups."""
     return estimates.parts if isinstance(estimates, GroupedEstimates) else [estimates]
-
-
-def mixed(parts: Sequence[Distribution], shares: Array) -> Distribution:
-    support = np.concatenate([part.support for part in parts])
-    weights = np.concatenate([part.weights * s for part, s in zip(parts, shares, strict=True)])
-    counts = np.concatenate([part.counts for part in parts])
-    labels = None
-    if support.dtype.kind not in "fiu":
-        support, labels = pd.factorize(support)
-    points, weights = tally(support, weights)
-    return Distribution(
-        points if labels is None else labels[points],
-        weights,
-        tally(support, counts)[1],
-        parts[0].names,
-    )
 
 
 class Pooled(Estimator):
