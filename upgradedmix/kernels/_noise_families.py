@@ -17,6 +17,14 @@ from upgradedmix.routes.samples import Direct, Rows, spaced
 
 _MAX_CORNERS = 5000
 _NEARLY_NORMAL = 20
+# NumPy's exp2 and log2 take under half the time of its log1p and tanh.
+_LN2 = np.log(2)
+# Past this, the rounding in 1 + noise² / df shows in the density.
+_MANY_DF = 1000
+
+
+def _bounded_exp(values: Array) -> Array:
+    return np.exp2(np.clip(values, -100, 100) * (1 / _LN2))
 
 
 class Normal(NoiseKernel):
@@ -42,6 +50,9 @@ class Normal(NoiseKernel):
         noise -= np.log(2 * np.pi) / 2
         return noise
 
+    def noise_slopes(self, noise: Array) -> tuple[Array, float]:
+        return noise, 1.0
+
     def noise_logcdf(self, noise: Array) -> Array:
         return special.log_ndtr(noise)
 
@@ -60,8 +71,11 @@ class Logistic(NoiseKernel):
 
     def noise_logpdf(self, noise: Array) -> Array:
         exponent = -np.abs(noise)
-        # The floor keeps denormal numbers, which are slow, out of log1p.
-        return exponent - 2 * np.log1p(np.exp(np.maximum(exponent, -100)))
+        return exponent - 2 * _LN2 * np.log2(1 + _bounded_exp(exponent))
+
+    def noise_slopes(self, noise: Array) -> tuple[Array, Array]:
+        first = 1 - 2 / (1 + _bounded_exp(noise))
+        return first, (1 - first * first) / 2
 
     def noise_logcdf(self, noise: Array) -> Array:
         return special.log_expit(noise)
@@ -76,7 +90,7 @@ class Laplace(NoiseKernel):
     The arguments are those of `Normal`. The noise's standard deviation is ``scale * √2``.
     """
 
-    smooth = False
+    smooth = has_slopes = False
     reach = 44.0
 
     def noise_logpdf(self, noise: Array) -> Array:
@@ -146,7 +160,16 @@ class StudentT(NoiseKernel):
 
     def noise_logpdf(self, noise: Array) -> Array:
         constant = np.log(special.poch(self.df / 2, 0.5)) - np.log(np.pi * self.df) / 2
-        return constant - (self.df + 1) / 2 * np.log1p(noise * noise / self.df)
+        noise *= noise
+        noise *= 1 / self.df
+        if np.max(self.df) > _MANY_DF:
+            return constant - (self.df + 1) / 2 * np.log1p(noise)
+        return constant - (self.df + 1) / 2 * _LN2 * np.log2(1 + noise)
+
+    def noise_slopes(self, noise: Array) -> tuple[Array, Array]:
+        weight = (self.df + 1) / (self.df + noise * noise)
+        first = weight * noise
+        return first, weight - first * first * (2 / (self.df + 1))
 
     def noise_logcdf(self, noise: Array) -> Array:
         with np.errstate(divide="ignore"):
