@@ -18,6 +18,8 @@ from upgradedmix.inference.likelihood import MaximumLikelihood
 from upgradedmix.inference.linear import Function, Functional, Linear
 from upgradedmix.inference.posterior import fine_rows, mixture
 from upgradedmix.inference.problem import Problem
+from upgradedmix.routes.reduction import STEP, reduce_direct, reduce_rows
+from upgradedmix.routes.samples import Direct
 from upgradedmix.validation.categories import JointTable, pair_table
 from upgradedmix.validation.design import Design, as_columns
 from upgradedmix.validation.noise import NoiseFamily
@@ -25,6 +27,8 @@ from upgradedmix.validation.noise import NoiseFamily
 Solve = Callable[[Problem], MaximumLikelihood]
 
 _MAX_STEPS = 100
+# Trials of a kernel need less accuracy than the final fit, which is certified on all the data.
+_STEP = 2 * STEP
 _WALD_CELL = 20
 """Pairs in every cell from which Wald intervals can be trusted."""
 
@@ -119,7 +123,7 @@ class JointNoise(JointLikelihood):
         self._steps = 1 / np.sqrt(family.information(start).diagonal())
         first = design.problem(kernel)
         # Every trial has the same support, and few rows that stand for all of x.
-        rows = fine_rows(first.rows) if len(first.rows) else first.rows
+        rows = reduce_rows(fine_rows(first.rows), _STEP) if len(first.rows) else first.rows
         self._trial = replace(
             design,
             x=kernel.place(rows.x + first.origin),
@@ -143,12 +147,15 @@ class JointNoise(JointLikelihood):
     def _profile(self, theta: Array) -> tuple[MaximumLikelihood, Array]:
         """Return the fit under one kernel, and the slope of its log-likelihood in ``theta``."""
         fit = self._refitted(theta)
+        atoms = reduce_direct(
+            Direct(fit.points, fit.distribution.weights), _STEP, fit.problem.kernel
+        )
 
         def loglike(at: Array) -> float:
             kernel, x, jacobian = self._family.kernel(at).standardised(
                 self._trial.x, fit.problem.origin
             )
-            logs = mixture(kernel, x, fit.points, fit.distribution.weights)[0]
+            logs = mixture(kernel, x, atoms.points, atoms.counts)[0]
             return float(self._trial.x_counts @ (logs + jacobian))
 
         # At its maximum the distribution can be held fixed while the kernel moves.
