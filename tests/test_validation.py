@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from upgradedmix import UpgradedMixture, kernels
 from upgradedmix import functionals as fn
@@ -380,3 +381,8 @@ def test_what_cannot_be_estimated_is_refused_with_the_cause():
     for message, call in cases.items():
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_a_scale_that_too_few_pairs_cannot_hold_is_stopped_with_a_warning():
+    with pytest.warns(ConvergenceWarning, match="too few pairs to hold it"):
+        fit(*draw(10, 200, seed=3), kernels.Laplace(), estimator="mle")

@@ -16,7 +16,7 @@ from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.estimator import Deviance, Estimator, Restrictions
 from upgradedmix.inference.likelihood import MaximumLikelihood
 from upgradedmix.inference.linear import Function, Functional, Linear
-from upgradedmix.inference.posterior import fine_rows, mixture
+from upgradedmix.inference.posterior import mixture
 from upgradedmix.inference.problem import Problem
 from upgradedmix.routes.reduction import STEP, reduce_direct, reduce_rows
 from upgradedmix.routes.samples import Direct
@@ -29,6 +29,10 @@ Solve = Callable[[Problem], MaximumLikelihood]
 _MAX_STEPS = 100
 # Trials of a kernel need less accuracy than the final fit, which is certified on all the data.
 _STEP = 2 * STEP
+# A kernel this much sharper than the one a rule was made for begins to see its nodes.
+_SHARPER = 1.3
+# With an atom on every x the likelihood has no bound as the scale falls, and each fit is slower.
+_LEAST_SCALE = 0.2
 _WALD_CELL = 20
 """Pairs in every cell from which Wald intervals can be trusted."""
 
@@ -122,21 +126,28 @@ class JointNoise(JointLikelihood):
         start, kernel = family.estimate, family.kernel(family.estimate)
         self._steps = 1 / np.sqrt(family.information(start).diagonal())
         first = design.problem(kernel)
-        # Every trial has the same support, and few rows that stand for all of x.
-        rows = reduce_rows(fine_rows(first.rows), _STEP) if len(first.rows) else first.rows
-        self._trial = replace(
-            design,
-            x=kernel.place(rows.x + first.origin),
-            x_counts=rows.counts,
-            support=(first.bounds[0] + first.origin, first.bounds[1] + first.origin),
-        )
-        self._latest = solve(self._trial.problem(kernel))
-        self._theta = self._maximise(start) if len(rows) else start
-        final = replace(design, support=self._trial.support).problem(family.kernel(self._theta))
+        # Every trial has the same support.
+        low, high = (end + first.origin for end in first.bounds)
+        self._whole = self._trial = replace(design.tallied(), support=(low, high))
+        self._resolved: Array | float = 0.0
+        self._latest = solve(self._problem(start))
+        self._theta = self._maximise(start) if len(design.x) else start
+        final = self._whole.problem(family.kernel(self._theta))
         super().__init__(design, solve(final), family.loglike(self._theta))
 
+    def _problem(self, theta: Array) -> Problem:
+        """Return the problem on few rows that stand for all of x under so sharp a kernel."""
+        kernel = self._family.kernel(theta)
+        span = np.ptp(kernel.row_position(self._whole.paired_x), axis=0)
+        if len(self._whole.x) and np.any(span > _SHARPER * self._resolved):
+            whole = self._whole.problem(kernel)
+            rows = reduce_rows(whole.rows.tallied(), _STEP)
+            x = kernel.place(rows.x + whole.origin)
+            self._trial, self._resolved = replace(self._whole, x=x, x_counts=rows.counts), span
+        return self._trial.problem(kernel)
+
     def _refitted(self, theta: Array) -> MaximumLikelihood:
-        problem, latest = self._trial.problem(self._family.kernel(theta)), self._latest
+        problem, latest = self._problem(theta), self._latest
         if latest.problem.grid is not None:
             problem = replace(
                 problem, grid=latest.problem.grid + latest.problem.origin - problem.origin
@@ -172,15 +183,25 @@ class JointNoise(JointLikelihood):
             gain = self._latest.llf + family.loglike(theta) - level
             return -gain, -(slope + family.score(theta)) * steps
 
+        low, high = (family.bounds.T - start) / steps
+        floor = (family.floor(start, _LEAST_SCALE) - start) / steps
         found = optimize.minimize(
             loss,
             np.zeros(len(start)),
             method="L-BFGS-B",
             jac=True,
-            bounds=(family.bounds - start[:, None]) / steps[:, None],
+            bounds=optimize.Bounds(np.maximum(low, floor), high),
             options={"ftol": 1e-5, "gtol": 1e-2, "maxiter": _MAX_STEPS, "maxls": 8},
         )
-        if found.nit >= _MAX_STEPS:
+        if np.any(found.x <= floor):
+            warnings.warn(
+                f"The likelihood was still rising when the kernel's scale had shrunk to "
+                f"{_LEAST_SCALE:.0%} of what the pairs give, so the search stopped there. There "
+                "are too few pairs to hold it: use estimator='assisted'.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        elif found.nit >= _MAX_STEPS:
             warnings.warn(
                 f"The kernel's arguments were still moving after {_MAX_STEPS} steps. Its family "
                 "probably does not suit the data: use estimator='assisted'.",

@@ -81,6 +81,13 @@ class NoiseFamily:
         shape = {"df": float(1 / theta[-1])} if self._free_df else {}
         return theta[: terms * dim].reshape(terms, dim), factor, shape
 
+    def floor(self, theta: Array, share: float) -> Array:
+        """Return lower limits that keep each scale above this ``share`` of its own in ``theta``."""
+        scales = np.prod(self._shape) + np.flatnonzero(np.equal(*self._lower))
+        floor = np.full(len(theta), -np.inf)
+        floor[scales] = theta[scales] + np.log(share)
+        return floor
+
     def _arguments(self, theta: Array) -> dict[str, Any]:
         shift, factor, shape = self._unpacked(theta)
         line, root = self._line + shift @ self._root.T, self._root @ factor
