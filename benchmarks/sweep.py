@@ -68,6 +68,12 @@ class Case:
         self.kernel = kernel(self.rng, m) if callable(kernel) else kernel
         self.x = SAME_LAW.get(name, self.kernel).rvs(self.draw(m), self.rng)
         self.z = self.draw(n)
+        if self.kernel.categorical:
+            labels = pd.Index(["low", "middle", "high"])
+            self.x, self.z = (labels[codes.astype(int)] for codes in (self.x, self.z))
+            self.kernel = kernels.Misclassification(
+                kernel.matrix.set_axis(labels).set_axis(labels, axis=1)
+            )
 
     def draw(self, size):
         z = WORKLOADS[self.name][1](self.rng, size)
@@ -88,26 +94,21 @@ class Case:
 
     @cached_property
     def table(self):
-        """Both samples in one table, with per-row arguments as columns and classes as text."""
+        """Both samples in one table, with per-row arguments as columns."""
         x, z = (pd.DataFrame(self.x).add_prefix("x"), pd.DataFrame(self.z).add_prefix("z"))
-        if self.kernel.categorical:
-            x, z = (side.astype(int).astype(str).radd("class ") for side in (x, z))
         table = pd.concat([x.assign(**self.kernel.per_row), z], ignore_index=True)
         return table.assign(group=np.arange(len(table)) % max(self.groups, 1))
 
     def from_formula(self):
         kernel, table = self.kernel, self.table
-        if kernel.categorical:
-            labels = [f"class {label}" for label in kernel.z_labels]
-            kernel = kernels.Misclassification(pd.DataFrame(kernel.matrix.values, labels, labels))
-        elif kernel.per_row:
+        if kernel.per_row:
             kernel = type(kernel)(**{name: name for name in kernel.per_row})
         formula = " ~ ".join(" + ".join(c for c in table if c[0] == side) for side in "xz")
         by = "group" if self.groups else None
         return UpgradedMixture.from_formula(formula, table, kernel, by=by)
 
     def from_table(self):
-        if self.kernel.random_sample:
+        if self.kernel.random_sample or self.groups:
             return self.from_formula()
         return UpgradedMixture.from_intervals(*np.vstack([self.x, np.c_[self.z, self.z]]).T)
 
@@ -123,16 +124,19 @@ class Case:
 
     def profile(self):
         if self.kernel.categorical:
-            return self.res.functional(lambda z: z == self.z[0]).conf_int(method="profile")
+            return self.res.functional(lambda z: z == "low").conf_int(method="profile")
         return self.cdf([0.5]).conf_int(method="profile")
 
     def functional(self):
+        if self.kernel.categorical:
+            return self.res.functional(lambda z: z != "low").bse
         return self.res.functional(lambda z: np.sin(z if z.ndim == 1 else z[:, 0])).bse
 
     def applies(self, call):
         kernel = self.kernel
         return not (
             (kernel.categorical and call in ("CDF", "Gini", "band"))
+            or (self.groups and call.startswith("plot"))
             or (kernel.dim > 1 and call == "band")
             or (kernel.dim > 2 and call == "plot_gradient")
             or (not kernel.random_sample and call in ("plot_fit", "spec_test", "pooled"))
