@@ -157,3 +157,11 @@ def test_a_plot_that_makes_no_sense_says_why(res):
 def test_matplotlib_is_imported_on_first_use():
     code = "import sys, upgradedmix; sys.exit('matplotlib' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_plot_gradient_passes_over_a_row_that_no_z_in_view_can_produce():
+    rng, kernel = np.random.default_rng(0), kernels.Additive(stats.gumbel_r(scale=0.4))
+    z = rng.normal(size=220)
+    res = UpgradedMixture(np.append(kernel.rvs(z[20:], rng), -2000), z[:20], kernel).fit()
+    heights = drawn(res.plot_gradient)[1]["D(z) / N"][1]
+    assert heights.max() == pytest.approx(1, abs=1e-4)

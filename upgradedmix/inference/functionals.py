@@ -126,7 +126,14 @@ class Sf(Cdf):
 
     def linearise(self, distribution: Distribution) -> Linear:
         cdf = super().linearise(distribution)
-        return Linear(1 - cdf.value, lambda z: -cdf.influence(z), cdf.limits, 1 - cdf.value)
+
+        def negated(z: Array) -> Array:
+            return -cdf.influence(z)
+
+        influence = (
+            Piecewise(negated, (self.t,)) if isinstance(cdf.influence, Piecewise) else negated
+        )
+        return Linear(1 - cdf.value, influence, cdf.limits, 1 - cdf.value)
 
 
 @dataclass(frozen=True)

@@ -234,7 +234,10 @@ class MaximumLikelihood(Estimator):
                 )
                 found[1:][unsure[1:] > 1e-12] = np.nan
             found[0] += log_jacobian
-            result[:, rest] = found
+            if isinstance(rest, slice):
+                result = found
+            else:
+                result[:, rest] = found
         result[1:] += [[linear.value] for linear in linears]
         return result
 

@@ -1,12 +1,19 @@
 """The mixture that a distribution gives x: its density, posterior means and gradient."""
 
 import numpy as np
+import pandas as pd
 
 from upgradedmix._typing import Array
 from upgradedmix.kernels import Kernel
 from upgradedmix.operators.panels import Panels
 from upgradedmix.routes.base import Functions
-from upgradedmix.routes.reduction import STEP, plane_nodes, reduce_rows, support_panels
+from upgradedmix.routes.reduction import (
+    STEP,
+    plane_nodes,
+    reduce_rows,
+    support_panels,
+    tally_whole_rows,
+)
 from upgradedmix.routes.samples import Rows
 
 _FEW_ROWS = 2000
@@ -19,6 +26,11 @@ def mixture(
 
     ``points`` are sorted and ``weights`` positive. An impossible x has -inf and NaN.
     """
+    if kernel.discrete and x.ndim == 1 and not kernel.per_row and len(x) > _FEW_ROWS:
+        # Hashing finds the few values of x in a third of the time of a sort.
+        codes, values = pd.factorize(x)
+        if len(values) < len(x):
+            return mixture(kernel, values, points, weights, functions).take(codes, axis=1)
     kernel, x, log_base = kernel.sufficient(x)
     found = _mixture(kernel, x, points, weights, functions)
     found[0] = np.fmax(found[0] + log_base, -np.inf)
@@ -58,7 +70,7 @@ def _mixture(
         return evaluate(x)
     if not (kernel.smooth and kernel.located):
         distinct, inverse = np.unique(x, return_inverse=True)
-        return evaluate(distinct)[:, inverse]
+        return evaluate(distinct).take(inverse, axis=1)
     order = np.argsort(x)
     x, results = x.take(order), np.empty((len(stack), len(x)))
     interpolated = Panels.of_width(x, kernel.row_position(x), STEP / 2).interpolate(evaluate)
@@ -69,7 +81,9 @@ def _mixture(
 
 def fine_rows(rows: Rows) -> Rows:
     """Return few rows with the likelihood of ``rows``, to rounding error."""
-    return reduce_rows(rows if rows.kernel.per_row else rows.tallied(), STEP, finer=True)
+    return reduce_rows(
+        tally_whole_rows(rows) if rows.kernel.per_row else rows.tallied(), STEP, finer=True
+    )
 
 
 def gradient(rows: Rows, points: Array, weights: Array, at: Array) -> Array:
@@ -86,7 +100,12 @@ def gradient(rows: Rows, points: Array, weights: Array, at: Array) -> Array:
         heights = np.empty(len(at))
         with np.errstate(invalid="ignore"):
             operator = kernel.operator(rows.x, at[order])
-            heights[order] = operator.rdot(rows.counts * np.exp(operator.log_scale - log_density))
+            # A row that none of these points can produce adds nothing, but cannot be scaled.
+            kept = np.broadcast_to(operator.log_scale > -np.inf, len(rows))
+            if not kept.all():
+                operator = kernel.take(kept).operator(rows.x[kept], at[order])
+            dual = rows.counts[kept] * np.exp(operator.log_scale - log_density[kept])
+            heights[order] = operator.rdot(dual)
         return heights
 
     panels = support_panels(kernel, at, STEP)

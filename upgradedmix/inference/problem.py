@@ -9,7 +9,10 @@ from upgradedmix._typing import Array, Bounds
 from upgradedmix.kernels import Kernel
 from upgradedmix.routes.base import Route
 from upgradedmix.routes.empirical import EmpiricalRoute
+from upgradedmix.routes.reduction import STEP, reduce_direct
 from upgradedmix.routes.samples import Direct, Rows, joined_counts, taken_counts, tally
+
+_FEW_POINTS = 300
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,11 @@ class Problem:
         if self.kernel.z_labels is not None:
             return self.kernel.z_labels.to_numpy()[points.astype(int)]
         return points + self.origin if np.any(self.origin) else points
+
+    def coarse(self, sample: Direct) -> Direct:
+        """Return, if the kernel is smooth, few points that give x nearly the law of ``sample``."""
+        kernel = self.kernel.sufficient(self.rows.x[:0])[0]
+        return reduce_direct(sample, 2 * STEP, kernel) if len(sample) > _FEW_POINTS else sample
 
     def without_rows(self) -> "Problem":
         return replace(self, rows=self.rows.take(slice(0)), log_jacobian=0.0)

@@ -30,7 +30,7 @@ def specification_test(problem: Problem, support: Array) -> ChiSquareTest:
     if not (m and n):
         raise ValueError("spec_test compares the two samples, and one of them is empty.")
     bins = kernel.bins(rows, BINS)
-    direct = _pooled(problem.direct)
+    direct = _pooled(problem.coarse(problem.direct))
     atoms = problem.grid if kernel.z_labels is not None else support[spaced(len(support), _POOLS)]
     points = np.concatenate([direct.points, atoms])
     strata = kernel.strata(rows.counts, _STRATA)

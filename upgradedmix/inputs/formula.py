@@ -177,7 +177,11 @@ def _evaluate(
             columns[name] = pd.Series(as_numbers(title, column), table.index, copy=False)
         elif column.dtype.kind not in "fiub":
             # A comparison would quietly turn "?" into False.
-            refuse_slips(title, column.dropna().unique().tolist(), () if labels is None else labels)
+            refuse_slips(
+                title,
+                pd.Series(column.unique()).dropna().tolist(),
+                () if labels is None else labels,
+            )
     absent = np.array([column.isna().to_numpy() for column in columns.values()])
     present = ~np.asarray(absent.any(axis=0))
     refuse_rows(

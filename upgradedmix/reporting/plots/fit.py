@@ -8,6 +8,7 @@ import numpy as np
 from upgradedmix._typing import Array
 from upgradedmix.reporting.plots import canvas
 from upgradedmix.reporting.plots.samples import bulk, label_totals, padded, thinned
+from upgradedmix.routes.samples import Direct
 
 _MOST_BINS = 60
 _STRATA = 64
@@ -47,7 +48,10 @@ def panels(results: Any) -> list[canvas.Panel]:
         noisy = ~np.any(marks, axis=0)
         kernel, x, counts = kernel.take(noisy), x[noisy], counts[noisy]
     strata = kernel.strata(counts, _STRATA)
-    z, weights = thinned(fitted.support, fitted.weights, min(_EVALUATIONS // len(strata), 8000))
+    fit = results._fit.parts[0].likelihood
+    atoms = fit.problem.coarse(Direct(fit.points, fitted.weights))
+    most = min(_EVALUATIONS // len(strata), 8000)
+    z, weights = thinned(fit.problem.decode(atoms.points), atoms.counts, most)
 
     def cdf(edges: Array) -> Array:
         return np.sum([share * weights @ each.cdf(edges, z[:, None]) for each, share in strata], 0)
