@@ -209,3 +209,11 @@ def test_a_quantile_and_a_std_can_be_tested_together():
         parts = [f"{name} = {value}" for name, value in (res.params + shift * res.bse).items()]
         alone = [res.lr_test(part).statistic for part in parts]
         assert max(alone) - 0.01 < res.lr_test(", ".join(parts)).statistic < 2 * sum(alone)
+
+
+def test_one_far_outlier_among_a_million_does_not_hide_a_missed_constraint():
+    z, counts = np.append(np.linspace(-5, 5, 100), 3000), np.append(np.full(100, 10**4), 1)
+    res = UpgradedMixture(None, z, KERNEL, z_freq=counts).fit(fn.Var())
+    # Nearly all of the change falls on the outlier's weight, which is a Poisson rate.
+    half = res.params["var"] - 0.5 * 3000**2 / 1e6
+    assert res.lr_test(f"var = {half}").statistic == pytest.approx(2 * np.log(2) - 1, abs=0.01)

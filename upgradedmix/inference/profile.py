@@ -114,9 +114,9 @@ class Profile:
 
         route = self._solution.route
         edges = self._points[:0] if route.grid is not None else _edges(raw, self._probes)
-        sample = raw(np.concatenate([self._points[spaced(len(self._points), _PROBES)], edges]))
-        scale = np.abs(sample).max(axis=1, keepdims=True)
-        scale[scale == 0] = 1.0
+        # The solver judges how far a constraint is missed against a spread of 1.
+        scale = np.sqrt(np.square(raw(self._points)) @ self._fitted.weights)[:, None]
+        scale[~((scale > 0) & (scale < np.inf))] = 1.0
         reach = np.concatenate([np.array(self._hull), edges if route.grid is None else route.grid])
         bounds = reach.min(axis=0), reach.max(axis=0)
         constraints = Constraints(lambda points: raw(points) / scale, edges, bounds)
