@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
@@ -44,6 +45,7 @@ class Assisted(Averaging):
         self.n_indirect = 0 if controls is None else design.n_indirect
         self._shares = design.unit_weights * design.z_counts
         self._z = self._decoded(design.z)
+        self._plan: tuple[list[Function], Array, Array] | None = None
         if controls is not None:
             self._n_x = design.n_pairs + design.n_indirect
             self._paired_share = self._shares[design.pairs].sum()
@@ -107,6 +109,15 @@ class Assisted(Averaging):
             weights = weights * (1 + 1e-9 - design.selection[design.pairs])
         return weights * (design.n_pairs / (weights @ design.paired_counts))
 
+    @cached_property
+    def _pair_sums(self) -> tuple[Array, Array, Array, sparse.csr_array]:
+        """The pairs' shares and regression weights, then both gathered onto the nodes."""
+        assert self._controls is not None
+        design, places = self._design, self._controls.of_pairs
+        shares = design.pair_weights * design.paired_counts
+        weights = self._regression_weights * design.paired_counts
+        return shares, weights, shares @ places, places.T @ (sparse.diags_array(weights) @ places)
+
     def _regress(self, functions: Sequence[Function]) -> _Regression:
         size = max(_ENTRIES // len(self._z), 1)
         batches = [self._batch(functions[k : k + size]) for k in range(0, len(functions), size)]
@@ -117,21 +128,23 @@ class Assisted(Averaging):
         h = _values(functions, self._z)
         if controls is None:
             return h @ self._shares, *np.empty((3, len(h), 0))
-        shares = design.pair_weights * design.paired_counts
-        weights = self._regression_weights * design.paired_counts
+        shares, weights, among_pairs, node_gram = self._pair_sums
         table = controls.tabulate(functions)
-        table -= (table @ (shares @ controls.of_pairs))[..., None]
-        g = (table.reshape(-1, table.shape[-1]) @ controls.of_pairs.T).reshape(*table.shape[:2], -1)
+        table -= (table @ among_pairs)[..., None]
         paired = h[:, design.pairs]
-        residuals = paired - (paired @ shares)[:, None] - controls.prior @ g
-        weighted = g * weights
-        gram = weighted @ g.transpose(0, 2, 1)
+        paired = paired - (paired @ shares)[:, None]
+        weighted = paired * weights
+        cross = np.vecdot(table, (weighted @ controls.of_pairs)[:, None])
+        gram = (table.reshape(-1, table.shape[-1]) @ node_gram).reshape(table.shape) @ table.mT
+        # Of the residuals from the prior coefficients: products with the controls, and squares.
+        products = cross - gram @ controls.prior
+        squares = np.vecdot(weighted, paired) - (cross + products) @ controls.prior
         # The controls are nearly collinear, and a few pairs decide their coefficients: shrink.
-        ridge = _RIDGE * (residuals**2 @ weights) / design.n_pairs
+        ridge = _RIDGE * np.maximum(squares, 0) / design.n_pairs
         ridge += 1e-12 * np.trace(gram, axis1=1, axis2=2) + 1e-300
         gram += ridge[:, None, None] * np.eye(len(controls.prior))
         inverse = np.linalg.inv(gram)
-        slopes = controls.prior + (inverse @ weighted @ residuals[..., None])[..., 0]
+        slopes = controls.prior + np.vecdot(inverse, products[:, None])
         solved = inverse @ table
         return (
             h @ self._shares,
@@ -207,16 +220,26 @@ class Assisted(Averaging):
 
     def planned_covariance(self, influences: Sequence[Function], m: float, n: float) -> Array:
         """Return the covariance from n pairs, drawn at random, and m other rows."""
-        design, controls = self._design, self._controls
-        if controls is None:
+        if self._controls is None:
             return self.unit_covariance(influences) / n
+        # A search for a sample size asks about the same influences many times.
+        if self._plan is None or self._plan[0] != list(influences):
+            self._plan = list(influences), *self._split_covariance(influences, self._controls)
+        _, unexplained, explained = self._plan
+        return unexplained / n + explained / (n + m)
+
+    def _split_covariance(
+        self, influences: Sequence[Function], controls: Controls
+    ) -> tuple[Array, Array]:
+        """Return the parts of one unit's covariance that the controls leave, and explain."""
+        design = self._design
         control = self._regress(influences).control / self._paired_share
         shares = design.pair_weights * design.paired_counts
         residuals = _values(influences, self._z[design.pairs]) - control @ controls.of_pairs.T
         residuals -= (residuals @ shares)[:, None]
         control -= (control @ self._every_x)[:, None]
         unexplained = self._inflation(controls) * (residuals * shares) @ residuals.T
-        return unexplained / n + (control * self._every_x) @ control.T / (n + m)
+        return unexplained, (control * self._every_x) @ control.T
 
     def resampled(self, rng: np.random.Generator) -> "Assisted":
         design = self._design.resampled(rng)
