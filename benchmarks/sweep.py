@@ -4,6 +4,7 @@
     python benchmarks/sweep.py ratios    the calls that have a target, as multiples of the fit
     python benchmarks/sweep.py awkward   every call on awkward data
     python benchmarks/sweep.py shapes    the fit alone on awkward data
+    python benchmarks/sweep.py growth    the cost of each call over that on a tenth of the rows
     python benchmarks/sweep.py groups    by=, where a size is that of all groups together
 
 Options narrow or widen any table, as in `calls --kernel Normal Poisson* --size 1e6,1e3`.
@@ -119,6 +120,11 @@ class Case:
         self.res = self.build().fit()
         assert self.res.converged and len(self.res.bse)
 
+    def plot_kernel(self):
+        """This needs pairs, and so a fit of its own."""
+        pairs = SAME_LAW.get(self.name, self.kernel).rvs(self.z, self.rng), self.z
+        plt.close(UpgradedMixture(self.x, None, self.kernel, pairs=pairs).fit().plot_kernel())
+
     def cdf(self, levels):
         return self.res.cdf(np.quantile(self.z, levels, axis=0, method="lower"))
 
@@ -139,7 +145,8 @@ class Case:
             or (self.groups and call.startswith("plot"))
             or (kernel.dim > 1 and call == "band")
             or (kernel.dim > 2 and call == "plot_gradient")
-            or (not kernel.random_sample and call in ("plot_fit", "spec_test", "pooled"))
+            or (kernel.per_row and call == "plot_kernel")
+            or (not kernel.random_sample and call in NEED_A_SAMPLE)
         )
 
 
@@ -158,13 +165,19 @@ CALLS = {
     "plot_cdf": lambda case: plt.close(case.res.plot_cdf()),
     "plot_fit": lambda case: plt.close(case.res.plot_fit()),
     "plot_gradient": lambda case: plt.close(case.res.plot_gradient()),
+    "plot_kernel": Case.plot_kernel,
+    "sample_size": lambda case: case.res.sample_size(case.res.bse.fillna(1) / 2),
     "save": lambda case: pickle.loads(pickle.dumps(case.res)),
     "pooled": lambda case: case.res.pooled().bse,
 }
+NEED_A_SAMPLE = ("spec_test", "plot_fit", "plot_kernel", "sample_size", "pooled")
 UNGROUPED = [call for call in CALLS if call != "pooled"]
 
 # Multiples of one fit with its standard errors, that fit included.
 TARGETS = {"formula": 2, "summary": 3, "Gini": 2, "profile": 5, "CDF": 4, "band": 15, "predict": 4}
+
+MOST_GROWTH = 12
+GROWN = ["model", "summary", "Gini", "profile", "band", "predict", "plot_fit", "save"]
 
 SIZES = ["100,100", "100,5", "1e4,1e4", "1e4,10", "1e6,1e6", "1e6,1e3"]
 TABLES = {
@@ -177,6 +190,7 @@ TABLES = {
         "call": [],
         "kernel": ["Normal", "Laplace"],
     },
+    "growth": {"size": ["1e6,1e6"], "call": GROWN},
     "groups": {"size": ["16e4,4e4"], "groups": 1000, "call": ["model", "predict", "pooled"]},
 }
 
@@ -207,25 +221,33 @@ def measured(call, case, options):
         tracemalloc.stop()
 
 
-def shown(call, cost, fit, unit):
-    if isinstance(cost, str):
-        return cost
-    if unit != "fits" or call == "fit":
-        return f"{cost:.0f}" if unit == "MB" else f"{cost:.2f}"
-    ratio = cost / fit + (call != "formula")
-    return f"**{ratio:.1f}**" if ratio > TARGETS.get(call, np.inf) else f"{ratio:.1f}"
-
-
-def cells(name, shape, m, n, options):
-    """Return the fit's cell, then one for each call."""
+def costs(name, shape, m, n, options):
+    """Return the cost of the fit, then of each call."""
     case = Case(name, shape, m, n, options.groups)
     if options.groups or "formula" in options.call:
         assert len(case.table)
     fit = measured("fit", case, options)
-    if isinstance(fit, str):
-        return [fit] + [""] * len(options.call)
-    costs = {"fit": fit} | {call: measured(call, case, options) for call in options.call}
-    return [shown(call, cost, fit, options.unit) for call, cost in costs.items()]
+    others = ("" if isinstance(fit, str) else measured(c, case, options) for c in options.call)
+    return dict(zip(["fit", *options.call], [fit, *others], strict=True))
+
+
+def cells(name, shape, m, n, options):
+    found = costs(name, shape, m, n, options)
+    tenth = costs(name, shape, m // 10, n // 10, options) if options.table == "growth" else {}
+    for call, cost in found.items():
+        if isinstance(cost, str) or isinstance(tenth.get(call), str):
+            yield cost if isinstance(cost, str) else tenth[call]
+        elif tenth:
+            # The clock cannot tell shorter times apart.
+            yield marked(cost / max(tenth[call], 0.004), MOST_GROWTH)
+        elif options.unit == "fits" and call != "fit":
+            yield marked(cost / found["fit"] + (call != "formula"), TARGETS.get(call, np.inf))
+        else:
+            yield f"{cost:.0f}" if options.unit == "MB" else f"{cost:.2f}"
+
+
+def marked(ratio, target):
+    return f"**{ratio:.1f}**" if ratio > target else f"{ratio:.1f}"
 
 
 def sweep(options):
@@ -235,7 +257,7 @@ def sweep(options):
     if not options.call:
         print_header("Kernel", "Data", *(f"{m:,}, {n:,}" for m, n in sizes))
         for case in cases:
-            print_row(*case, *(cells(*case, m, n, options)[0] for m, n in sizes))
+            print_row(*case, *(next(cells(*case, m, n, options)) for m, n in sizes))
         return
     print_header("Kernel", "m, n", "fit", *options.call)
     for name, shape in cases:
