@@ -30,19 +30,19 @@ class Control:
 
     points: Array
     average: Callable[[Array], Array]
-    """Maps the values of h at ``points`` to one mean per node."""
+    """Maps the values of each h at ``points`` to its mean at each node."""
     prior: float
     """Its coefficient, before the pairs adjust that."""
     safe_points: Array | None = None
     """Stand-ins within the range of z, for a function that is not defined everywhere."""
 
-    def __call__(self, function: Function) -> Array:
+    def __call__(self, functions: Sequence[Function]) -> Array:
         with np.errstate(all="ignore"):
-            values = np.asarray(function(self.points), dtype=float)
+            values = np.array([function(self.points) for function in functions], dtype=float)
             means = self.average(values)
             if not np.isfinite(means).all():
                 safe = self.points if self.safe_points is None else self.safe_points
-                values = np.where(np.isfinite(values), values, function(safe))
+                values = np.where(np.isfinite(values), values, [each(safe) for each in functions])
                 means = self.average(np.nan_to_num(values, posinf=0, neginf=0))
         return means
 
@@ -64,7 +64,7 @@ class Controls:
 
     def tabulate(self, functions: Sequence[Function]) -> Array:
         """Return (functions, controls, nodes) values."""
-        return np.array([[control(each) for control in self.controls] for each in functions])
+        return np.stack([control(functions) for control in self.controls], axis=1)
 
     def resampled(self, design: Design) -> "Controls":
         """Refit strata. Other controls stay, since their error has no first-order effect."""
@@ -85,7 +85,7 @@ def controls_for(design: Design, likelihood: MaximumLikelihood) -> Controls:
         shares = np.full(draws.shape[1], 1 / draws.shape[1])
         return Control(
             points,
-            lambda values: values.reshape(len(draws), -1) @ shares,
+            lambda values: values.reshape(len(values), len(draws), -1) @ shares,
             prior,
             np.clip(points, *hull),
         )
