@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import special
 
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
-from upgradedmix.inference.estimator import Estimator
+from upgradedmix.inference.estimator import Deviance, Estimator
 from upgradedmix.inference.linear import Function, Functional, Linear
 from upgradedmix.inference.roots import interval_end
 
@@ -160,18 +160,18 @@ class FunctionalEstimates(Estimates):
         return -np.inf if low <= first else low, np.inf if high >= last else high
 
     def _profile_interval(self, index: int, critical: float, guess: float) -> tuple[float, float]:
-        linear = self.linears[index]
+        linear, functional = self.linears[index], self.functionals[index]
 
-        def deviance(target: float) -> float:
-            return self.deviance(np.eye(1, len(self.names), index), np.array([target]))
+        def deviance(profile: Deviance, target: float) -> float:
+            return profile(lambda near: [functional.restriction(near, target)], critical**2)
 
         step = max(guess, critical * np.nan_to_num(self.covariance[index, index]) ** 0.5)
         step = step or self._smallest_step(index)
-        low, high = (
-            interval_end(deviance, linear.value, side * step, limit, critical, linear.jumps)
-            for side, limit in zip((-1, 1), linear.limits, strict=True)
-        )
-        return float(low), float(high)
+        ends = []
+        for first, limit in zip((-step, step), linear.limits, strict=True):
+            trials = partial(deviance, self.estimator.profile(linear=functional.is_linear))
+            ends.append(interval_end(trials, linear.value, first, limit, critical, linear.jumps))
+        return float(ends[0]), float(ends[1])
 
     def _smallest_step(self, index: int) -> float:
         """Return a first step for a parameter whose Wald interval is a point."""
@@ -193,21 +193,25 @@ class FunctionalEstimates(Estimates):
                     "with another parameter use wald_test."
                 )
 
-        def restrictions(distribution: Distribution) -> list[Function]:
-            return [
-                self._restriction(distribution, row, constant)
-                for row, constant in zip(coefficients, constants, strict=True)
-            ]
+        held: dict[int, Function] = {}
 
-        return self.estimator.deviance(
-            restrictions, linear=all(self.functionals[j].is_linear for j in used)
-        )
+        def restrictions(distribution: Distribution) -> list[Function]:
+            found = []
+            for k, (row, constant) in enumerate(zip(coefficients, constants, strict=True)):
+                found.append(held.get(k) or self._restriction(distribution, row, constant))
+                # A quantile's restriction vanishes once it is met, but must go on binding.
+                is_step = self.functionals[np.flatnonzero(row)[0]].is_step
+                if is_step and found[k](distribution.support).any():
+                    held[k] = found[k]
+            return found
+
+        linear = all(self.functionals[j].is_linear for j in used)
+        return self.estimator.profile(linear=linear)(restrictions, None)
 
     def _restriction(self, distribution: Distribution, row: Array, constant: float) -> Function:
         first, *others = np.flatnonzero(row)
-        # A restriction is the functional less its target, so the first can take the constant.
-        parts = [
-            (row[first], self.functionals[first].restriction(distribution, constant / row[first]))
-        ]
-        parts += [(row[j], self.functionals[j].restriction(distribution, 0.0)) for j in others]
+        if not others:
+            return self.functionals[first].restriction(distribution, constant / row[first])
+        parts = [(row[first], self.functionals[first].excess(distribution, constant / row[first]))]
+        parts += [(row[j], self.functionals[j].excess(distribution, 0.0)) for j in others]
         return lambda z: np.asarray(sum(weight * part(z) for weight, part in parts))

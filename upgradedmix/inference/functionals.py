@@ -83,6 +83,10 @@ class Std(Var):
             influence=Piecewise(lambda v: variance.influence(v) / (2 * std), ()),
         )
 
+    def restriction(self, distribution: Distribution, target: float) -> Function:
+        # The root's own tangent cannot reach a target below half of the present value.
+        return Var(self.of).restriction(distribution, target * abs(target))
+
 
 @dataclass(frozen=True)
 class Cdf(Functional):
@@ -122,7 +126,14 @@ class Sf(Cdf):
 
     def linearise(self, distribution: Distribution) -> Linear:
         cdf = super().linearise(distribution)
-        return Linear(1 - cdf.value, lambda z: -cdf.influence(z), cdf.limits, 1 - cdf.value)
+
+        def negated(z: Array) -> Array:
+            return -cdf.influence(z)
+
+        influence = (
+            Piecewise(negated, (self.t,)) if isinstance(cdf.influence, Piecewise) else negated
+        )
+        return Linear(1 - cdf.value, influence, cdf.limits, 1 - cdf.value)
 
 
 @dataclass(frozen=True)

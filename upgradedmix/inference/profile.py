@@ -5,73 +5,103 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from upgradedmix._typing import Array, Bounds
-from upgradedmix.inference.distribution import Distribution
+from upgradedmix.inference.distribution import Distribution, mixed
 from upgradedmix.inference.estimator import Restrictions
 from upgradedmix.inference.linear import Function
 from upgradedmix.routes.base import Functions
 from upgradedmix.routes.samples import distinct, jumps, sort_order, spaced
-from upgradedmix.solver.constrained import Restricted, fit_restricted
+from upgradedmix.solver.constrained import Constraints, Restricted, fit_restricted
 from upgradedmix.solver.fit import Fit
+from upgradedmix.solver.newton import Iterate
 
 _MAX_RELINEARISATIONS = 25
+# A hypothesis is met once it is missed by this share of its distance from the estimate.
+_MET = 2e-4
+# From this deviance a fit is a worse start than the optimum.
+_FAR = 30
 _PROBES = 512
 _SECTIONS = np.linspace(0, 1, 257)
 
 
 class Profile:
-    """Refits ``solution`` under hypotheses.
+    """Refits ``solution`` under a series of like hypotheses, each from the fit under the last.
 
     Mass may go anywhere within the range of the fitted support, and just either side of any jump
     of a constraint. On an unbounded support the profile of a mean would be flat.
     """
 
     def __init__(
-        self, solution: Fit, points: Array, decode: Callable[[Array], Array], fitted: Distribution
+        self,
+        solution: Fit,
+        points: Array,
+        decode: Callable[[Array], Array],
+        fitted: Distribution,
+        linear: bool,
     ) -> None:
         self._solution, self._decode, self._fitted = solution, decode, fitted
-        self._points = points
+        self._points, self._linear = points, linear
+        self._latest: Restricted | None = None
         finite = points[np.isfinite(points)] if points.ndim == 1 else points
         self._hull = points.min(axis=0), points.max(axis=0)
         self._probes = _probes(finite if len(finite) else np.zeros(1), solution.route.bounds)
 
-    def deviance(self, restrictions: Restrictions, *, linear: bool) -> float:
-        restricted = self._fit(restrictions(self._fitted))
-        if linear or restricted is None:
-            return np.inf if restricted is None else restricted.deviance
-        # The reduced support moves a functional a little; measure every change from there.
-        route = restricted.route
-        at_optimum = self._distribution(restricted.optimum_points, restricted.optimum_weights)
-        offsets = (
-            [
-                at_optimum.weights @ coarse(at_optimum.support)
-                - self._fitted.weights @ exact(self._fitted.support)
-                for coarse, exact in zip(
-                    restrictions(at_optimum), restrictions(self._fitted), strict=True
-                )
-            ]
-            if route.is_reduced
-            else None
-        )
-        for _ in range(_MAX_RELINEARISATIONS):
-            previous = restricted.deviance
-            functions = restrictions(self._distribution(restricted.points, restricted.weights))
-            restricted = self._fit(functions, offsets)
-            if restricted is None:
-                return np.inf
-            if abs(restricted.deviance - previous) < 1e-3 * (1 + previous):
-                break
-        return restricted.deviance
+    def __call__(self, restrictions: Restrictions, level: float | None) -> float:
+        with self._solution.route.threads():
+            if self._linear:
+                restricted = self._fit(restrictions(self._fitted), level)
+            else:
+                restricted = self._relinearised(restrictions, level)
+        return np.inf if restricted is None else restricted.deviance
 
-    def _distribution(self, points: Array, weights: Array) -> Distribution:
+    def _relinearised(self, restrictions: Restrictions, level: float | None) -> Restricted | None:
+        """Fit under the tangent at a distribution, and move that to the fit, until they agree."""
+        anchor = self._fitted if self._latest is None else self._distribution(self._latest.point)
+        functions = restrictions(anchor)
+        restricted = self._fit(functions, level)
+        if restricted is None:
+            return None
+        distances = _integrals(restrictions(self._fitted), self._fitted)
+        # The reduced support moves a functional a little; measure every change from there.
+        optimum = self._distribution(restricted.optimum)
+        offsets = _integrals(restrictions(optimum), optimum) - distances
+        damping, deviances = _Damping(), [restricted.deviance]
+        for _ in range(_MAX_RELINEARISATIONS):
+            reached = self._distribution(restricted.point)
+            following = restrictions(reached)
+            missed = _integrals(following, reached) - offsets
+            settled = len(deviances) > 2 and np.ptp(deviances[-3:]) < 1e-3 * (1 + deviances[-1])
+            if settled or np.all(np.abs(missed) <= _MET * np.abs(distances)):
+                break
+            share = damping.share(self._shape(following) - self._shape(functions))
+            if share < 1:
+                reached = mixed([anchor, reached], np.array([1 - share, share]))
+                following = restrictions(reached)
+            anchor, functions = reached, following
+            restricted = self._fit(functions, level, offsets)
+            if restricted is None:
+                return None
+            deviances.append(restricted.deviance)
+        return restricted
+
+    def _shape(self, functions: Sequence[Function]) -> Array:
+        """Return the functions at some fitted atoms, less their levels, as one vector."""
+        z = self._fitted.support[spaced(len(self._points), _PROBES)]
+        return np.concatenate([function(z) - function(z[:1]) for function in functions])
+
+    def _distribution(self, point: Iterate) -> Distribution:
+        points, weights = point.program.points, point.weights
         order = sort_order(points)
         return Distribution(
             self._decode(points[order]), weights[order] / weights.sum(), None, self._fitted.names
         )
 
     def _fit(
-        self, functions: Sequence[Function], offsets: Sequence[float] | None = None
+        self,
+        functions: Sequence[Function],
+        level: float | None,
+        offsets: Array | None = None,
     ) -> Restricted | None:
-        shift = np.zeros(len(functions)) if offsets is None else np.array(offsets)
+        shift = np.zeros(len(functions)) if offsets is None else offsets
 
         def raw(points: Array) -> Array:
             if not len(points):
@@ -84,12 +114,39 @@ class Profile:
 
         route = self._solution.route
         edges = self._points[:0] if route.grid is not None else _edges(raw, self._probes)
-        sample = raw(np.concatenate([self._points[spaced(len(self._points), _PROBES)], edges]))
-        scale = np.abs(sample).max(axis=1, keepdims=True)
-        scale[scale == 0] = 1.0
+        # The solver judges how far a constraint is missed against a spread of 1.
+        scale = np.sqrt(np.square(raw(self._points)) @ self._fitted.weights)[:, None]
+        scale[~((scale > 0) & (scale < np.inf))] = 1.0
         reach = np.concatenate([np.array(self._hull), edges if route.grid is None else route.grid])
         bounds = reach.min(axis=0), reach.max(axis=0)
-        return fit_restricted(self._solution, lambda points: raw(points) / scale, edges, bounds)
+        constraints = Constraints(lambda points: raw(points) / scale, edges, bounds)
+        restricted = fit_restricted(self._solution, constraints, self._latest, level)
+        if restricted is not None and restricted.deviance < _FAR:
+            self._latest = restricted
+        return restricted
+
+
+class _Damping:
+    """Shortens the steps of an iteration that swings, as mass can from one tail to the other."""
+
+    def __init__(self) -> None:
+        self._share, self._radius = 1.0, np.inf
+        self._last: Array | None = None
+
+    def share(self, step: Array) -> float:
+        """Return how much of ``step`` to take: Aitken's share, in a radius that swings shrink."""
+        last, self._last = self._last, step
+        if last is not None and step.any():
+            if last @ step < 0:
+                self._radius = self._share * float(np.linalg.norm(last))
+            turn = last @ (last - step)
+            aitken = self._share * (last @ last) / turn if turn > 0 else 1.0
+            self._share = min(aitken, self._radius / 2 / float(np.linalg.norm(step)), 1.0)
+        return self._share
+
+
+def _integrals(functions: Sequence[Function], distribution: Distribution) -> Array:
+    return np.array([distribution.weights @ each(distribution.support) for each in functions])
 
 
 def _probes(points: Array, bounds: Bounds) -> Array:

@@ -6,15 +6,13 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import linalg
 
 from upgradedmix._typing import Array
-from upgradedmix.inference.distribution import Distribution
+from upgradedmix.inference.distribution import Distribution, mixed
 from upgradedmix.inference.estimates import Estimates
-from upgradedmix.inference.estimator import Estimator
+from upgradedmix.inference.estimator import Deviance, Estimator
 from upgradedmix.inference.linear import Function
-from upgradedmix.routes.samples import tally
 from upgradedmix.validation.averaging import Averaging
 
 
@@ -92,22 +90,6 @@ def blocks_of(estimates: Estimates) -> Sequence[Estimates]:
     return estimates.parts if isinstance(estimates, GroupedEstimates) else [estimates]
 
 
-def mixed(parts: Sequence[Distribution], shares: Array) -> Distribution:
-    support = np.concatenate([part.support for part in parts])
-    weights = np.concatenate([part.weights * s for part, s in zip(parts, shares, strict=True)])
-    counts = np.concatenate([part.counts for part in parts])
-    labels = None
-    if support.dtype.kind not in "fiu":
-        support, labels = pd.factorize(support)
-    points, weights = tally(support, weights)
-    return Distribution(
-        points if labels is None else labels[points],
-        weights,
-        tally(support, counts)[1],
-        parts[0].names,
-    )
-
-
 class Pooled(Estimator):
     """The mixture of groups. Their ``sizes`` are a sample too, which adds to the variance."""
 
@@ -159,7 +141,7 @@ class Pooled(Estimator):
             influences, lambda part, h, s: part.planned_covariance(h, s * m, s * n), m + n
         )
 
-    def deviance(self, restrictions: Any, *, linear: bool) -> float:
+    def profile(self, *, linear: bool) -> Deviance:
         raise ValueError(
             "Pooled groups have no likelihood to profile. Use the default or bootstrap "
             "intervals, and wald_test."

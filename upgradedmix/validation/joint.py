@@ -13,11 +13,13 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
-from upgradedmix.inference.estimator import Estimator, Restrictions
+from upgradedmix.inference.estimator import Deviance, Estimator, Restrictions
 from upgradedmix.inference.likelihood import MaximumLikelihood
 from upgradedmix.inference.linear import Function, Functional, Linear
-from upgradedmix.inference.posterior import fine_rows, mixture
+from upgradedmix.inference.posterior import mixture
 from upgradedmix.inference.problem import Problem
+from upgradedmix.routes.reduction import STEP, reduce_direct, reduce_rows
+from upgradedmix.routes.samples import Direct
 from upgradedmix.validation.categories import JointTable, pair_table
 from upgradedmix.validation.design import Design, as_columns
 from upgradedmix.validation.noise import NoiseFamily
@@ -25,6 +27,12 @@ from upgradedmix.validation.noise import NoiseFamily
 Solve = Callable[[Problem], MaximumLikelihood]
 
 _MAX_STEPS = 100
+# Trials of a kernel need less accuracy than the final fit, which is certified on all the data.
+_STEP = 2 * STEP
+# A kernel this much sharper than the one a rule was made for begins to see its nodes.
+_SHARPER = 1.3
+# With an atom on every x the likelihood has no bound as the scale falls, and each fit is slower.
+_LEAST_SCALE = 0.2
 _WALD_CELL = 20
 """Pairs in every cell from which Wald intervals can be trusted."""
 
@@ -81,18 +89,19 @@ class JointCategories(JointLikelihood):
         pairs = pair_table(self.design, self.design.paired_counts)
         return bool(pairs.min() < _WALD_CELL) or super().prefers_profile(linear)
 
-    def deviance(self, restrictions: Restrictions, *, linear: bool) -> float:
+    def profile(self, *, linear: bool) -> Deviance:
         """Profile the whole table, so that cells without a pair may take mass."""
         labels, width = self.design.kernel.z_labels.to_numpy(), self._table.cells.shape[1]
 
-        def on_cells(cells: Distribution) -> list[Function]:
+        def on_cells(restrictions: Restrictions, cells: Distribution) -> list[Function]:
             shares = np.bincount(cells.support // width, cells.weights, len(labels))
             margin = Distribution(
                 labels[shares > 0], shares[shares > 0], None, self.distribution.names
             )
             return [lambda at, f=f: f(labels[at // width]) for f in restrictions(margin)]  # type: ignore[misc]
 
-        return self._over_cells.deviance(on_cells, linear=linear)
+        deviance = self._over_cells.profile(linear=linear)
+        return lambda restrictions, level: deviance(partial(on_cells, restrictions), level)
 
     def resampled(self, rng: np.random.Generator) -> "JointCategories":
         design = self.design.tallied().resampled(rng).compact()
@@ -117,21 +126,28 @@ class JointNoise(JointLikelihood):
         start, kernel = family.estimate, family.kernel(family.estimate)
         self._steps = 1 / np.sqrt(family.information(start).diagonal())
         first = design.problem(kernel)
-        # Every trial has the same support, and few rows that stand for all of x.
-        rows = fine_rows(first.rows) if len(first.rows) else first.rows
-        self._trial = replace(
-            design,
-            x=kernel.place(rows.x + first.origin),
-            x_counts=rows.counts,
-            support=(first.bounds[0] + first.origin, first.bounds[1] + first.origin),
-        )
-        self._latest = solve(self._trial.problem(kernel))
-        self._theta = self._maximise(start) if len(rows) else start
-        final = replace(design, support=self._trial.support).problem(family.kernel(self._theta))
+        # Every trial has the same support.
+        low, high = (end + first.origin for end in first.bounds)
+        self._whole = self._trial = replace(design.tallied(), support=(low, high))
+        self._resolved: Array | float = 0.0
+        self._latest = solve(self._problem(start))
+        self._theta = self._maximise(start) if len(design.x) else start
+        final = self._whole.problem(family.kernel(self._theta))
         super().__init__(design, solve(final), family.loglike(self._theta))
 
+    def _problem(self, theta: Array) -> Problem:
+        """Return the problem on few rows that stand for all of x under so sharp a kernel."""
+        kernel = self._family.kernel(theta)
+        span = np.ptp(kernel.row_position(self._whole.paired_x), axis=0)
+        if len(self._whole.x) and np.any(span > _SHARPER * self._resolved):
+            whole = self._whole.problem(kernel)
+            rows = reduce_rows(whole.rows.tallied(), _STEP)
+            x = kernel.place(rows.x + whole.origin)
+            self._trial, self._resolved = replace(self._whole, x=x, x_counts=rows.counts), span
+        return self._trial.problem(kernel)
+
     def _refitted(self, theta: Array) -> MaximumLikelihood:
-        problem, latest = self._trial.problem(self._family.kernel(theta)), self._latest
+        problem, latest = self._problem(theta), self._latest
         if latest.problem.grid is not None:
             problem = replace(
                 problem, grid=latest.problem.grid + latest.problem.origin - problem.origin
@@ -142,12 +158,15 @@ class JointNoise(JointLikelihood):
     def _profile(self, theta: Array) -> tuple[MaximumLikelihood, Array]:
         """Return the fit under one kernel, and the slope of its log-likelihood in ``theta``."""
         fit = self._refitted(theta)
+        atoms = reduce_direct(
+            Direct(fit.points, fit.distribution.weights), _STEP, fit.problem.kernel
+        )
 
         def loglike(at: Array) -> float:
             kernel, x, jacobian = self._family.kernel(at).standardised(
                 self._trial.x, fit.problem.origin
             )
-            logs = mixture(kernel, x, fit.points, fit.distribution.weights)[0]
+            logs = mixture(kernel, x, atoms.points, atoms.counts)[0]
             return float(self._trial.x_counts @ (logs + jacobian))
 
         # At its maximum the distribution can be held fixed while the kernel moves.
@@ -164,15 +183,25 @@ class JointNoise(JointLikelihood):
             gain = self._latest.llf + family.loglike(theta) - level
             return -gain, -(slope + family.score(theta)) * steps
 
+        low, high = (family.bounds.T - start) / steps
+        floor = (family.floor(start, _LEAST_SCALE) - start) / steps
         found = optimize.minimize(
             loss,
             np.zeros(len(start)),
             method="L-BFGS-B",
             jac=True,
-            bounds=(family.bounds - start[:, None]) / steps[:, None],
+            bounds=optimize.Bounds(np.maximum(low, floor), high),
             options={"ftol": 1e-5, "gtol": 1e-2, "maxiter": _MAX_STEPS, "maxls": 8},
         )
-        if found.nit >= _MAX_STEPS:
+        if np.any(found.x <= floor):
+            warnings.warn(
+                f"The likelihood was still rising when the kernel's scale had shrunk to "
+                f"{_LEAST_SCALE:.0%} of what the pairs give, so the search stopped there. There "
+                "are too few pairs to hold it: use estimator='assisted'.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        elif found.nit >= _MAX_STEPS:
             warnings.warn(
                 f"The kernel's arguments were still moving after {_MAX_STEPS} steps. Its family "
                 "probably does not suit the data: use estimator='assisted'.",
@@ -229,18 +258,23 @@ class JointNoise(JointLikelihood):
         slopes = self._slopes(influences)
         return self.likelihood.covariance(influences) + slopes.T @ self._kernel_covariance @ slopes
 
-    def deviance(self, restrictions: Restrictions, *, linear: bool) -> float:
+    def profile(self, *, linear: bool) -> Deviance:
+        return partial(self._deviance, self.likelihood.profile(linear=linear))
+
+    def _deviance(
+        self, unshrunk: Deviance, restrictions: Restrictions, level: float | None
+    ) -> float:
         """Return the deviance at this kernel, shrunk as much as the kernel adds variance."""
         restriction, *others = restrictions(self.distribution)
         if others:
             raise ValueError(
                 "With an estimated kernel lr_test takes one constraint. Use wald_test for several."
             )
-        level = self.distribution.weights @ restriction(self.distribution.support)
-        centred = [lambda z: restriction(z) - level]
+        mean = self.distribution.weights @ restriction(self.distribution.support)
+        centred = [lambda z: restriction(z) - mean]
         known, total = (each.covariance(centred).item() for each in (self.likelihood, self))
-        deviance = self.likelihood.deviance(restrictions, linear=linear)
-        return deviance * known / total if 1e-9 * total < known < total else deviance
+        share = known / total if 1e-9 * total < known < total else 1.0
+        return share * unshrunk(restrictions, level and level / share)
 
     def resampled(self, rng: np.random.Generator) -> "JointNoise":
         return JointNoise(self.design.resampled(rng).compact(), self._quick_solve)
