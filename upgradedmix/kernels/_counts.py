@@ -146,7 +146,7 @@ class Binomial(_CountKernel):
 
     def cdf(self, x: Array, z: Array) -> Array:
         below = np.clip(np.floor(x), 0, self.trials - 1)
-        inside = special.betaincc(below + 1, self.trials - below, z)
+        inside = special.betainc(self.trials - below, below + 1, 1 - z)
         return np.where(x < 0, 0.0, np.where(x >= self.trials, 1.0, inside))
 
     def draw(self, z: Array, rng: np.random.Generator) -> Array:

@@ -5,9 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from upgradedmix._typing import Array
-from upgradedmix.operators.panels import Panels, Rule, ranges, run_starts
+from upgradedmix.operators.panels import ORDER, Panels, Rule, ranges, run_starts
 from upgradedmix.routes.base import Functions
 from upgradedmix.routes.samples import Direct
+
+_FEW_CUTS = 10
 
 
 class ReducedSample:
@@ -61,4 +63,15 @@ class ReducedSample:
         panel = np.cumsum(rough)[rule.panel[nodes]] - 1
         part = Rule(rule.nodes[nodes], rule.weights[nodes], panel, rule.source[nodes])
         variances = np.square(weights[members]) / self._counts[members]
+        if cuts is not None and len(cuts) > _FEW_CUTS and len(members):
+            chosen, variances = _between(cuts, chosen, variances)
         return nodes, *chosen.project(part, variances, functions)
+
+
+def _between(cuts: Array, panels: Panels, weights: Array) -> tuple[Panels, Array]:
+    """Return the same panels of few nodes, which integrate what is a polynomial between cuts."""
+    # Points near a cut stand alone: rounding may have moved it, and each panel stays crowded.
+    beside = np.searchsorted(panels.points, cuts)[:, None] + np.arange(-ORDER - 1, ORDER + 2)
+    pieces = panels.cut(np.maximum(beside.ravel(), 0))
+    rule = pieces.rule(weights)
+    return Panels(rule.nodes, run_starts(panels.panel_of(pieces.starts)[rule.panel])), rule.weights
