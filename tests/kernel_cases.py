@@ -218,7 +218,13 @@ def multivariate(cov, **line):
 
     def logpdf(x, z):
         residuals = x - (intercept + z @ slope.T)
-        return np.reshape(errors.logpdf(residuals), residuals.shape[:-1])
+        logs = np.reshape(errors.logpdf(residuals), residuals.shape[:-1])
+        if logs.min(initial=0) > -1e7:
+            return logs
+        # In double precision such logarithms have too few digits left to judge a gap of 1e-8.
+        residuals = x - (intercept + z.astype(np.longdouble) @ slope.T)
+        squares = (residuals @ np.linalg.inv(cov) * residuals).sum(axis=-1)
+        return errors.logpdf(np.zeros(dim)) - squares / 2
 
     return Case(
         kernels.MultivariateNormal(cov, **line),

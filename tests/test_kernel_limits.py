@@ -274,3 +274,11 @@ def test_a_row_that_only_one_direct_value_explains_fits_on_a_grid(kernel):
     z = np.append(np.linspace(0, 0.1, 499), 10.0)
     res = UpgradedMixture([0.5, 10.5], z, kernel).fit("I(z > 5)", grid=[-0.2, 0.2])
     assert res.params.iloc[0] == pytest.approx(2 / 502)
+
+
+def test_atoms_stand_exactly_on_a_grid_that_reaches_far_below_the_data():
+    rng = np.random.default_rng(0)
+    x, grid = np.append(rng.normal(1e6, 1, 50), [0.1, 0.7]), [0.1, 0.7, 1e6]
+    res = UpgradedMixture(x, [1e6 + 1], kernels.Normal(0.1)).fit(grid=grid)
+    assert res.distribution.support.tolist() == [*grid, 1e6 + 1]
+    assert res.support_limits == (-np.inf, np.inf)

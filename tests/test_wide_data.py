@@ -107,3 +107,10 @@ def test_proxies_keep_the_digits_of_heavy_tails(df):
 def test_heavy_tailed_noise_is_certified_on_every_row(n):
     case, x, z = wide("t", 1500, n, 0.02)
     assert_certified(case, x, z, UpgradedMixture(x, z, case.kernel).fit(method="newton"))
+
+
+def test_screening_the_corners_keeps_the_narrow_overlaps_of_lonely_rows(monkeypatch):
+    monkeypatch.setattr("upgradedmix.routes.corners._HELD_ENTRIES", 0)
+    case, z = CASES["uniform noise"](1.0, None), np.array([-9.0])
+    x = np.add.outer(5.0137 * np.arange(30), [0, 0.1, 0.72, 1.71]).ravel()
+    assert_certified(case, x, z, UpgradedMixture(x, z, case.kernel).fit(method="newton"))

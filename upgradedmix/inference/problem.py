@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.kernels import Kernel
 from upgradedmix.routes.base import Route
 from upgradedmix.routes.empirical import EmpiricalRoute
 from upgradedmix.routes.reduction import STEP, reduce_direct
-from upgradedmix.routes.samples import Direct, Rows, joined_counts, taken_counts, tally
+from upgradedmix.routes.samples import Direct, Rows, distinct, joined_counts, taken_counts, tally
 
 _FEW_POINTS = 300
 
@@ -28,6 +29,8 @@ class Problem:
     origin: Any
     log_jacobian: float
     grid: Array | None = None
+    stated_grid: Array | None = None
+    """The user's grid, if coding it has lost digits."""
 
     @classmethod
     def of(
@@ -82,7 +85,21 @@ class Problem:
         """Return coded points as the user's values of z."""
         if self.kernel.z_labels is not None:
             return self.kernel.z_labels.to_numpy()[points.astype(int)]
-        return points + self.origin if np.any(self.origin) else points
+        if not np.any(self.origin):
+            return points
+        values = points + self.origin
+        if self.stated_grid is None:
+            return values
+        stated, flat = (each.reshape(-1, self.kernel.dim) for each in (self.stated_grid, values))
+        apart, nearest = KDTree(stated - self.origin + self.origin).query(np.nan_to_num(flat), p=1)
+        flat[apart == 0] = stated[nearest[apart == 0]]
+        return flat.reshape(values.shape)
+
+    def on_grid(self, values: Array) -> "Problem":
+        """Return the problem with free atoms only at these ``values`` of the user's."""
+        points = values - self.origin
+        exact = np.array_equal(points + self.origin, values)
+        return replace(self, grid=distinct(points), stated_grid=None if exact else values)
 
     def coarse(self, sample: Direct) -> Direct:
         """Return, if the kernel is smooth, few points that give x nearly the law of ``sample``."""

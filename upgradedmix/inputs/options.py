@@ -1,6 +1,7 @@
 """Checks of the options of ``fit`` and of the results' methods."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -60,8 +61,8 @@ def read_widths(half_width: Any, names: list[str]) -> Array:
     return np.broadcast_to(widths, len(names))
 
 
-def read_grid(grid: Any, problem: Problem) -> Array:
-    """Return the coded points of ``grid``: an array, or a count to spread over the data."""
+def read_grid(grid: Any, problem: Problem) -> Problem:
+    """Return the problem on ``grid``: an array, or a count to spread over the data."""
     if problem.kernel.z_labels is not None:
         raise ValueError("grid does not apply to categories, whose support is their labels.")
     if np.ndim(grid) == 0:
@@ -75,7 +76,8 @@ def read_grid(grid: Any, problem: Problem) -> Array:
         known = np.concatenate([homes, problem.direct.points])
         known = known[~by_row(np.isinf(known))]
         spread = box_grid(known.min(axis=0), known.max(axis=0), size)
-        return distinct(np.concatenate([spread, homes[by_row(np.isinf(homes))]]))
+        endless = homes[by_row(np.isinf(homes))]
+        return replace(problem, grid=distinct(np.concatenate([spread, endless])))
     column = read_column("grid", grid, z_shape(problem.kernel))
     column.refuse_missing("Leave those points out.")
     points = column.values - problem.origin
@@ -89,4 +91,4 @@ def read_grid(grid: Any, problem: Problem) -> Array:
         "Leave those points out, or widen support=.",
         column.values,
     )
-    return distinct(points)
+    return problem.on_grid(column.values)

@@ -1,10 +1,9 @@
 """Fits one study by the estimator that was asked for."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
-from upgradedmix._typing import Array
 from upgradedmix.inference.estimates import FunctionalEstimates
 from upgradedmix.inference.estimator import Estimator
 from upgradedmix.inference.expected import require_random_sample
@@ -31,19 +30,19 @@ KernelTable = dict[str, tuple[float, float]]
 
 @dataclass(frozen=True)
 class Settings:
-    """How to maximise a likelihood. ``grid`` gives a problem's fixed atoms."""
+    """How to maximise a likelihood. ``grid`` fixes a problem's atoms."""
 
     solver: str | None
     cov_type: str
     tol: float
     names: Sequence[str]
-    grid: Callable[[Problem], Array] | None = None
+    grid: Callable[[Problem], Problem] | None = None
 
     def solve(
         self, problem: Problem, kind: type[MaximumLikelihood] = MaximumLikelihood
     ) -> MaximumLikelihood:
         if self.grid is not None:
-            problem = replace(problem, grid=self.grid(problem))
+            problem = self.grid(problem)
         return kind.fitted(
             problem, solver=self.solver, cov_type=self.cov_type, tol=self.tol, names=self.names
         )
