@@ -7,11 +7,12 @@ from scipy.linalg import lapack
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap
-from upgradedmix.operators.ordered import OrderedOperator, middles_of
+from upgradedmix.operators.ordered import Merge, OrderedOperator, union
 from upgradedmix.operators.panels import run_starts
 
 _ALWAYS_FACTOR = 10_000
 _RUNS_PER_SCALE = 8
+_SMOOTHNESS = 1 / 8
 
 # Over a longer stretch the exponentials that rescale a running sum would overflow.
 _RESCALABLE = 1000.0
@@ -91,16 +92,29 @@ class LaplaceOperator(OrderedOperator):
         )
 
     def _runs(self) -> Array:
-        return np.union1d(super()._runs(), run_starts(np.floor(self._points * _RUNS_PER_SCALE)))
+        return union(super()._runs(), run_starts(np.floor(self._points * _RUNS_PER_SCALE)))
 
-    def _pooled(self, middles: Array) -> tuple[OrderedOperator, Array]:
-        points, size = self._points[middles], len(self._x)
-        runs = np.union1d(
-            run_starts(np.floor(self._x * 4 * _RUNS_PER_SCALE)), np.searchsorted(self._x, points)
+    def merging(self, columns: Array) -> Merge:
+        points = self._points[columns]
+        runs = union(
+            run_starts(np.floor(self._x * 2 * _RUNS_PER_SCALE)), np.searchsorted(self._x, points)
         )
-        runs = runs[runs < size]
-        x = self._x[middles_of(runs, size)]
-        return LaplaceOperator(x, points, np.searchsorted(points, x), rescale=self._rescale), runs
+        runs = runs[runs < len(self._x)]
+        first, cells = self._x[runs], np.searchsorted(points, self._x[runs], "right")
+        growth = first.repeat(np.diff(runs, append=len(self._x)))
+        np.exp(np.subtract(self._x, growth, out=growth), out=growth)
+
+        def merge(values: Array) -> tuple[OrderedOperator, Array]:
+            # From outside, a run of rows is exactly one row, at the right place between them.
+            up, down = (np.add.reduceat(v, runs) for v in (values * growth, values / growth))
+            x = first + np.log(up / down) / 2
+            return LaplaceOperator(x, points, cells, rescale=self._rescale), np.sqrt(up * down)
+
+        return merge
+
+    def _contrasts(self, rows: Array) -> Array:
+        seen = self.rdot(rows * _SMOOTHNESS)
+        return (seen[1:] + seen[:-1]) * np.diff(self._points)
 
     @cached_property
     def _unscaling(self) -> tuple[Array, Array]:

@@ -1,14 +1,20 @@
 """Operators on a sorted support, whose neighbouring columns are nearly equal."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap, Operator
+from upgradedmix.operators.panels import run_starts
+
+Merge = Callable[[Array], tuple["OrderedOperator", Array]]
+"""Maps a value per row to an operator on fewer rows, and their values, with the same ``Kᵀ v``."""
 
 _GROUPS = 400
+_AVERAGED = 16
 
 
 def graded_starts(size: int, groups: int) -> Array:
@@ -17,12 +23,25 @@ def graded_starts(size: int, groups: int) -> Array:
     ramp = np.cumsum(np.ceil(1.08 ** np.arange(np.log(longest) / np.log(1.08)) - 0.5)).astype(int)
     ramp = ramp[ramp < size // 2]
     end = ramp[-1] if len(ramp) else 0
-    return np.unique(np.concatenate([[0], ramp, np.arange(end, size - end, longest), size - ramp]))
+    return union(np.zeros(1, dtype=int), ramp, np.arange(end, size - end, longest), size - ramp)
 
 
 def middles_of(starts: Array, size: int) -> Array:
     """Return the middle index of each run, where the last run ends at ``size``."""
     return starts + np.diff(starts, append=size) // 2
+
+
+def union(*indices: Array) -> Array:
+    """Return the distinct ``indices`` in order. `np.unique` hashes, which is many times slower."""
+    joined = np.sort(np.concatenate(indices, axis=None))
+    return joined[run_starts(joined)]
+
+
+def _paired(values: Array) -> Array:
+    sums = np.empty((len(values) + 1) // 2)
+    sums[-1] = values[-1]
+    np.add(values[:-1:2], values[1::2], out=sums[: len(values) // 2])
+    return sums
 
 
 class OrderedOperator(Operator):
@@ -36,11 +55,42 @@ class OrderedOperator(Operator):
         """Return the operator of the same rows on the marked ``columns``."""
 
     @abstractmethod
-    def _pooled(self, middles: Array) -> tuple["OrderedOperator", Array]:
-        """Return the operator on the columns ``middles``, with one row for each run of like rows.
+    def merging(self, columns: Array) -> Merge:
+        """Return the way to merge rows that are alike on the ``columns`` with these indices."""
 
-        Also returns where those runs begin.
+    @abstractmethod
+    def _contrasts(self, rows: Array) -> Array:
+        """Return the information, from rows of this curvature, that parts each two neighbours."""
+
+    @property
+    def _cheap_runs(self) -> int:
+        """So many runs cost little to solve for, next to a product with this operator."""
+        return self._size // 200
+
+    def uncoupled_runs(self, rows: Array, variances: Array, most: float) -> Array:
+        """Return the starts of runs within which the ``rows`` say little next to ``variances``.
+
+        A run's coupling is its contrasts times its mean variance. Runs are halved until that is
+        under ``most``, and further while they are few.
         """
+        contrasts, inside, couplings = self._contrasts(rows), np.zeros(self._size), []
+        while len(inside) > 1:
+            half = 1 << len(couplings)
+            inside, variances = _paired(inside), _paired(variances)
+            between = contrasts[half - 1 :: 2 * half]
+            inside[: len(between)] += between
+            couplings.append((inside * variances)[: len(between)] / min(half, _AVERAGED))
+        spare = self._cheap_runs
+        # The long runs alone give a floor, which spares sorting the short ones.
+        floor = np.sort(np.concatenate([c for c in couplings if len(c) <= 4 * spare]))[-spare]
+        highest = np.concatenate([c[c >= floor] for c in couplings]) if floor > 0 else [0.0] * spare
+        most = min(most, np.partition(highest, -spare)[-spare])
+        cuts = [(2 * np.flatnonzero(each > most) + 1) << k for k, each in enumerate(couplings)]
+        return self._isolating_free(np.zeros(1, dtype=int), *cuts)
+
+    def _isolating_free(self, *starts: Array) -> Array:
+        joined = union(*starts, self.free[:, None] + np.arange(-1, 3))
+        return joined[(joined >= 0) & (joined < self._size)]
 
     def _runs(self) -> Array:
         """Return where each run of nearly equal columns begins."""
@@ -65,18 +115,17 @@ class OrderedOperator(Operator):
         return self._two_level_inverse(curvature), False
 
     @cached_property
-    def _coarse(self) -> tuple[Array, "OrderedOperator", Array]:
-        starts = np.unique(np.concatenate([self._runs(), self.free, self.free + 1]))
-        starts = starts[starts < self._size]
-        return starts, *self._pooled(middles_of(starts, self._size))
+    def _coarse(self) -> tuple[Array, Merge]:
+        starts = self._isolating_free(self._runs())
+        return starts, self.merging(middles_of(starts, self._size))
 
     def _two_level_inverse(self, curvature: Curvature) -> LinearMap:
         """Invert exactly between runs of columns, and by the diagonal part within each run."""
-        starts, coarse, row_starts = self._coarse
+        starts, merge = self._coarse
         sizes = np.diff(starts, append=self._size)
         variances = 1 / np.maximum(curvature.columns, 1e-14 * curvature.bound)
         totals = np.add.reduceat(variances, starts)
-        rows = np.add.reduceat(curvature.rows, row_starts)
+        coarse, rows = merge(curvature.rows)
         between, _ = coarse._direct_inverse(Curvature(rows, 1 / totals, curvature.bound[starts]))
         alone = starts[sizes == 1]
 

@@ -1,5 +1,6 @@
 """The operator of kernels whose rows each cover one run of the sorted support."""
 
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy.sparse.csgraph import laplacian
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap
 from upgradedmix.operators.matrix import dense_inverse, sparse_inverse
-from upgradedmix.operators.ordered import OrderedOperator
+from upgradedmix.operators.ordered import Merge, OrderedOperator, union
 from upgradedmix.operators.panels import run_starts
 
 _MAX_BAND_ENTRIES = 2e7
@@ -29,7 +30,60 @@ def slide_starts(low: Array, high: Array, parts: int) -> Array:
     starts = stride * run_starts(np.floor(parts * np.cumsum(np.append(0, slid))))
     # Where a stride is too long, every window starts a run.
     sparse_at = stride * np.flatnonzero(parts * slid > 1)
-    return np.union1d(starts, sparse_at[:, None] + np.arange(stride))
+    return union(starts, sparse_at[:, None] + np.arange(stride))
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Groups of neighbouring rows."""
+
+    starts: Array
+    size: int
+
+    def totals(self, values: Array) -> Array:
+        return np.add.reduceat(values, self.starts)
+
+    def spread(self, values: Array) -> Array:
+        return values.repeat(np.diff(self.starts, append=self.size))
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Groups of rows in any order."""
+
+    labels: Array
+
+    def totals(self, values: Array) -> Array:
+        return np.bincount(self.labels, values)
+
+    def spread(self, values: Array) -> Array:
+        return values.take(self.labels)
+
+
+def merged(first: Array, stop: Array, size: int) -> tuple[Array, Array, Runs | Labels]:
+    """Return the distinct windows on ``size`` columns, and the rows that each stands for."""
+    if not (np.all(stop[1:] >= stop[:-1]) and np.all(first[1:] >= first[:-1])):
+        # A table has, for each first column, a cell for each stop up to the furthest.
+        starts = run_starts(first)
+        widths = np.zeros(size + 2, dtype=int)
+        np.maximum.at(
+            widths, first[starts] + 1, np.maximum.reduceat(stop, starts) - first[starts] + 1
+        )
+        offsets = np.cumsum(widths)
+        if offsets[-1] <= 8 * len(first):
+            origins = offsets[:-1] - np.arange(size + 1)
+            cells = origins.take(first)
+            cells += stop
+            labels = np.zeros(offsets[-1], dtype=int)
+            labels[cells] = 1
+            used = np.flatnonzero(labels)
+            labels[used] = np.arange(len(used))
+            first = np.arange(size + 1).repeat(np.diff(np.searchsorted(used, offsets)))
+            return first, used - origins[first], Labels(labels.take(cells))
+    changes = np.ones(len(first), dtype=bool)
+    changes[1:] = (first[1:] != first[:-1]) | (stop[1:] != stop[:-1])
+    starts = np.flatnonzero(changes)
+    return first[starts], stop[starts], Runs(starts, len(first))
 
 
 class WindowOperator(OrderedOperator):
@@ -39,8 +93,8 @@ class WindowOperator(OrderedOperator):
     graph Laplacian: a path along the support, plus one chord per row.
     """
 
-    merged_into: Array | slice = slice(None)
-    """Where equal rows of data were made one: the row that each became."""
+    groups: Runs | Labels | None = None
+    """Where equal rows of data were made one: those that each row stands for."""
 
     def __init__(self, first: Array, stop: Array, size: int, heights: Array | None) -> None:
         self._first, self._stop, self._size, self._heights = first, stop, size, heights
@@ -50,26 +104,42 @@ class WindowOperator(OrderedOperator):
         ranks = np.concatenate([[0], np.cumsum(columns)])
         heights = None if self._heights is None else self._heights[columns]
         kept = WindowOperator(ranks[self._first], ranks[self._stop], ranks[-1], heights)
-        kept.merged_into = self.merged_into
+        kept.groups = self.groups
         return kept
 
     def _runs(self) -> Array:
         if not self._slides:
             return super()._runs()
-        return np.union1d(super()._runs(), self._first[slide_starts(self._first, self._stop, 8)])
+        return union(super()._runs(), self._first[slide_starts(self._first, self._stop, 8)])
 
     @property
     def _suits_pooling(self) -> bool:
         return super()._suits_pooling and (len(self.free) <= _FEW_FREE or self._slides)
 
-    def _pooled(self, middles: Array) -> tuple[OrderedOperator, Array]:
-        ranks = np.arange(len(middles) + 1).repeat(
-            np.diff(middles + 1, prepend=0, append=self._size + 1)
-        )
-        first, stop = ranks.take(self._first), ranks.take(self._stop)
-        runs = run_starts(first * (len(middles) + 1) + stop)
-        heights = None if self._heights is None else self._heights[middles]
-        return WindowOperator(first[runs], stop[runs], len(middles), heights), runs
+    def merging(self, columns: Array) -> Merge:
+        size = len(columns)
+        ranks = np.arange(size + 1).repeat(np.diff(columns + 1, prepend=0, append=self._size + 1))
+        first, stop, groups = merged(ranks.take(self._first), ranks.take(self._stop), size)
+        heights = None if self._heights is None else self._heights[columns]
+        covering = np.flatnonzero(first < stop)
+        operator = WindowOperator(first[covering], stop[covering], size, heights)
+        return lambda values: (operator, groups.totals(values)[covering])
+
+    @property
+    def _cheap_runs(self) -> int:
+        # Windows that do not slide merge into one row for each pair of runs.
+        most = super()._cheap_runs
+        return most if self._slides else min(most, int(np.sqrt(len(self._first)) / 2) + 100)
+
+    def _contrasts(self, rows: Array) -> Array:
+        ends = self._tally(self._first, rows)
+        if not self._one_sided:
+            ends += self._tally(self._stop, rows)
+        if self._heights is None:
+            return ends[1:]
+        seen = self.rdot(rows)
+        ends *= np.square(self._heights)
+        return ends[1:] + np.maximum(seen[1:], seen[:-1]) * np.abs(np.diff(self._heights))
 
     def dot(self, weights: Array) -> Array:
         tails = np.empty((*weights.shape[:-1], self._size + 1))

@@ -6,13 +6,15 @@ from typing import Literal
 import numpy as np
 
 from upgradedmix._typing import Array
-from upgradedmix.operators.ordered import OrderedOperator, graded_starts, middles_of
+from upgradedmix.operators.ordered import OrderedOperator, graded_starts, middles_of, union
 from upgradedmix.operators.panels import run_starts
-from upgradedmix.routes.base import Peaks, Route, Tilt
+from upgradedmix.routes.base import Functions, Peaks, Route, Tilt
+from upgradedmix.routes.pooled import pool
 from upgradedmix.routes.program import Measure, Program
 from upgradedmix.routes.samples import Direct, Rows, tally
 
 _LONG = 10_000
+_COUPLING = 1e-5
 _STAGE_ROWS, _STAGE_POINTS = 8000, 2000
 
 
@@ -64,6 +66,17 @@ class CandidateRoute(Route):
         return Program(
             operator, program.row_counts, program.points[columns], program.counts[columns], free
         )
+
+    def inverse_information(
+        self, solved: Measure, weights: Array, functions: Functions, cuts: Array | None
+    ) -> Array:
+        program = self.program(solved.atoms)
+        weights = program.weights(solved)
+        density = program.operator.dot(weights)
+        pooled = pool(self, program, weights, density, _COUPLING)
+        if pooled is None:
+            return program.information(weights).inverse_form(functions(program.points))
+        return pooled.inverse_form(weights, density, functions)
 
     def stages(self) -> list[Route]:
         rows, direct = self.rows, self.direct
@@ -127,5 +140,5 @@ def _pooled(counts: Array, groups: int, cuts: Array) -> tuple[Array, Array]:
     """Return the middle index, and the total count, of each run of a sorted sample."""
     if len(counts) <= groups:
         return np.arange(len(counts)), counts
-    starts = np.union1d(graded_starts(len(counts), groups), cuts[cuts < len(counts)])
+    starts = union(graded_starts(len(counts), groups), cuts[cuts < len(counts)])
     return middles_of(starts, len(counts)), np.add.reduceat(counts, starts)

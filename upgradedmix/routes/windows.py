@@ -10,7 +10,7 @@ import numpy as np
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.panels import run_starts
-from upgradedmix.operators.window import WindowOperator, slide_starts
+from upgradedmix.operators.window import WindowOperator, merged, slide_starts
 from upgradedmix.routes.base import ImpossibleRows
 from upgradedmix.routes.candidates import CandidateRoute, count_below
 from upgradedmix.routes.climb import compass_climb
@@ -140,21 +140,12 @@ class WindowRoute(CandidateRoute):
             stop = stop + count_below(atoms, self._high, or_equal=True)
         stop = self._in_row_order(stop)
         counts, size = self.rows.counts, len(points)
-        group: Array | slice = slice(None)
+        groups = None
         if 3 * size < len(first):
-            # Rows that cover the same support points are one row.
-            cells = first * (size + 1) + stop
-            if isinstance(self._by_high, slice) or size**2 > 8 * len(first):
-                starts = run_starts(cells)
-                group = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(cells)))
-                first, stop, counts = first[starts], stop[starts], np.add.reduceat(counts, starts)
-            else:
-                totals = np.bincount(cells, counts)
-                used = np.flatnonzero(totals)
-                group = (np.cumsum(totals > 0) - 1)[cells]
-                (first, stop), counts = np.divmod(used, size + 1), totals[used]
+            first, stop, groups = merged(first, stop, size)
+            counts = groups.totals(counts)
         operator = WindowOperator(first, stop, size, self._shape.heights(points))
-        operator.merged_into = group
+        operator.groups = groups
         return operator, counts
 
     def _stage_cuts(self) -> tuple[Array, Array]:
@@ -166,7 +157,8 @@ class WindowRoute(CandidateRoute):
 
     def _fitted(self, program: Program, weights: Array) -> Array:
         assert isinstance(program.operator, WindowOperator)
-        return program.operator.dot(weights)[program.operator.merged_into]
+        fitted, groups = program.operator.dot(weights), program.operator.groups
+        return fitted if groups is None else groups.spread(fitted)
 
     def densities(self, program: Program, weights: Array) -> Array:
         fitted = self._fitted(program, weights)

@@ -1,0 +1,121 @@
+"""A program on a long sorted support, with each run of nearly equal columns taken as one.
+
+Within a run the rows can hardly tell the columns apart, so the direct sample alone shares out its
+mass. Only the masses of the runs need the costly solve.
+"""
+
+from itertools import pairwise
+
+import numpy as np
+
+from upgradedmix._typing import Array
+from upgradedmix.operators.base import Curvature, Information
+from upgradedmix.operators.ordered import OrderedOperator, middles_of
+from upgradedmix.routes.base import Functions, Route
+from upgradedmix.routes.program import Program
+
+_FEWEST_COLUMNS = 30_000
+_BLOCK = 1 << 13
+
+
+def pool(
+    route: Route, program: Program, weights: Array, density: Array, coupling: float
+) -> "Pooled | None":
+    """Return ``program`` in runs with at most this ``coupling``, if that makes it far smaller."""
+    operator = program.operator
+    # On a grid each row has its own scale, which merging would lose.
+    ordered = isinstance(operator, OrderedOperator) and route.grid is None
+    if not ordered or len(weights) < _FEWEST_COLUMNS or not len(density):
+        return None
+    assert isinstance(operator, OrderedOperator)
+    starts = operator.uncoupled_runs(
+        _curvature(program, density), _variances(program, weights, 0.0), coupling
+    )
+    return Pooled(program, starts) if 4 * len(starts) < len(weights) else None
+
+
+def _curvature(program: Program, density: Array) -> Array:
+    squares = np.square(density)
+    return np.divide(program.row_counts, squares, out=squares)
+
+
+def _variances(program: Program, weights: Array, at_free: float) -> Array:
+    """Return the variance of each weight, were the direct sample all there is."""
+    variances = np.square(weights)
+    with np.errstate(divide="ignore"):
+        variances /= program.counts
+    variances[program.free] = at_free
+    return variances
+
+
+class Pooled:
+    """The runs of the columns of ``program`` that begin at ``starts``. A free atom is its own."""
+
+    def __init__(self, program: Program, starts: Array) -> None:
+        assert isinstance(program.operator, OrderedOperator)
+        self._full, self._starts = program, starts
+        self._sizes = np.diff(starts, append=len(program.points))
+        self._middles = middles_of(starts, len(program.points))
+        self._merge = program.operator.merging(self._middles)
+        self._free = np.searchsorted(starts, program.free)
+        self._counts = self._totals(program.counts)
+
+    def _totals(self, values: Array) -> Array:
+        return np.add.reduceat(values, self._starts)
+
+    def _merged(self, values: Array) -> tuple[OrderedOperator, Array]:
+        operator, totals = self._merge(values)
+        operator.free = self._free
+        return operator, totals
+
+    def _blocks(self) -> list[tuple[slice, slice]]:
+        """Return whole runs, and their columns, in blocks that stay in cache."""
+        edges = np.append(self._starts, len(self._full.points))
+        firsts = np.union1d(np.searchsorted(edges, np.arange(0, edges[-1], _BLOCK)), len(edges) - 1)
+        return [(slice(a, b), slice(edges[a], edges[b])) for a, b in pairwise(firsts)]
+
+    def restricted(self, weights: Array, dual: Array, gradient: Array) -> tuple[Program, Array]:
+        """Return a program on the runs, and masses at which its slope is that of the full one.
+
+        ``dual`` is each row's count over its density at ``weights``, and ``gradient`` is D.
+        """
+        operator, duals = self._merged(dual)
+        masses = self._totals(weights)
+        # A run stands at its middle, and its count makes up for D being different elsewhere.
+        missed = self._totals(weights * gradient) - masses * gradient[self._middles]
+        counts = np.maximum(self._counts + missed * (self._sizes > 1), self._counts / 2)
+        points = self._full.points[self._middles]
+        return Program(operator, duals * operator.dot(masses), points, counts, self._free), masses
+
+    def widened(self, small: Program, masses: Array, gradient: Array, total: float) -> Array:
+        """Share the new ``masses`` within runs as ``c / (N - D)``, given the old ``gradient``."""
+        full, fixed = self._full, self._counts > 0
+        middles = self._middles[fixed]
+        levels = total + gradient[middles] - small.gradient(masses)[fixed]
+        slack = np.interp(full.points, full.points[middles], levels)
+        slack -= gradient
+        # Far from the optimum D can pass N, so no weight may be ten times the mean of its run.
+        least = 0.1 * np.where(fixed, self._counts, 1.0) / masses
+        np.maximum(slack, least.repeat(self._sizes), out=slack)
+        weights = np.divide(full.counts, slack, out=slack)
+        weights[full.free] = 1.0
+        weights *= (masses / self._totals(weights)).repeat(self._sizes)
+        return weights
+
+    def inverse_form(self, weights: Array, density: Array, functions: Functions) -> Array:
+        """Return ``G I⁻¹ Gᵀ``, where the rows inform only on the mean of G on each run."""
+        variances = _variances(self._full, weights, 1.0)
+        totals, means, within = self._totals(variances), [], np.zeros(1)
+        for runs, columns in self._blocks():
+            values, starts = functions(self._full.points[columns]), self._starts[runs]
+            weighted = values * variances[columns]
+            means.append(np.add.reduceat(weighted, starts - starts[0], axis=1) / totals[runs])
+            values = values - means[-1].repeat(self._sizes[runs], axis=1)
+            within = within + np.multiply(values, variances[columns], out=weighted) @ values.T
+        operator, duals = self._merged(self._full.row_counts / density)
+        masses, diagonal = self._totals(weights), (self._counts > 0) / totals
+        bound = diagonal + operator.rdot(duals) / masses
+        information = Information(
+            operator, Curvature(duals / operator.dot(masses), diagonal, bound)
+        )
+        return within + information.inverse_form(np.concatenate(means, axis=1))
