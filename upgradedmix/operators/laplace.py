@@ -156,7 +156,7 @@ class LaplaceOperator(OrderedOperator):
     def _direct_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
         """Solve exactly, as a banded system with both sweeps and their adjoints as unknowns."""
         right, right_adjoint, step, left_adjoint, left = range(5)
-        unit = np.median(curvature.bound)
+        unit = np.median(curvature.bound[:: self._size // 64 + 1])
         rows, decay = curvature.rows / unit, self._sweep.decay
         band = np.zeros((self._size, 5, 16))
 

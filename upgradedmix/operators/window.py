@@ -1,16 +1,15 @@
 """The operator of kernels whose rows each cover one run of the sorted support."""
 
-from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
-from scipy.sparse.csgraph import laplacian
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap
 from upgradedmix.operators.matrix import dense_inverse, sparse_inverse
+from upgradedmix.operators.merging import Labels, Runs, merged, rising
 from upgradedmix.operators.ordered import Merge, OrderedOperator, union
 from upgradedmix.operators.panels import run_starts
 
@@ -33,59 +32,6 @@ def slide_starts(low: Array, high: Array, parts: int) -> Array:
     return union(starts, sparse_at[:, None] + np.arange(stride))
 
 
-@dataclass(frozen=True)
-class Runs:
-    """Groups of neighbouring rows."""
-
-    starts: Array
-    size: int
-
-    def totals(self, values: Array) -> Array:
-        return np.add.reduceat(values, self.starts)
-
-    def spread(self, values: Array) -> Array:
-        return values.repeat(np.diff(self.starts, append=self.size))
-
-
-@dataclass(frozen=True)
-class Labels:
-    """Groups of rows in any order."""
-
-    labels: Array
-
-    def totals(self, values: Array) -> Array:
-        return np.bincount(self.labels, values)
-
-    def spread(self, values: Array) -> Array:
-        return values.take(self.labels)
-
-
-def merged(first: Array, stop: Array, size: int) -> tuple[Array, Array, Runs | Labels]:
-    """Return the distinct windows on ``size`` columns, and the rows that each stands for."""
-    if not (np.all(stop[1:] >= stop[:-1]) and np.all(first[1:] >= first[:-1])):
-        # A table has, for each first column, a cell for each stop up to the furthest.
-        starts = run_starts(first)
-        widths = np.zeros(size + 2, dtype=int)
-        np.maximum.at(
-            widths, first[starts] + 1, np.maximum.reduceat(stop, starts) - first[starts] + 1
-        )
-        offsets = np.cumsum(widths)
-        if offsets[-1] <= 8 * len(first):
-            origins = offsets[:-1] - np.arange(size + 1)
-            cells = origins.take(first)
-            cells += stop
-            labels = np.zeros(offsets[-1], dtype=int)
-            labels[cells] = 1
-            used = np.flatnonzero(labels)
-            labels[used] = np.arange(len(used))
-            first = np.arange(size + 1).repeat(np.diff(np.searchsorted(used, offsets)))
-            return first, used - origins[first], Labels(labels.take(cells))
-    changes = np.ones(len(first), dtype=bool)
-    changes[1:] = (first[1:] != first[:-1]) | (stop[1:] != stop[:-1])
-    starts = np.flatnonzero(changes)
-    return first[starts], stop[starts], Runs(starts, len(first))
-
-
 class WindowOperator(OrderedOperator):
     """``K[i, k] = heights[k]`` for ``first[i] <= k < stop[i]``, and 0 elsewhere.
 
@@ -98,6 +44,7 @@ class WindowOperator(OrderedOperator):
 
     def __init__(self, first: Array, stop: Array, size: int, heights: Array | None) -> None:
         self._first, self._stop, self._size, self._heights = first, stop, size, heights
+        self._cells: dict[int, Array] = {}
         self._one_sided = stop.min(initial=size) == size
 
     def keeping(self, columns: Array) -> "WindowOperator":
@@ -132,7 +79,7 @@ class WindowOperator(OrderedOperator):
         return most if self._slides else min(most, int(np.sqrt(len(self._first)) / 2) + 100)
 
     def _contrasts(self, rows: Array) -> Array:
-        ends = self._tally(self._first, rows)
+        ends = self._opening(rows)
         if not self._one_sided:
             ends += self._tally(self._stop, rows)
         if self._heights is None:
@@ -153,21 +100,23 @@ class WindowOperator(OrderedOperator):
     def rdot(self, values: Array) -> Array:
         if values.ndim > 1:
             return np.stack([self.rdot(vector) for vector in values])
-        jumps = self._tally(self._first, values)
+        jumps = self._opening(values)
         if not self._one_sided:
             jumps -= self._tally(self._stop, values)
         return self._scale(np.cumsum(jumps, out=jumps))
 
     @property
     def _is_cheap(self) -> bool:
-        return self._size <= _SMALL or self._bandwidth <= _NARROW
+        # A dense factor then costs less than the products that conjugate gradients would take.
+        crowded = self._size <= _MAX_DENSE and self._size**3 < 10_000 * len(self._first)
+        return self._size <= _SMALL or crowded or self._bandwidth <= _NARROW
 
     def _direct_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
         size, bandwidth = self._size, self._bandwidth
         if bandwidth > _WIDE and _SMALL < size <= _MAX_SLIDING and self._slides:
             return self._sparse_inverse(curvature), True
         if size <= _MAX_DENSE and bandwidth > max(size // 3, _NARROW):
-            return dense_inverse(self._gram(curvature.rows), curvature.columns), True
+            return self._dense_inverse(curvature), True
         affordable = min(_MAX_BAND_ENTRIES / size, np.sqrt(_MAX_BAND_FLOPS / size))
         if bandwidth <= max(affordable, 1):
             return self._banded_inverse(curvature, bandwidth), True
@@ -188,7 +137,7 @@ class WindowOperator(OrderedOperator):
     @cached_property
     def _slides(self) -> bool:
         """Whether both ends rise from row to row, so that a sparse factor has little fill."""
-        return all(np.all(ends[1:] >= ends[:-1]) for ends in (self._first, self._stop))
+        return self._is_sorted and rising(self._stop)
 
     def _scale(self, vectors: Array) -> Array:
         return vectors if self._heights is None else vectors * self._heights
@@ -200,42 +149,72 @@ class WindowOperator(OrderedOperator):
         return np.bincount(columns, values, self._size + 1)[:-1].astype(float, copy=False)
 
     @cached_property
-    def _cells(self) -> Array:
-        return self._first * (self._size + 1) + self._stop
+    def _is_sorted(self) -> bool:
+        return rising(self._first)
 
-    def _gram(self, rows: Array) -> Array:
-        """Return the upper triangle of ``Kᵀ diag(rows) K``, which is all that gets factored."""
-        size = self._size
-        table = np.bincount(self._cells, rows, (size + 1) ** 2).reshape(size + 1, -1)
-        gram = np.empty((size, size))
-        np.cumsum(table[:-1].cumsum(axis=0)[:, :0:-1], axis=1, out=gram[:, ::-1])
-        return self._scale(self._scale(gram).T).T
+    @cached_property
+    def _openings(self) -> Array | None:
+        """Where each run of rows with one first column begins, if the runs are long."""
+        crowded = len(self._first) > 8 * self._size and self._is_sorted
+        return run_starts(self._first) if crowded else None
+
+    def _opening(self, values: Array) -> Array:
+        """Return the total of the rows' ``values`` by their first column."""
+        starts = self._openings
+        if starts is None:
+            return self._tally(self._first, values)
+        # Counting into one bin time after time waits on memory.
+        return self._tally(self._first[starts], np.add.reduceat(values, starts))
+
+    def _laplacian(self, curvature: Curvature) -> tuple[Array, Array, Array]:
+        """Return the diagonal in tail sums, and the edges of the path and of the chords."""
+        path, rows = self._unscale(self._unscale(curvature.columns)), curvature.rows
+        if not self._one_sided and self._has_empty_rows:
+            rows = rows * (self._first < self._stop)
+        diagonal = self._opening(rows) + path
+        if not self._one_sided:
+            diagonal += self._tally(self._stop, rows)
+        diagonal[1:] += path[:-1]
+        return diagonal, path[:-1], rows
+
+    @cached_property
+    def _has_empty_rows(self) -> bool:
+        return bool(np.any(self._first == self._stop))
+
+    def _band(self, path: Array, rows: Array, bandwidth: int, stride: int) -> Array:
+        """Return the chords up to ``bandwidth`` long and the path, ``stride`` entries a column.
+
+        The first entry of each column, which is for the diagonal, holds nothing of use.
+        """
+        if self._one_sided:
+            entries = np.zeros((self._size + 1) * stride)
+        else:
+            if stride not in self._cells:
+                lengths = self._lengths * (self._lengths <= bandwidth)
+                self._cells[stride] = self._first * stride + lengths
+            entries = np.bincount(self._cells[stride], -rows, (self._size + 1) * stride)
+        entries[1::stride][: len(path)] -= path
+        return entries
+
+    def _dense_inverse(self, curvature: Curvature) -> LinearMap:
+        size, (diagonal, path, rows) = self._size, self._laplacian(curvature)
+        # A band with one more entry a column than the matrix has is laid out as the matrix is.
+        upper = self._band(path, rows, size, size + 1)[: size**2].reshape(size, size)
+        np.fill_diagonal(upper, 0.0)
+        return self._from_tails(dense_inverse(upper, diagonal))
 
     def _banded_inverse(self, curvature: Curvature, bandwidth: int) -> LinearMap:
         """Factor the Laplacian, keeping only the diagonal of chords longer than ``bandwidth``."""
-        path, rows = self._unscale(self._unscale(curvature.columns)), curvature.rows
-        if self._one_sided:
-            band: Array = np.zeros((self._size, 2), order="F")
-            diagonal = self._tally(self._first, rows)
-        else:
-            rows = rows * (self._first < self._stop)
-            diagonal = self._tally(self._first, rows) + self._tally(self._stop, rows)
-            cells = self._first * (bandwidth + 1) + self._lengths * (self._lengths <= bandwidth)
-            entries = np.bincount(cells, -rows, (self._size + 1) * (bandwidth + 1))
-            band = entries.reshape(-1, bandwidth + 1)[:-1]
-        diagonal += path
-        diagonal[1:] += path[:-1]
-        band[:-1, 1] -= path[:-1]
+        diagonal, path, rows = self._laplacian(curvature)
+        band = self._band(path, rows, bandwidth, bandwidth + 1).reshape(-1, bandwidth + 1)[:-1]
         return self._from_tails(_factor_band(band, diagonal))
 
     def _sparse_inverse(self, curvature: Curvature) -> LinearMap:
-        columns, chords = np.arange(self._size), self._first < self._stop
+        (diagonal, path, rows), chords = self._laplacian(curvature), self._lengths > 0
+        columns, shape = np.arange(self._size - 1), (self._size, self._size)
         ends = np.append(self._first[chords], columns), np.append(self._stop[chords], columns + 1)
-        edges = np.append(curvature.rows[chords], self._unscale(self._unscale(curvature.columns)))
-        graph = sparse.coo_array((edges, ends), shape=(self._size + 1,) * 2)
-        # The tail sum past the last column is 0.
-        matrix = laplacian(graph, symmetrized=True).tocsc()[:-1, :-1]
-        return self._from_tails(sparse_inverse(matrix, 0.0, 1e-15))
+        upper = sparse.csc_array((-np.append(rows[chords], path), ends), shape=shape)
+        return self._from_tails(sparse_inverse(upper + upper.T, diagonal * (1 + 1e-15)))
 
     def _from_tails(self, solve: LinearMap) -> LinearMap:
         """Turn an inverse in tail sums into one in the weights."""

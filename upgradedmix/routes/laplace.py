@@ -50,7 +50,7 @@ class LaplaceRoute(CandidateRoute):
 
     @cached_property
     def _panels(self) -> Panels:
-        return Panels.of_width(self._x, self._x, STEP / 2)
+        return Panels.of_width(self._x, self._x, STEP)
 
     @cached_property
     def _sweep(self) -> Sweep:

@@ -9,13 +9,16 @@ import numpy as np
 
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
+from upgradedmix.operators.merging import merged, rising
 from upgradedmix.operators.panels import run_starts
-from upgradedmix.operators.window import WindowOperator, merged, slide_starts
-from upgradedmix.routes.base import ImpossibleRows
+from upgradedmix.operators.window import WindowOperator, slide_starts
+from upgradedmix.routes.base import ImpossibleRows, Route
 from upgradedmix.routes.candidates import CandidateRoute, count_below
 from upgradedmix.routes.climb import compass_climb
 from upgradedmix.routes.program import Program
 from upgradedmix.routes.samples import Direct, Rows, spaced
+
+_MANY_DIRECT = 100_000
 
 
 @dataclass(frozen=True)
@@ -148,6 +151,10 @@ class WindowRoute(CandidateRoute):
         operator.groups = groups
         return operator, counts
 
+    def stages(self) -> list[Route]:
+        # On a short support the rows merge, and a stage would be no smaller.
+        return super().stages() if len(self.direct) > _MANY_DIRECT else []
+
     def _stage_cuts(self) -> tuple[Array, Array]:
         if not isinstance(self._by_high, slice):
             return super()._stage_cuts()
@@ -195,4 +202,4 @@ def _running_total(values: Array) -> Array:
 
 
 def _order(values: Array) -> Array | slice:
-    return slice(None) if np.all(values[1:] >= values[:-1]) else np.argsort(values)
+    return slice(None) if rising(values) else np.argsort(values)

@@ -1,0 +1,68 @@
+"""Windows that cover the same columns, taken as one row."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from upgradedmix._typing import Array
+from upgradedmix.operators.panels import run_starts
+
+_CELLS_PER_ROW = 8
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Groups of neighbouring rows, out of ``size``."""
+
+    starts: Array
+    size: int
+
+    def totals(self, values: Array) -> Array:
+        return np.add.reduceat(values, self.starts)
+
+    def spread(self, values: Array) -> Array:
+        return values.repeat(np.diff(self.starts, append=self.size))
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Groups of rows in any order."""
+
+    labels: Array
+
+    def totals(self, values: Array) -> Array:
+        return np.bincount(self.labels, values)
+
+    def spread(self, values: Array) -> Array:
+        return values.take(self.labels)
+
+
+def rising(values: Array) -> bool:
+    return bool(np.all(values[1:] >= values[:-1]))
+
+
+def merged(first: Array, stop: Array, size: int) -> tuple[Array, Array, Runs | Labels]:
+    """Return fewer windows on ``size`` columns, and the given ones that each stands for.
+
+    Only neighbours merge if ``first`` is not sorted, or a table of the windows is too large.
+    """
+    if not rising(stop) and rising(first):
+        # Each first column has a line of the table, with a cell for every stop up to its last.
+        starts = run_starts(first)
+        widths = np.zeros(size + 2, dtype=int)
+        widths[first[starts] + 1] = np.maximum.reduceat(stop, starts) - first[starts] + 1
+        lines = np.cumsum(widths)
+        if lines[-1] <= _CELLS_PER_ROW * len(first):
+            origins = lines[:-1] - np.arange(size + 1)
+            cells = origins.take(first)
+            cells += stop
+            filled = np.zeros(lines[-1], dtype=bool)
+            filled[cells] = True
+            used, labels = np.flatnonzero(filled), np.empty(lines[-1], dtype=int)
+            labels[used] = np.arange(len(used))
+            first = np.arange(size + 1).repeat(np.diff(np.searchsorted(used, lines)))
+            return first, used - origins[first], Labels(labels.take(cells))
+    changes = np.ones(len(first), dtype=bool)
+    changes[1:] = (first[1:] != first[:-1]) | (stop[1:] != stop[:-1])
+    starts = np.flatnonzero(changes)
+    return first[starts], stop[starts], Runs(starts, len(first))
