@@ -11,6 +11,8 @@ from upgradedmix.operators.ordered import Merge, OrderedOperator, union
 from upgradedmix.operators.panels import run_starts
 
 _ALWAYS_FACTOR = 10_000
+_BLOCK = 1 << 15
+_CLOSEST = 1e-9
 _RUNS_PER_SCALE = 8
 _SMOOTHNESS = 1 / 8
 
@@ -28,30 +30,34 @@ class Sweep:
     def __init__(self, points: Array) -> None:
         self._points = points
         self._is_plain = bool(len(points)) and points[-1] - points[0] < _RESCALABLE
-        middle = (points[0] + points[-1]) / 2 if self._is_plain else points
-        self.growth = np.exp(points - middle)
-
-    @cached_property
-    def decay(self) -> Array:
-        return np.exp(-np.diff(self._points))
+        self.anchors, self.growth = points, np.broadcast_to(1.0, len(points))
+        """``growth`` is ``exp(points - anchors)``."""
+        if self._is_plain:
+            self.anchors = np.broadcast_to((points[0] + points[-1]) / 2, len(points))
+            growth = points - self.anchors
+            self.growth = np.exp(growth, out=growth)
 
     @cached_property
     def _band(self) -> Array:
         band = np.zeros((2, len(self._points)), order="F")
-        band[1, :-1] = -self.decay
+        band[1, :-1] = -np.exp(-np.diff(self._points))
         return band
 
     def rightward(self, grown: Array) -> Array:
-        """Return ``growth`` times the sums from the left, given ``growth`` times the values."""
+        """Turn ``growth`` times some values into ``growth`` times their sums from the left."""
         if self._is_plain:
             return np.cumsum(grown, axis=-1, out=grown)
-        return lapack.dtbtrs(self._band, grown.T, uplo="L", diag="U")[0].T
+        return self._recur(grown, "N")
 
     def leftward(self, shrunk: Array) -> Array:
-        """The same from the right, with ``1 / growth``. Both may overwrite their argument."""
+        """The same from the right, with ``1 / growth``. Both work in place."""
         if self._is_plain:
             return np.cumsum(shrunk[..., ::-1], axis=-1, out=shrunk[..., ::-1])[..., ::-1]
-        return lapack.dtbtrs(self._band, shrunk.T, uplo="L", trans="T", diag="U")[0].T
+        return self._recur(shrunk, "T")
+
+    def _recur(self, values: Array, trans: str) -> Array:
+        values[...] = lapack.dtbtrs(self._band, values.T, "L", trans, "U", True)[0].T
+        return values
 
     def from_left(self, values: Array) -> Array:
         sums = self.rightward(values * self.growth)
@@ -60,6 +66,13 @@ class Sweep:
     def from_right(self, values: Array) -> Array:
         sums = self.leftward(values / self.growth)
         return np.multiply(sums, self.growth, out=sums)
+
+
+def _exponents(x: Array, points: Array, cells: Array) -> tuple[Array, Array]:
+    """Return minus the distances from each of ``x`` to the ``points`` either side of its cell."""
+    padded = np.concatenate([[-np.inf], points, [np.inf]])
+    left, right = padded.take(cells), padded[1:].take(cells)
+    return np.subtract(left, x, out=left), np.subtract(x, right, out=right)
 
 
 class LaplaceOperator(OrderedOperator):
@@ -73,16 +86,17 @@ class LaplaceOperator(OrderedOperator):
     ) -> None:
         self._x, self._points, self._cells = x, points, cells
         self._sweep, self._size = Sweep(points), len(points)
-        self._rescale, self._constant, self.log_scale = rescale, constant, constant
-        padded = np.concatenate([[-np.inf], points, [np.inf]])
-        left, right = padded.take(cells), padded[1:].take(cells)
-        left -= x
-        np.subtract(x, right, out=right)
-        if rescale:
-            largest = np.maximum(left, right)
-            left, right, self.log_scale = left - largest, right - largest, constant + largest
-        self._left, self._right = np.exp(left, out=left), np.exp(right, out=right)
-        self._below = cells - 1
+        self._rescale, self._constant = rescale, constant
+        self._largest = np.maximum(*_exponents(x, points, cells)) if rescale else 0.0
+        self.log_scale = constant + self._largest
+        self._left, self._right = self._factors(self._sweep.anchors)
+
+    def _factors(self, points: Array) -> tuple[Array, Array]:
+        """Return each row's entries at the ``points`` either side of it."""
+        left, right = _exponents(self._x, points, self._cells)
+        if self._rescale:
+            left, right = left - self._largest, right - self._largest
+        return np.exp(left, out=left), np.exp(right, out=right)
 
     def keeping(self, columns: Array) -> "LaplaceOperator":
         cells = np.concatenate([[0], np.cumsum(columns)])[self._cells]
@@ -116,75 +130,83 @@ class LaplaceOperator(OrderedOperator):
         seen = self.rdot(rows * _SMOOTHNESS)
         return (seen[1:] + seen[:-1]) * np.diff(self._points)
 
-    @cached_property
-    def _unscaling(self) -> tuple[Array, Array]:
-        """Each row's two factors, with the sweep's growth taken back out."""
-        # Indices that wrap or clip at the ends meet a factor of zero.
-        growth = self._sweep.growth
-        return self._left / growth.take(self._below), self._right * growth.take(
-            self._cells, mode="clip"
-        )
-
     def dot(self, weights: Array) -> Array:
-        sweep, (left, right) = self._sweep, self._unscaling
-        fitted = sweep.leftward(weights / sweep.growth).take(self._cells, axis=-1, mode="clip")
-        fitted *= right
-        below = sweep.rightward(weights * sweep.growth).take(self._below, axis=-1)
-        below *= left
-        fitted += below
+        sweep, sums = self._sweep, np.zeros((*weights.shape[:-1], self._size + 1))
+        sweep.leftward(np.divide(weights, sweep.growth, out=sums[..., :-1]))
+        fitted = sums.take(self._cells, axis=-1)
+        fitted *= self._right
+        sweep.rightward(np.multiply(weights, sweep.growth, out=sums[..., 1:]))
+        # The first sum is left over, but meets only factors of 0.
+        for start in range(0, len(self._x), _BLOCK):
+            rows = slice(start, start + _BLOCK)
+            fitted[..., rows] += sums.take(self._cells[rows], axis=-1) * self._left[rows]
         return fitted
 
     def rdot(self, values: Array) -> Array:
         if values.ndim > 1:
             return np.stack([self.rdot(vector) for vector in values])
-        sweep, (left, right) = self._sweep, self._unscaling
-        total, below = (
-            sweep.leftward(self._tally(values * left)[1:]),
-            sweep.rightward(self._tally(values * right)[:-1]),
-        )
+        sweep, weighted = self._sweep, values * self._left
+        total = sweep.leftward(self._tally(weighted)[1:])
+        below = sweep.rightward(self._tally(np.multiply(values, self._right, out=weighted))[:-1])
         total *= sweep.growth
         total += np.divide(below, sweep.growth, out=below)
         return total
 
     def _tally(self, values: Array) -> Array:
-        return np.bincount(self._cells, values, self._size + 1)
+        return np.bincount(self._cells, values, self._size + 1).astype(float, copy=False)
 
     @property
     def _is_cheap(self) -> bool:
         return self._size <= _ALWAYS_FACTOR
 
+    @cached_property
+    def _interpolation(self) -> tuple[Array, Array, Array, Array]:
+        """Return T's diagonal and its negated neighbour, and each row's two entries of B.
+
+        ``K = B T⁻¹``, where ``T⁻¹ w`` is the density at the points, and T is tridiagonal.
+        """
+        gaps = np.maximum(np.diff(self._points, prepend=-np.inf, append=np.inf), _CLOSEST)
+        decay, gain = np.exp(-gaps), -1 / np.expm1(-2 * gaps)
+        left, right = self._factors(self._points)
+        across, scale = decay.take(self._cells), gain.take(self._cells)
+        below, above = (left - across * right) * scale, (right - across * left) * scale
+        return gain[:-1] + gain[1:] - 1, (decay * gain)[1:-1], below, above
+
     def _direct_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
-        """Solve exactly, as a banded system with both sweeps and their adjoints as unknowns."""
-        right, right_adjoint, step, left_adjoint, left = range(5)
+        """Solve ``Bᵀ R B g = T v`` and ``C T g + v = rhs``, in which the solution is ``T g``.
+
+        Without v the band would be narrower, but would lose twice the digits at close points.
+        """
+        own, link, below, above = self._interpolation
         unit = np.median(curvature.bound[:: self._size // 64 + 1])
-        rows, decay = curvature.rows / unit, self._sweep.decay
-        band = np.zeros((self._size, 5, 16))
+        rows = curvature.rows / unit
+        columns = (curvature.columns + 1e-14 * curvature.bound) / unit
+        share = 1 / (1 + columns)
+        band = np.zeros((self._size, 2, 10))
 
-        def couple(equation: int, unknown: int, shift: int, values: Array | float) -> None:
-            """Enter in each point's ``equation`` an ``unknown`` of the point ``shift`` on."""
-            points = slice(max(shift, 0), self._size + min(shift, 0))
-            band[points, unknown, 10 + equation - unknown - 5 * shift] = values
+        def enter(equation: int, unknown: int, middle: Array, before: Array, after: Array) -> None:
+            """Enter a tridiagonal matrix, whose columns have ``before`` above the diagonal."""
+            line = 6 + equation - unknown
+            band[:, unknown, line] = middle
+            band[1:, unknown, line - 2], band[:-1, unknown, line + 2] = before, after
 
-        couple(step, step, 0, (curvature.columns + 1e-14 * curvature.bound) / unit)
-        cross = self._tally(rows * self._left * self._right)[1:-1]
-        sides = (
-            (left, left_adjoint, right, 1, self._tally(rows * self._left**2)[1:]),
-            (right, right_adjoint, left, -1, self._tally(rows * self._right**2)[:-1]),
-        )
-        for sweep, adjoint, other, onward, square in sides:
-            couple(sweep, sweep, 0, 1.0)
-            couple(sweep, sweep, -onward, -decay)
-            couple(sweep, step, 0, -1.0)
-            couple(adjoint, adjoint, 0, 1.0)
-            couple(adjoint, adjoint, onward, -decay)
-            couple(adjoint, sweep, 0, -square)
-            couple(adjoint, other, onward, -cross)
-            couple(step, adjoint, 0, 1.0)
-        factor, pivots, _ = lapack.dgbtrf(band.reshape(-1, 16).T, 5, 5, overwrite_ab=True)
+        cross, stiff = self._tally(rows * below * above)[1:-1], columns * share
+        squares = self._tally(rows * below**2)[1:] + self._tally(rows * above**2)[:-1]
+        enter(0, 0, squares, cross, cross)
+        enter(0, 1, -own, link, link)
+        enter(1, 0, stiff * own, -stiff[:-1] * link, -stiff[1:] * link)
+        band[:, 1, 6] = share
+        factor, pivots, _ = lapack.dgbtrf(band.reshape(-1, 10).T, 3, 3, overwrite_ab=True)
 
         def inverse(rhs: Array) -> Array:
-            padded = np.zeros((*rhs.shape[:-1], 5 * self._size))
-            padded[..., step::5] = rhs / unit
-            return lapack.dgbtrs(factor, 5, 5, padded.T, pivots)[0].T[..., step::5].copy()
+            rhs, padded = rhs / unit, np.zeros((*rhs.shape[:-1], 2 * self._size))
+            padded[..., 1::2] = rhs * share
+            solved = lapack.dgbtrs(factor, 3, 3, padded.T, pivots)[0].T
+            density, pull = solved[..., ::2], solved[..., 1::2]
+            solution = own * density
+            solution[..., 1:] -= link * density[..., :-1]
+            solution[..., :-1] -= link * density[..., 1:]
+            # The second equation gives it too, and far better where C is large.
+            return (solution / own + rhs - pull) / (1 / own + columns)
 
         return inverse, True

@@ -13,7 +13,7 @@ from upgradedmix.routes.pooled import pool
 from upgradedmix.routes.program import Measure, Program
 from upgradedmix.routes.samples import Direct, Rows, tally
 
-_LONG = 10_000
+_LONG, _BLOCK = 10_000, 1 << 15
 _COUPLING = 1e-5
 _STAGE_ROWS, _STAGE_POINTS = 8000, 2000
 
@@ -24,15 +24,24 @@ def count_below(points: Array, values: Array, *, or_equal: bool = False) -> Arra
     if len(values) and values[0] == values[-1]:
         return np.full(len(values), np.searchsorted(points, values[0], side))
     if 4 * len(points) > len(values) > _LONG and len(points) < 4 * len(values):
-        # A stable sort merges two sorted runs in linear time, which bisection does not use.
-        first, second = (points, values) if or_equal else (values, points)
-        order = np.argsort(np.concatenate([first, second]), kind="stable")
-        places = np.flatnonzero(order >= len(first) if or_equal else order < len(first))
-        return np.subtract(places, np.arange(len(values)), out=places)
+        counts = np.empty(len(values), dtype=int)
+        for start in range(0, len(values), _BLOCK):
+            block = values[start : start + _BLOCK]
+            low, high = np.searchsorted(points, block[[0, -1]], side)
+            counts[start : start + _BLOCK] = low + _merged_ranks(points[low:high], block, or_equal)
+        return counts
     if 4 * len(points) > len(values):
         return np.searchsorted(points, values, side)
     passed = np.searchsorted(values, points, "left" if or_equal else "right")
     return np.repeat(np.arange(len(points) + 1), np.diff(passed, prepend=0, append=len(values)))
+
+
+def _merged_ranks(points: Array, values: Array, or_equal: bool) -> Array:
+    # A stable sort merges two sorted runs in linear time, which bisection does not use.
+    first, second = (points, values) if or_equal else (values, points)
+    order = np.argsort(np.concatenate([first, second]), kind="stable")
+    places = np.flatnonzero(order >= len(first) if or_equal else order < len(first))
+    return places - np.arange(len(values))
 
 
 class CandidateRoute(Route):
