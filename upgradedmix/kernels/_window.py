@@ -12,6 +12,9 @@ from upgradedmix.kernels._uniform import UniformKernel
 from upgradedmix.routes.base import Route
 from upgradedmix.routes.samples import Direct, Rows
 
+_BLOCK = 1 << 14
+_FAR = np.float64(1e26).view(np.int64)
+
 
 class Window(UniformKernel):
     """``p(x | z) = weight(z)`` where ``lower(x) <= z <= upper(x)``, and 0 otherwise.
@@ -70,8 +73,8 @@ class Window(UniformKernel):
     def x_range(self, z: Array) -> tuple[Array, Array]:
         """Invert the two ends by bisection; the weight gives a side that neither bounds."""
         # An end is NaN where x is below its domain, as with a logarithm.
-        high = _last_true(lambda x: ~(_evaluated(self.lower, x) > z), z.shape)
-        low = _last_true(lambda x: ~(_evaluated(self.upper, x) >= z), z.shape)
+        high = _last_true(lambda x, z: ~(_evaluated(self.lower, x) > z), z)
+        low = _last_true(lambda x, z: ~(_evaluated(self.upper, x) >= z), z)
         length = 1 / self._checked_weight(z)
         low = np.where(np.isinf(low), high - length, low)
         high = np.where(np.isinf(high), low + length, high)
@@ -93,12 +96,16 @@ def _evaluated(function: Any, values: Array) -> Array:
     return np.broadcast_to(np.asarray(result, dtype=float), np.shape(values))
 
 
-def _last_true(holds: Callable[[Array], Array], shape: tuple[int, ...]) -> Array:
-    """Return where a condition that is true for small x turns false; ±inf if it never does."""
-    # Bisecting arcsinh(x) reaches any magnitude in the same number of steps.
-    low, high = np.full(shape, -60.0), np.full(shape, 60.0)
-    for _ in range(64):
-        middle = (low + high) / 2
-        true = holds(np.sinh(middle))
-        low, high = np.where(true, middle, low), np.where(true, high, middle)
-    return np.where(np.abs(low) > 59, np.sign(low) * np.inf, np.sinh(low))
+def _last_true(holds: Callable[[Array, Array], Array], z: Array) -> Array:
+    """Return, for each z, the last x at which a condition true for small x holds; or ±inf."""
+    found = []
+    for block in np.array_split(z.ravel(), z.size // _BLOCK + 1):
+        positive = holds(np.zeros(len(block)), block)
+        sign, bits = np.where(positive, 1.0, -1.0), np.zeros(len(block), dtype=np.int64)
+        # Magnitudes are ordered as their bits are, so any is reached in the same number of steps.
+        for place in range(62, -1, -1):
+            x = sign * np.minimum(bits + (1 << place), _FAR).view(float)
+            bits += (holds(x, block) == positive) * (1 << place)
+        last = (np.minimum(bits, _FAR) + ~positive).view(float)
+        found.append(sign * np.where(bits < _FAR, last, np.inf))
+    return np.concatenate(found).reshape(z.shape)

@@ -7,14 +7,15 @@ from scipy.linalg import lapack
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap
-from upgradedmix.operators.ordered import Merge, OrderedOperator, union
+from upgradedmix.operators.ordered import Merge, OrderedOperator
 from upgradedmix.operators.panels import run_starts
+from upgradedmix.operators.runs import union
 
 _ALWAYS_FACTOR = 10_000
-_BLOCK = 1 << 15
-_CLOSEST = 1e-9
 _RUNS_PER_SCALE = 8
-_SMOOTHNESS = 1 / 8
+
+# Points closer than this are solved for as if this far apart: rounding would cost more.
+_CLOSEST = 1e-9
 
 # Over a longer stretch the exponentials that rescale a running sum would overflow.
 _RESCALABLE = 1000.0
@@ -127,20 +128,23 @@ class LaplaceOperator(OrderedOperator):
         return merge
 
     def _contrasts(self, rows: Array) -> Array:
-        seen = self.rdot(rows * _SMOOTHNESS)
+        # The kernel has no jump, so a gap counts for only a fraction of its length.
+        seen = self.rdot(rows / 8)
         return (seen[1:] + seen[:-1]) * np.diff(self._points)
 
-    def dot(self, weights: Array) -> Array:
+    def sides(self, weights: Array) -> tuple[Array, Array]:
+        """Return the parts of ``K w`` from the points below each row, and from the others."""
         sweep, sums = self._sweep, np.zeros((*weights.shape[:-1], self._size + 1))
         sweep.leftward(np.divide(weights, sweep.growth, out=sums[..., :-1]))
-        fitted = sums.take(self._cells, axis=-1)
-        fitted *= self._right
-        sweep.rightward(np.multiply(weights, sweep.growth, out=sums[..., 1:]))
+        above = sums.take(self._cells, axis=-1)
         # The first sum is left over, but meets only factors of 0.
-        for start in range(0, len(self._x), _BLOCK):
-            rows = slice(start, start + _BLOCK)
-            fitted[..., rows] += sums.take(self._cells[rows], axis=-1) * self._left[rows]
-        return fitted
+        sweep.rightward(np.multiply(weights, sweep.growth, out=sums[..., 1:]))
+        below = sums.take(self._cells, axis=-1)
+        return np.multiply(below, self._left, out=below), np.multiply(above, self._right, out=above)
+
+    def dot(self, weights: Array) -> Array:
+        below, above = self.sides(weights)
+        return np.add(below, above, out=below)
 
     def rdot(self, values: Array) -> Array:
         if values.ndim > 1:

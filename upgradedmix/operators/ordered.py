@@ -8,40 +8,12 @@ import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap, Operator
-from upgradedmix.operators.panels import run_starts
+from upgradedmix.operators.runs import Coupling, graded_starts, middles_of, uncoupled_starts, union
 
 Merge = Callable[[Array], tuple["OrderedOperator", Array]]
 """Maps a value per row to an operator on fewer rows, and their values, with the same ``Kᵀ v``."""
 
 _GROUPS = 400
-_AVERAGED = 16
-
-
-def graded_starts(size: int, groups: int) -> Array:
-    """Cut ``size`` sorted points into about ``groups`` runs, down to single points at the ends."""
-    longest = max(size // groups, 1)
-    ramp = np.cumsum(np.ceil(1.08 ** np.arange(np.log(longest) / np.log(1.08)) - 0.5)).astype(int)
-    ramp = ramp[ramp < size // 2]
-    end = ramp[-1] if len(ramp) else 0
-    return union(np.zeros(1, dtype=int), ramp, np.arange(end, size - end, longest), size - ramp)
-
-
-def middles_of(starts: Array, size: int) -> Array:
-    """Return the middle index of each run, where the last run ends at ``size``."""
-    return starts + np.diff(starts, append=size) // 2
-
-
-def union(*indices: Array) -> Array:
-    """Return the distinct ``indices`` in order. `np.unique` hashes, which is many times slower."""
-    joined = np.sort(np.concatenate(indices, axis=None))
-    return joined[run_starts(joined)]
-
-
-def _paired(values: Array) -> Array:
-    sums = np.empty((len(values) + 1) // 2)
-    sums[-1] = values[-1]
-    np.add(values[:-1:2], values[1::2], out=sums[: len(values) // 2])
-    return sums
 
 
 class OrderedOperator(Operator):
@@ -67,30 +39,15 @@ class OrderedOperator(Operator):
         """So many runs cost little to solve for, next to a product with this operator."""
         return self._size // 200
 
-    def uncoupled_runs(self, rows: Array, variances: Array, most: float) -> Array:
-        """Return the starts of runs within which the ``rows`` say little next to ``variances``.
+    def uncoupled_runs(self, rows: Array, variances: Array, limit: Coupling) -> Array:
+        """Return the starts of runs within which the ``rows`` say little next to ``variances``."""
+        starts = uncoupled_starts(self._contrasts(rows), variances, limit, self._cheap_runs)
+        return self._isolating_free(starts)
 
-        A run's coupling is its contrasts times its mean variance. Runs are halved until that is
-        under ``most``, and further while they are few.
-        """
-        contrasts, inside, couplings = self._contrasts(rows), np.zeros(self._size), []
-        while len(inside) > 1:
-            half = 1 << len(couplings)
-            inside, variances = _paired(inside), _paired(variances)
-            between = contrasts[half - 1 :: 2 * half]
-            inside[: len(between)] += between
-            couplings.append((inside * variances)[: len(between)] / min(half, _AVERAGED))
-        spare = self._cheap_runs
-        # The long runs alone give a floor, which spares sorting the short ones.
-        floor = np.sort(np.concatenate([c for c in couplings if len(c) <= 4 * spare]))[-spare]
-        highest = np.concatenate([c[c >= floor] for c in couplings]) if floor > 0 else [0.0] * spare
-        most = min(most, np.partition(highest, -spare)[-spare])
-        cuts = [(2 * np.flatnonzero(each > most) + 1) << k for k, each in enumerate(couplings)]
-        return self._isolating_free(np.zeros(1, dtype=int), *cuts)
-
-    def _isolating_free(self, *starts: Array) -> Array:
-        joined = union(*starts, self.free[:, None] + np.arange(-1, 3))
-        return joined[(joined >= 0) & (joined < self._size)]
+    def _isolating_free(self, starts: Array) -> Array:
+        # Its neighbours stand alone too, or a merged row could rest on an atom that it can spare.
+        starts = union(starts, self.free[:, None] + np.arange(-1, 3))
+        return starts[(starts >= 0) & (starts < self._size)]
 
     def _runs(self) -> Array:
         """Return where each run of nearly equal columns begins."""

@@ -10,14 +10,16 @@ from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap
 from upgradedmix.operators.matrix import dense_inverse, sparse_inverse
 from upgradedmix.operators.merging import Labels, Runs, merged, rising
-from upgradedmix.operators.ordered import Merge, OrderedOperator, union
+from upgradedmix.operators.ordered import Merge, OrderedOperator
 from upgradedmix.operators.panels import run_starts
+from upgradedmix.operators.runs import union
 
 _MAX_BAND_ENTRIES = 2e7
 _MAX_BAND_FLOPS = 1e9
 _MAX_DENSE = 2000
 _MAX_SLIDING = 30_000
 _FEW_FREE = 300
+_CROWD = 100
 _SMALL, _NARROW, _WIDE = 300, 12, 120
 
 
@@ -44,7 +46,6 @@ class WindowOperator(OrderedOperator):
 
     def __init__(self, first: Array, stop: Array, size: int, heights: Array | None) -> None:
         self._first, self._stop, self._size, self._heights = first, stop, size, heights
-        self._cells: dict[int, Array] = {}
         self._one_sided = stop.min(initial=size) == size
 
     def keeping(self, columns: Array) -> "WindowOperator":
@@ -61,7 +62,8 @@ class WindowOperator(OrderedOperator):
 
     @property
     def _suits_pooling(self) -> bool:
-        return super()._suits_pooling and (len(self.free) <= _FEW_FREE or self._slides)
+        scattered = self._is_crowded or len(self.free) > _FEW_FREE
+        return super()._suits_pooling and (self._slides or not scattered)
 
     def merging(self, columns: Array) -> Merge:
         size = len(columns)
@@ -79,11 +81,10 @@ class WindowOperator(OrderedOperator):
         return most if self._slides else min(most, int(np.sqrt(len(self._first)) / 2) + 100)
 
     def _contrasts(self, rows: Array) -> Array:
-        ends = self._opening(rows)
-        if not self._one_sided:
-            ends += self._tally(self._stop, rows)
+        ends = self._at_ends(rows)
         if self._heights is None:
             return ends[1:]
+        # A change of height shows in every row that covers it.
         seen = self.rdot(rows)
         ends *= np.square(self._heights)
         return ends[1:] + np.maximum(seen[1:], seen[:-1]) * np.abs(np.diff(self._heights))
@@ -107,14 +108,20 @@ class WindowOperator(OrderedOperator):
 
     @property
     def _is_cheap(self) -> bool:
-        # A dense factor then costs less than the products that conjugate gradients would take.
-        crowded = self._size <= _MAX_DENSE and self._size**3 < 10_000 * len(self._first)
-        return self._size <= _SMALL or crowded or self._bandwidth <= _NARROW
+        return self._size <= _SMALL or self._bandwidth <= _NARROW
+
+    @property
+    def _is_crowded(self) -> bool:
+        """Whether the rows far outnumber the columns, which they then tell apart one by one."""
+        return len(self._first) > _CROWD * self._size
 
     def _direct_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
         size, bandwidth = self._size, self._bandwidth
         if bandwidth > _WIDE and _SMALL < size <= _MAX_SLIDING and self._slides:
             return self._sparse_inverse(curvature), True
+        if self._is_crowded and size > 2 * _SMALL and bandwidth > max(size // 3, 2 * _WIDE):
+            # Long chords are many and weak, and act much as their diagonal does.
+            return self._banded_inverse(curvature, _WIDE), False
         if size <= _MAX_DENSE and bandwidth > max(size // 3, _NARROW):
             return self._dense_inverse(curvature), True
         affordable = min(_MAX_BAND_ENTRIES / size, np.sqrt(_MAX_BAND_FLOPS / size))
@@ -166,48 +173,42 @@ class WindowOperator(OrderedOperator):
         # Counting into one bin time after time waits on memory.
         return self._tally(self._first[starts], np.add.reduceat(values, starts))
 
+    def _at_ends(self, values: Array) -> Array:
+        """Return the total of the rows that begin at each column, or stop just before it."""
+        totals = self._opening(values)
+        return totals if self._one_sided else totals + self._tally(self._stop, values)
+
     def _laplacian(self, curvature: Curvature) -> tuple[Array, Array, Array]:
         """Return the diagonal in tail sums, and the edges of the path and of the chords."""
         path, rows = self._unscale(self._unscale(curvature.columns)), curvature.rows
-        if not self._one_sided and self._has_empty_rows:
-            rows = rows * (self._first < self._stop)
-        diagonal = self._opening(rows) + path
         if not self._one_sided:
-            diagonal += self._tally(self._stop, rows)
+            rows = rows * (self._first < self._stop)
+        diagonal = self._at_ends(rows) + path
         diagonal[1:] += path[:-1]
         return diagonal, path[:-1], rows
 
-    @cached_property
-    def _has_empty_rows(self) -> bool:
-        return bool(np.any(self._first == self._stop))
-
-    def _band(self, path: Array, rows: Array, bandwidth: int, stride: int) -> Array:
-        """Return the chords up to ``bandwidth`` long and the path, ``stride`` entries a column.
-
-        The first entry of each column, which is for the diagonal, holds nothing of use.
-        """
+    def _band(self, curvature: Curvature, bandwidth: int) -> tuple[Array, Array]:
+        """Return the entries (k + j, k) at ``[k, j]`` for 0 < j <= bandwidth, and the diagonal."""
+        diagonal, path, rows = self._laplacian(curvature)
         if self._one_sided:
-            entries = np.zeros((self._size + 1) * stride)
+            band: Array = np.zeros((self._size, bandwidth + 1), order="F")
         else:
-            if stride not in self._cells:
-                lengths = self._lengths * (self._lengths <= bandwidth)
-                self._cells[stride] = self._first * stride + lengths
-            entries = np.bincount(self._cells[stride], -rows, (self._size + 1) * stride)
-        entries[1::stride][: len(path)] -= path
-        return entries
+            cells = self._first * (bandwidth + 1) + self._lengths * (self._lengths <= bandwidth)
+            entries = np.bincount(cells, -rows, (self._size + 1) * (bandwidth + 1))
+            band = entries.reshape(-1, bandwidth + 1)[:-1]
+        band[:-1, 1] -= path
+        return band, diagonal
 
     def _dense_inverse(self, curvature: Curvature) -> LinearMap:
-        size, (diagonal, path, rows) = self._size, self._laplacian(curvature)
-        # A band with one more entry a column than the matrix has is laid out as the matrix is.
-        upper = self._band(path, rows, size, size + 1)[: size**2].reshape(size, size)
-        np.fill_diagonal(upper, 0.0)
+        band, diagonal = self._band(curvature, self._size)
+        band[:, 0] = 0.0
+        # With one entry more in each line, the band is laid out as the matrix is.
+        upper = band.ravel()[: self._size**2].reshape(self._size, -1)
         return self._from_tails(dense_inverse(upper, diagonal))
 
     def _banded_inverse(self, curvature: Curvature, bandwidth: int) -> LinearMap:
         """Factor the Laplacian, keeping only the diagonal of chords longer than ``bandwidth``."""
-        diagonal, path, rows = self._laplacian(curvature)
-        band = self._band(path, rows, bandwidth, bandwidth + 1).reshape(-1, bandwidth + 1)[:-1]
-        return self._from_tails(_factor_band(band, diagonal))
+        return self._from_tails(_factor_band(*self._band(curvature, bandwidth)))
 
     def _sparse_inverse(self, curvature: Curvature) -> LinearMap:
         (diagonal, path, rows), chords = self._laplacian(curvature), self._lengths > 0

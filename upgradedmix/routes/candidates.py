@@ -6,15 +6,18 @@ from typing import Literal
 import numpy as np
 
 from upgradedmix._typing import Array
-from upgradedmix.operators.ordered import OrderedOperator, graded_starts, middles_of, union
+from upgradedmix.operators.ordered import OrderedOperator
 from upgradedmix.operators.panels import run_starts
+from upgradedmix.operators.runs import Coupling, graded_starts, middles_of, union
 from upgradedmix.routes.base import Functions, Peaks, Route, Tilt
 from upgradedmix.routes.pooled import pool
 from upgradedmix.routes.program import Measure, Program
 from upgradedmix.routes.samples import Direct, Rows, tally
 
 _LONG, _BLOCK = 10_000, 1 << 15
-_COUPLING = 1e-5
+_MANY_POINTS = 200_000
+_COUPLING = Coupling(5e-5)
+"""Pooling then moves a standard error by under 1e-4 of itself, as conjugate gradients do."""
 _STAGE_ROWS, _STAGE_POINTS = 8000, 2000
 
 
@@ -81,11 +84,13 @@ class CandidateRoute(Route):
     ) -> Array:
         program = self.program(solved.atoms)
         weights = program.weights(solved)
-        density = program.operator.dot(weights)
-        pooled = pool(self, program, weights, density, _COUPLING)
-        if pooled is None:
-            return program.information(weights).inverse_form(functions(program.points))
-        return pooled.inverse_form(weights, density, functions)
+        if len(weights) > _MANY_POINTS:
+            density = program.operator.dot(weights)
+            pooled = pool(self, program, weights, density, _COUPLING)
+            form = None if pooled is None else pooled.inverse_form(weights, density, functions)
+            if form is not None:
+                return form
+        return program.information(weights).inverse_form(functions(program.points))
 
     def stages(self) -> list[Route]:
         rows, direct = self.rows, self.direct

@@ -8,6 +8,7 @@ from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.laplace import LaplaceOperator, Sweep
 from upgradedmix.operators.panels import Panels
+from upgradedmix.operators.runs import union
 from upgradedmix.routes.base import Functions, Route
 from upgradedmix.routes.candidates import CandidateRoute, count_below
 from upgradedmix.routes.motion import COLLISION, groups_within, pooled
@@ -83,14 +84,36 @@ class LaplaceRoute(CandidateRoute):
             self._x, program.points / self._scale, count_below(program.points, self.rows.x)
         )
 
+    @cached_property
+    def _growth(self) -> Array:
+        """The exponential of each row's distance from the start of its panel."""
+        return np.exp(self._x - self._panels.low.repeat(self._panels.sizes))
+
+    def _fitted(self, program: Program, weights: Array) -> Array:
+        """Return the density of every row, where there is no grid."""
+        if program.row_counts is self.rows.counts:
+            return program.operator.dot(weights)
+        # Between support points the density is a falling exponential plus a rising one.
+        x, scaled, growth = self._x, program.points / self._scale, self._growth
+        starts = union(self._panels.starts, np.searchsorted(x, scaled[scaled < x[-1]], "right"))
+        operator = self._between(x[starts], scaled, np.searchsorted(scaled, x[starts]))
+        (below, above), sizes = operator.sides(weights), np.diff(starts, append=len(x))
+        falling, rising = (
+            (below * growth[starts]).repeat(sizes),
+            (above / growth[starts]).repeat(sizes),
+        )
+        falling /= growth
+        rising *= growth
+        return np.add(falling, rising, out=falling)
+
     def densities(self, program: Program, weights: Array) -> Array:
         if not len(weights):
             return np.zeros(len(self.rows))
-        operator = self._full(program)
-        density = operator.dot(weights)
         if self.grid is None:
-            return density
-        return density * np.exp(operator.log_scale - self._log_scale + self._distance_to_grid())
+            return self._fitted(program, weights)
+        operator = self._full(program)
+        shift = operator.log_scale - self._log_scale + self._distance_to_grid()
+        return operator.dot(weights) * np.exp(shift)
 
     def _distance_to_grid(self) -> Array:
         allowed = np.union1d(self.candidates, self.direct.points) / self._scale
@@ -104,13 +127,14 @@ class LaplaceRoute(CandidateRoute):
         return self.candidates[np.searchsorted(middles, self.rows.x[rows])]
 
     def _gradient(self, program: Program, weights: Array, extra: Array) -> tuple[Array, Array]:
-        operator = self._full(program)
-        dual = self.rows.counts / operator.dot(weights)
         if self.grid is not None:
+            operator = self._full(program)
+            dual = self.rows.counts / operator.dot(weights)
             grid = self.candidates / self._scale
             on_grid = LaplaceOperator(self._x, grid, np.searchsorted(grid, self._x), rescale=True)
             shift = on_grid.log_scale - operator.log_scale + self._log_scale
             return on_grid.rdot(dual * np.exp(shift)), extra
+        dual = self.rows.counts / self._fitted(program, weights)
         from_left, from_right = self._sweep.from_left(dual), self._sweep.from_right(dual)
         scaled = extra / self._scale
         above = np.searchsorted(self._x, scaled)

@@ -10,33 +10,29 @@ import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, Information
-from upgradedmix.operators.ordered import OrderedOperator, middles_of
+from upgradedmix.operators.ordered import OrderedOperator
+from upgradedmix.operators.runs import Coupling, middles_of, union
 from upgradedmix.routes.base import Functions, Route
 from upgradedmix.routes.program import Program
 
-_FEWEST_COLUMNS = 30_000
+_FEWEST_COLUMNS = 5000
 _BLOCK = 1 << 13
 
 
 def pool(
-    route: Route, program: Program, weights: Array, density: Array, coupling: float
+    route: Route, program: Program, weights: Array, density: Array, coupling: Coupling
 ) -> "Pooled | None":
     """Return ``program`` in runs with at most this ``coupling``, if that makes it far smaller."""
     operator = program.operator
-    # On a grid each row has its own scale, which merging would lose.
-    ordered = isinstance(operator, OrderedOperator) and route.grid is None
-    if not ordered or len(weights) < _FEWEST_COLUMNS or not len(density):
+    if not isinstance(operator, OrderedOperator) or len(weights) < _FEWEST_COLUMNS:
         return None
-    assert isinstance(operator, OrderedOperator)
-    starts = operator.uncoupled_runs(
-        _curvature(program, density), _variances(program, weights, 0.0), coupling
-    )
+    # On a grid each row has its own scale, which merging would lose.
+    if route.grid is not None:
+        return None
+    rows = np.square(density)
+    np.divide(program.row_counts, rows, out=rows)
+    starts = operator.uncoupled_runs(rows, _variances(program, weights, 0.0), coupling)
     return Pooled(program, starts) if 4 * len(starts) < len(weights) else None
-
-
-def _curvature(program: Program, density: Array) -> Array:
-    squares = np.square(density)
-    return np.divide(program.row_counts, squares, out=squares)
 
 
 def _variances(program: Program, weights: Array, at_free: float) -> Array:
@@ -71,7 +67,9 @@ class Pooled:
     def _blocks(self) -> list[tuple[slice, slice]]:
         """Return whole runs, and their columns, in blocks that stay in cache."""
         edges = np.append(self._starts, len(self._full.points))
-        firsts = np.union1d(np.searchsorted(edges, np.arange(0, edges[-1], _BLOCK)), len(edges) - 1)
+        firsts = union(
+            np.searchsorted(edges, np.append(np.arange(0, edges[-1], _BLOCK), edges[-1]))
+        )
         return [(slice(a, b), slice(edges[a], edges[b])) for a, b in pairwise(firsts)]
 
     def restricted(self, weights: Array, dual: Array, gradient: Array) -> tuple[Program, Array]:
@@ -102,8 +100,14 @@ class Pooled:
         weights *= (masses / self._totals(weights)).repeat(self._sizes)
         return weights
 
-    def inverse_form(self, weights: Array, density: Array, functions: Functions) -> Array:
-        """Return ``G I⁻¹ Gᵀ``, where the rows inform only on the mean of G on each run."""
+    def inverse_form(self, weights: Array, density: Array, functions: Functions) -> Array | None:
+        """Return ``G I⁻¹ Gᵀ``, or None if too few rows merge for this to be the quicker way.
+
+        The rows inform only on the mean of G over each run.
+        """
+        operator, duals = self._merged(self._full.row_counts / density)
+        if 2 * (len(duals) + len(self._starts)) > len(density) + len(weights):
+            return None
         variances = _variances(self._full, weights, 1.0)
         totals, means, within = self._totals(variances), [], np.zeros(1)
         for runs, columns in self._blocks():
@@ -112,10 +116,7 @@ class Pooled:
             means.append(np.add.reduceat(weighted, starts - starts[0], axis=1) / totals[runs])
             values = values - means[-1].repeat(self._sizes[runs], axis=1)
             within = within + np.multiply(values, variances[columns], out=weighted) @ values.T
-        operator, duals = self._merged(self._full.row_counts / density)
         masses, diagonal = self._totals(weights), (self._counts > 0) / totals
         bound = diagonal + operator.rdot(duals) / masses
-        information = Information(
-            operator, Curvature(duals / operator.dot(masses), diagonal, bound)
-        )
-        return within + information.inverse_form(np.concatenate(means, axis=1))
+        curvature = Curvature(duals / operator.dot(masses), diagonal, bound)
+        return within + Information(operator, curvature).inverse_form(np.concatenate(means, axis=1))

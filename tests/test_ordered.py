@@ -1,0 +1,147 @@
+"""The short cuts of windows and Laplace noise, each against the plain way."""
+
+import numpy as np
+import pytest
+from reference import two_bumps
+
+from upgradedmix import UpgradedMixture, kernels
+from upgradedmix.operators.base import Curvature, Information
+from upgradedmix.operators.laplace import LaplaceOperator
+from upgradedmix.operators.merging import merged
+from upgradedmix.operators.runs import Coupling, uncoupled_starts
+from upgradedmix.operators.window import WindowOperator
+from upgradedmix.routes import candidates, pooled
+from upgradedmix.routes.candidates import count_below
+from upgradedmix.routes.samples import Direct, Rows, ones
+
+KERNELS = {
+    "Laplace": kernels.Laplace(0.3),
+    "UniformScale": kernels.UniformScale(),
+    "ShiftedUniform": kernels.ShiftedUniform(),
+    "Window": kernels.Window(lambda x: x / 2, lambda x: x, lambda z: 1 / z),
+    "Censored": kernels.Censored(),
+}
+
+
+def windows(rng, size, rows, longest):
+    first = np.sort(rng.integers(size, size=rows))
+    stop = np.minimum(first + rng.integers(longest + 1, size=rows), size)
+    heights, columns = rng.uniform(0.5, 2, size), np.arange(size)[:, None]
+    matrix = ((first <= columns) & (columns < stop)) * heights[:, None]
+    return WindowOperator(first, stop, size, heights), matrix
+
+
+def laplace(points, x):
+    operator = LaplaceOperator(x, points, np.searchsorted(points, x))
+    return operator, np.exp(-np.abs(x - points[:, None]))
+
+
+@pytest.mark.parametrize(("size", "longest"), [(40, 40), (3000, 4), (3000, 3000)])
+@pytest.mark.parametrize("ordered", [True, False])
+def test_merged_windows_stand_for_their_rows(size, longest, ordered):
+    rng = np.random.default_rng(0)
+    first = rng.integers(size, size=5000)
+    first = np.sort(first) if ordered else first
+    stop = np.minimum(first + rng.integers(longest + 1, size=5000), size)
+    firsts, stops, groups = merged(first, stop, size)
+    np.testing.assert_array_equal([groups.spread(firsts), groups.spread(stops)], [first, stop])
+    assert groups.totals(np.ones(5000)) @ stops == stop.sum()
+
+
+@pytest.mark.parametrize("kind", ["windows", "laplace", "laplace over a vast range"])
+def test_merged_rows_keep_the_gradient(kind):
+    rng = np.random.default_rng(0)
+    points, x = (
+        np.sort(rng.normal(scale=400 if "vast" in kind else 1, size=size)) for size in (300, 4000)
+    )
+    tied = np.sort(np.append(x[300:], points))
+    operator, matrix = windows(rng, 300, 4000, 100) if kind == "windows" else laplace(points, tied)
+    columns, values = np.arange(3, 300, 11), rng.lognormal(size=4000)
+    small, totals = operator.merging(columns)(values)
+    np.testing.assert_allclose(small.rdot(totals), matrix[columns] @ values, rtol=1e-11)
+
+
+def test_runs_are_as_long_as_their_coupling_allows():
+    rng = np.random.default_rng(0)
+    contrasts, variances = rng.lognormal(sigma=3, size=5000), rng.random(5001)
+    contrasts[17] = 1e30
+    starts = uncoupled_starts(contrasts, variances, Coupling(1e4), spare=10)
+    for start, stop in zip(starts, [*starts[1:], 5001], strict=True):
+        assert contrasts[start : stop - 1].sum() * variances[start:stop].sum() <= 1e4
+    assert len(starts) < 1000
+    assert len(uncoupled_starts(contrasts, variances, Coupling(np.inf), spare=200)) == 200
+
+
+@pytest.mark.parametrize("apart", [0, 1e-15, 1e-9, 1e-6])
+def test_laplace_solves_with_close_points_and_vanishing_atoms(apart):
+    rng = np.random.default_rng(0)
+    points = np.sort(rng.normal(scale=3, size=60))
+    points[1::10] = points[::10] + apart
+    operator, matrix = laplace(points, np.sort(rng.normal(scale=3, size=500)))
+    rows, columns, rhs = rng.random(500), rng.uniform(1, 10, 60), rng.normal(size=60)
+    columns[5::10], columns[1::20] = 1e12, 0.0
+    information = (matrix * rows) @ matrix.T + np.diag(columns)
+    curvature = Curvature(rows, columns, information.sum(axis=1))
+    np.testing.assert_allclose(
+        Information(operator, curvature).solve(rhs, 0), np.linalg.solve(information, rhs), rtol=1e-4
+    )
+
+
+def test_a_crowd_of_long_windows_is_solved_from_its_short_ones():
+    rng = np.random.default_rng(0)
+    first, last = np.sort(rng.integers(650, size=(70_000, 2))).T
+    order = np.argsort(first)
+    operator = WindowOperator(first[order], last[order] + 1, 650, None)
+    rows, columns = 1 / (last + 1 - first)[order] ** 2, rng.random(650)
+    table = np.zeros((650, 650))
+    np.add.at(table, (first[order], last[order]), rows)
+    upper = np.triu(table.cumsum(axis=0)[:, ::-1].cumsum(axis=1)[:, ::-1])
+    matrix, rhs = upper + np.triu(upper, 1).T + np.diag(columns), rng.normal(size=650)
+    solved = Information(operator, Curvature(rows, columns, matrix.sum(axis=1))).solve(rhs, 1e-10)
+    np.testing.assert_allclose(solved, np.linalg.solve(matrix, rhs), atol=1e-7)
+
+
+@pytest.mark.parametrize("or_equal", [False, True])
+def test_counting_in_blocks_is_bisection(or_equal):
+    points, values = np.sort(np.random.default_rng(0).integers(9000, size=(2, 80_000))) / 7
+    expected = np.searchsorted(points, values, "right" if or_equal else "left")
+    np.testing.assert_array_equal(count_below(points, values, or_equal=or_equal), expected)
+
+
+@pytest.mark.parametrize("scale", [0.5, 1e-3])
+def test_laplace_densities_come_back_from_reduced_rows(scale):
+    rng = np.random.default_rng(0)
+    x = np.sort(np.append(scale * rng.normal(size=20_000), [-4.0, 5.0]))
+    z = np.sort([-4 + scale, 5.0, *(scale * rng.normal(size=8))])
+    kernel = kernels.Laplace(scale)
+    route = kernel.route(Rows(kernel, x, ones(len(x))), Direct(z, ones(10)), (-9.0, 9.0), None)
+    program, weights = route.program(x[[700, 9000]]), rng.random(12)
+    assert len(program.row_counts) < 1000
+    expected = weights @ np.exp(-np.abs(x - program.points[:, None]) / scale)
+    np.testing.assert_allclose(route.densities(program, weights), expected, rtol=1e-11)
+
+
+@pytest.mark.parametrize(("m", "n"), [(40_000, 40_000), (3, 6000)])
+@pytest.mark.parametrize("name", KERNELS)
+def test_pooling_changes_neither_the_fit_nor_its_errors(name, m, n, monkeypatch):
+    rng, kernel = np.random.default_rng(1), KERNELS[name]
+    hidden, z = (np.exp(two_bumps(rng, size) / 2) for size in (m, n))
+    model = UpgradedMixture(kernel.rvs(hidden, rng), z, kernel)
+    monkeypatch.setattr(candidates, "_MANY_POINTS", 0)
+    quick = model.fit(method="newton")
+    errors = quick.bse
+    monkeypatch.setattr(pooled, "_FEWEST_COLUMNS", np.inf)
+    plain = model.fit(method="newton")
+    assert quick.converged
+    assert quick.llf == pytest.approx(plain.llf, abs=1e-6)
+    np.testing.assert_allclose(quick.params, plain.params, rtol=1e-7)
+    np.testing.assert_allclose(errors, plain.bse, rtol=1e-4)
+
+
+def test_a_windows_ends_are_inverted_to_the_last_bit():
+    z = np.array([[-1e20, -3.0, -1e-200], [0.0, 0.1, 1e20]])
+    kernel = kernels.Window(lambda x: x - 1, lambda x: x)
+    low, high = kernel.x_range(z[:, 1:2])
+    np.testing.assert_allclose([low, high], [z[:, 1:2], z[:, 1:2] + 1], rtol=1e-15)
+    low, _ = kernels.Window(-np.inf, lambda x: x, lambda z: 1 / (1 + np.abs(z))).x_range(z)
+    np.testing.assert_array_equal(low, np.nextafter(z, -np.inf))

@@ -1,0 +1,67 @@
+"""Ways to cut a sorted support into runs of neighbouring points."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from upgradedmix._typing import Array
+from upgradedmix.operators.panels import run_starts
+
+
+class Coupling(NamedTuple):
+    """A limit on what the rows may say within a run, next to what the direct sample says."""
+
+    most: float
+    averaged: int = 1
+    """The limit grows with half the run's length up to this factor, as errors average out."""
+
+
+def graded_starts(size: int, groups: int) -> Array:
+    """Cut ``size`` sorted points into about ``groups`` runs, down to single points at the ends."""
+    longest = max(size // groups, 1)
+    ramp = np.cumsum(np.ceil(1.08 ** np.arange(np.log(longest) / np.log(1.08)) - 0.5)).astype(int)
+    ramp = ramp[ramp < size // 2]
+    end = ramp[-1] if len(ramp) else 0
+    return union(np.zeros(1, dtype=int), ramp, np.arange(end, size - end, longest), size - ramp)
+
+
+def middles_of(starts: Array, size: int) -> Array:
+    """Return the middle index of each run, where the last run ends at ``size``."""
+    return starts + np.diff(starts, append=size) // 2
+
+
+def union(*indices: Array) -> Array:
+    """Return the distinct ``indices`` in order. `np.unique` hashes, which is many times slower."""
+    joined = np.sort(np.concatenate(indices, axis=None))
+    return joined[run_starts(joined)]
+
+
+def uncoupled_starts(contrasts: Array, variances: Array, limit: Coupling, spare: int) -> Array:
+    """Halve runs until their coupling is within ``limit``, and on until there are ``spare``.
+
+    The coupling is the total of the ``contrasts`` between a run's neighbouring points, times that
+    of its ``variances``. Differences of running totals would lose the small ones, so sum by pairs.
+    """
+    inside = np.zeros(len(variances))
+    levels: list[Array] = []
+    while len(inside) > 1:
+        half = 1 << len(levels)
+        inside, variances = _paired(inside), _paired(variances)
+        between = contrasts[half - 1 :: 2 * half]
+        inside[: len(between)] += between
+        levels.append((inside * variances)[: len(between)] / min(half, limit.averaged))
+    # The long runs alone give a floor, which saves ranking most of the short ones.
+    floor = np.sort(np.concatenate([each for each in levels if len(each) <= 4 * spare]))[-spare:]
+    highest = np.concatenate(
+        [floor, *(each[each > floor[0]] for each in levels if len(each) > 4 * spare)]
+    )
+    most = min(limit.most, np.partition(highest, -spare)[-spare])
+    cuts = [(2 * np.flatnonzero(each > most) + 1) << k for k, each in enumerate(levels)]
+    return union(np.zeros(1, dtype=int), *cuts)
+
+
+def _paired(values: Array) -> Array:
+    sums = np.empty((len(values) + 1) // 2)
+    sums[-1] = values[-1]
+    np.add(values[:-1:2], values[1::2], out=sums[: len(values) // 2])
+    return sums
