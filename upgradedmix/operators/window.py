@@ -19,7 +19,6 @@ _MAX_BAND_FLOPS = 1e9
 _MAX_DENSE = 2000
 _MAX_SLIDING = 30_000
 _FEW_FREE = 300
-_CROWD = 100
 _SMALL, _NARROW, _WIDE = 300, 12, 120
 
 
@@ -62,7 +61,8 @@ class WindowOperator(OrderedOperator):
 
     @property
     def _suits_pooling(self) -> bool:
-        scattered = self._is_crowded or len(self.free) > _FEW_FREE
+        # Rows that far outnumber the columns tell them apart one by one.
+        scattered = len(self._first) > 100 * self._size or len(self.free) > _FEW_FREE
         return super()._suits_pooling and (self._slides or not scattered)
 
     def merging(self, columns: Array) -> Merge:
@@ -110,17 +110,15 @@ class WindowOperator(OrderedOperator):
     def _is_cheap(self) -> bool:
         return self._size <= _SMALL or self._bandwidth <= _NARROW
 
-    @property
-    def _is_crowded(self) -> bool:
-        """Whether the rows far outnumber the columns, which they then tell apart one by one."""
-        return len(self._first) > _CROWD * self._size
-
     def _direct_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
         size, bandwidth = self._size, self._bandwidth
         if bandwidth > _WIDE and _SMALL < size <= _MAX_SLIDING and self._slides:
             return self._sparse_inverse(curvature), True
-        if self._is_crowded and size > 2 * _SMALL and bandwidth > max(size // 3, 2 * _WIDE):
-            # Long chords are many and weak, and act much as their diagonal does.
+        is_wide = 2 * _SMALL < size <= _MAX_BAND_ENTRIES / _WIDE and bandwidth > max(
+            size // 3, 2 * _WIDE
+        )
+        if is_wide and (len(self._first) > 10 * size or self._usual_length <= _WIDE):
+            # Long chords that are weak, or few, act much as their diagonal does.
             return self._banded_inverse(curvature, _WIDE), False
         if size <= _MAX_DENSE and bandwidth > max(size // 3, _NARROW):
             return self._dense_inverse(curvature), True
@@ -128,7 +126,7 @@ class WindowOperator(OrderedOperator):
         if bandwidth <= max(affordable, 1):
             return self._banded_inverse(curvature, bandwidth), True
         # Each of these two inverses is good where the other is poor: add them.
-        mostly_short = np.median(self._lengths[self._lengths > 0]) <= affordable
+        mostly_short = self._usual_length <= affordable
         banded = self._banded_inverse(curvature, max(int(affordable), 1) if mostly_short else 1)
         return (lambda rhs: banded(rhs) + rhs / curvature.bound), False
 
@@ -136,6 +134,10 @@ class WindowOperator(OrderedOperator):
     def _lengths(self) -> Array:
         """Span of each chord; one that ends past the support only adds to the diagonal."""
         return (self._stop - self._first) * (self._stop < self._size)
+
+    @cached_property
+    def _usual_length(self) -> float:
+        return float(np.median(self._lengths[self._lengths > 0]))
 
     @cached_property
     def _bandwidth(self) -> int:

@@ -72,8 +72,10 @@ class Pooled:
         )
         return [(slice(a, b), slice(edges[a], edges[b])) for a, b in pairwise(firsts)]
 
-    def restricted(self, weights: Array, dual: Array, gradient: Array) -> tuple[Program, Array]:
-        """Return a program on the runs, and masses at which its slope is that of the full one.
+    def restricted(
+        self, weights: Array, dual: Array, gradient: Array
+    ) -> tuple[Program, Array, Array]:
+        """Return a program on the runs, with masses and density at which it has the full slope.
 
         ``dual`` is each row's count over its density at ``weights``, and ``gradient`` is D.
         """
@@ -82,8 +84,8 @@ class Pooled:
         # A run stands at its middle, and its count makes up for D being different elsewhere.
         missed = self._totals(weights * gradient) - masses * gradient[self._middles]
         counts = np.maximum(self._counts + missed * (self._sizes > 1), self._counts / 2)
-        points = self._full.points[self._middles]
-        return Program(operator, duals * operator.dot(masses), points, counts, self._free), masses
+        points, density = self._full.points[self._middles], operator.dot(masses)
+        return Program(operator, duals * density, points, counts, self._free), masses, density
 
     def widened(self, small: Program, masses: Array, gradient: Array, total: float) -> Array:
         """Share the new ``masses`` within runs as ``c / (N - D)``, given the old ``gradient``."""
