@@ -65,9 +65,11 @@ class Window(UniformKernel):
 
     def route(self, rows: Rows, direct: Direct, bounds: Bounds, grid: Array | None) -> Route:
         if self.weight is not None:
-            low, high = np.clip(self.ends(rows.x), *bounds)
-            looked_at = np.concatenate([low, high, low / 2 + high / 2, direct.points])
-            self._checked_weight(looked_at[np.isfinite(looked_at)])
+            for x in _blocks(rows.x):
+                low, high = np.clip(self.ends(x), *bounds)
+                looked_at = np.concatenate([low, high, low / 2 + high / 2])
+                self._checked_weight(looked_at[np.isfinite(looked_at)])
+            self._checked_weight(direct.points)
         return super().route(rows, direct, bounds, grid)
 
     def x_range(self, z: Array) -> tuple[Array, Array]:
@@ -89,6 +91,11 @@ class Window(UniformKernel):
         return low, high
 
 
+def _blocks(values: Array) -> list[Array]:
+    """Cut ``values`` into pieces that stay in cache."""
+    return np.array_split(values, len(values) // _BLOCK + 1)
+
+
 def _evaluated(function: Any, values: Array) -> Array:
     """Return a function's values, or a constant, in the shape of ``values``."""
     with np.errstate(all="ignore"):
@@ -99,7 +106,7 @@ def _evaluated(function: Any, values: Array) -> Array:
 def _last_true(holds: Callable[[Array, Array], Array], z: Array) -> Array:
     """Return, for each z, the last x at which a condition true for small x holds; or ±inf."""
     found = []
-    for block in np.array_split(z.ravel(), z.size // _BLOCK + 1):
+    for block in _blocks(z.ravel()):
         positive = holds(np.zeros(len(block)), block)
         sign, bits = np.where(positive, 1.0, -1.0), np.zeros(len(block), dtype=np.int64)
         # Magnitudes are ordered as their bits are, so any is reached in the same number of steps.

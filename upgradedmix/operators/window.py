@@ -19,6 +19,7 @@ _MAX_BAND_FLOPS = 1e9
 _MAX_DENSE = 2000
 _MAX_SLIDING = 30_000
 _FEW_FREE = 300
+_BLOCK = 1 << 16
 _SMALL, _NARROW, _WIDE = 300, 12, 120
 
 
@@ -85,17 +86,23 @@ class WindowOperator(OrderedOperator):
         if self._heights is None:
             return ends[1:]
         # A change of height shows in every row that covers it.
-        seen = self.rdot(rows)
-        ends *= np.square(self._heights)
-        return ends[1:] + np.maximum(seen[1:], seen[:-1]) * np.abs(np.diff(self._heights))
+        seen, changes = self.rdot(rows), np.diff(self._heights)
+        np.abs(changes, out=changes)
+        changes *= np.maximum(seen[1:], seen[:-1])
+        ends *= np.square(self._heights, out=seen)
+        return np.add(changes, ends[1:], out=changes)
 
     def dot(self, weights: Array) -> Array:
         tails = np.empty((*weights.shape[:-1], self._size + 1))
         tails[..., -1] = 0.0
-        np.cumsum(self._scale(weights)[..., ::-1], axis=-1, out=tails[..., -2::-1])
+        # Memory for a long array costs more than filling it does, so make as few as can be.
+        if self._heights is not None:
+            weights = np.multiply(weights, self._heights, out=tails[..., :-1])
+        np.cumsum(weights[..., ::-1], axis=-1, out=tails[..., -2::-1])
         fitted = tails.take(self._first, axis=-1)
-        if not self._one_sided:
-            fitted -= tails.take(self._stop, axis=-1)
+        for start in () if self._one_sided else range(0, len(self._stop), _BLOCK):
+            rows = slice(start, start + _BLOCK)
+            fitted[..., rows] -= tails.take(self._stop[rows], axis=-1)
         return fitted
 
     def rdot(self, values: Array) -> Array:
@@ -104,7 +111,8 @@ class WindowOperator(OrderedOperator):
         jumps = self._opening(values)
         if not self._one_sided:
             jumps -= self._tally(self._stop, values)
-        return self._scale(np.cumsum(jumps, out=jumps))
+        totals = np.cumsum(jumps, out=jumps)
+        return totals if self._heights is None else np.multiply(totals, self._heights, out=totals)
 
     @property
     def _is_cheap(self) -> bool:
@@ -148,9 +156,6 @@ class WindowOperator(OrderedOperator):
         """Whether both ends rise from row to row, so that a sparse factor has little fill."""
         return self._is_sorted and rising(self._stop)
 
-    def _scale(self, vectors: Array) -> Array:
-        return vectors if self._heights is None else vectors * self._heights
-
     def _unscale(self, vectors: Array) -> Array:
         return vectors if self._heights is None else vectors / self._heights
 
@@ -178,7 +183,9 @@ class WindowOperator(OrderedOperator):
     def _at_ends(self, values: Array) -> Array:
         """Return the total of the rows that begin at each column, or stop just before it."""
         totals = self._opening(values)
-        return totals if self._one_sided else totals + self._tally(self._stop, values)
+        if not self._one_sided:
+            totals += self._tally(self._stop, values)
+        return totals
 
     def _laplacian(self, curvature: Curvature) -> tuple[Array, Array, Array]:
         """Return the diagonal in tail sums, and the edges of the path and of the chords."""
