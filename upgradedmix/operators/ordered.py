@@ -1,28 +1,19 @@
 """Operators on a sorted support, whose neighbouring columns are nearly equal."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap, Operator
+from upgradedmix.operators.runs import Coupling, graded_starts, middles_of, uncoupled_starts, union
+
+Merge = Callable[[Array], tuple["OrderedOperator", Array]]
+"""Maps a value per row to an operator on fewer rows, and their values, with the same ``Kᵀ v``."""
 
 _GROUPS = 400
-
-
-def graded_starts(size: int, groups: int) -> Array:
-    """Cut ``size`` sorted points into about ``groups`` runs, down to single points at the ends."""
-    longest = max(size // groups, 1)
-    ramp = np.cumsum(np.ceil(1.08 ** np.arange(np.log(longest) / np.log(1.08)) - 0.5)).astype(int)
-    ramp = ramp[ramp < size // 2]
-    end = ramp[-1] if len(ramp) else 0
-    return np.unique(np.concatenate([[0], ramp, np.arange(end, size - end, longest), size - ramp]))
-
-
-def middles_of(starts: Array, size: int) -> Array:
-    """Return the middle index of each run, where the last run ends at ``size``."""
-    return starts + np.diff(starts, append=size) // 2
 
 
 class OrderedOperator(Operator):
@@ -36,11 +27,27 @@ class OrderedOperator(Operator):
         """Return the operator of the same rows on the marked ``columns``."""
 
     @abstractmethod
-    def _pooled(self, middles: Array) -> tuple["OrderedOperator", Array]:
-        """Return the operator on the columns ``middles``, with one row for each run of like rows.
+    def merging(self, columns: Array) -> Merge:
+        """Return the way to merge rows that are alike on the ``columns`` with these indices."""
 
-        Also returns where those runs begin.
-        """
+    @abstractmethod
+    def _contrasts(self, rows: Array) -> Array:
+        """Return the information, from rows of this curvature, that parts each two neighbours."""
+
+    @property
+    def _cheap_runs(self) -> int:
+        """So many runs cost little to solve for, next to a product with this operator."""
+        return self._size // 200
+
+    def uncoupled_runs(self, rows: Array, variances: Array, limit: Coupling) -> Array:
+        """Return the starts of runs within which the ``rows`` say little next to ``variances``."""
+        starts = uncoupled_starts(self._contrasts(rows), variances, limit, self._cheap_runs)
+        return self._isolating_free(starts)
+
+    def _isolating_free(self, starts: Array) -> Array:
+        # Its neighbours stand alone too, or a merged row could rest on an atom that it can spare.
+        starts = union(starts, self.free[:, None] + np.arange(-1, 3))
+        return starts[(starts >= 0) & (starts < self._size)]
 
     def _runs(self) -> Array:
         """Return where each run of nearly equal columns begins."""
@@ -65,18 +72,17 @@ class OrderedOperator(Operator):
         return self._two_level_inverse(curvature), False
 
     @cached_property
-    def _coarse(self) -> tuple[Array, "OrderedOperator", Array]:
-        starts = np.unique(np.concatenate([self._runs(), self.free, self.free + 1]))
-        starts = starts[starts < self._size]
-        return starts, *self._pooled(middles_of(starts, self._size))
+    def _coarse(self) -> tuple[Array, Merge]:
+        starts = self._isolating_free(self._runs())
+        return starts, self.merging(middles_of(starts, self._size))
 
     def _two_level_inverse(self, curvature: Curvature) -> LinearMap:
         """Invert exactly between runs of columns, and by the diagonal part within each run."""
-        starts, coarse, row_starts = self._coarse
+        starts, merge = self._coarse
         sizes = np.diff(starts, append=self._size)
         variances = 1 / np.maximum(curvature.columns, 1e-14 * curvature.bound)
         totals = np.add.reduceat(variances, starts)
-        rows = np.add.reduceat(curvature.rows, row_starts)
+        coarse, rows = merge(curvature.rows)
         between, _ = coarse._direct_inverse(Curvature(rows, 1 / totals, curvature.bound[starts]))
         alone = starts[sizes == 1]
 

@@ -5,19 +5,21 @@ from functools import cached_property, partial
 import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
-from scipy.sparse.csgraph import laplacian
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap
 from upgradedmix.operators.matrix import dense_inverse, sparse_inverse
-from upgradedmix.operators.ordered import OrderedOperator
+from upgradedmix.operators.merging import Labels, Runs, merged, rising
+from upgradedmix.operators.ordered import Merge, OrderedOperator
 from upgradedmix.operators.panels import run_starts
+from upgradedmix.operators.runs import union
 
 _MAX_BAND_ENTRIES = 2e7
 _MAX_BAND_FLOPS = 1e9
 _MAX_DENSE = 2000
 _MAX_SLIDING = 30_000
 _FEW_FREE = 300
+_BLOCK = 1 << 16
 _SMALL, _NARROW, _WIDE = 300, 12, 120
 
 
@@ -29,7 +31,7 @@ def slide_starts(low: Array, high: Array, parts: int) -> Array:
     starts = stride * run_starts(np.floor(parts * np.cumsum(np.append(0, slid))))
     # Where a stride is too long, every window starts a run.
     sparse_at = stride * np.flatnonzero(parts * slid > 1)
-    return np.union1d(starts, sparse_at[:, None] + np.arange(stride))
+    return union(starts, sparse_at[:, None] + np.arange(stride))
 
 
 class WindowOperator(OrderedOperator):
@@ -39,8 +41,8 @@ class WindowOperator(OrderedOperator):
     graph Laplacian: a path along the support, plus one chord per row.
     """
 
-    merged_into: Array | slice = slice(None)
-    """Where equal rows of data were made one: the row that each became."""
+    groups: Runs | Labels | None = None
+    """Where equal rows of data were made one: those that each row stands for."""
 
     def __init__(self, first: Array, stop: Array, size: int, heights: Array | None) -> None:
         self._first, self._stop, self._size, self._heights = first, stop, size, heights
@@ -50,43 +52,67 @@ class WindowOperator(OrderedOperator):
         ranks = np.concatenate([[0], np.cumsum(columns)])
         heights = None if self._heights is None else self._heights[columns]
         kept = WindowOperator(ranks[self._first], ranks[self._stop], ranks[-1], heights)
-        kept.merged_into = self.merged_into
+        kept.groups = self.groups
         return kept
 
     def _runs(self) -> Array:
         if not self._slides:
             return super()._runs()
-        return np.union1d(super()._runs(), self._first[slide_starts(self._first, self._stop, 8)])
+        return union(super()._runs(), self._first[slide_starts(self._first, self._stop, 8)])
 
     @property
     def _suits_pooling(self) -> bool:
-        return super()._suits_pooling and (len(self.free) <= _FEW_FREE or self._slides)
+        # Rows that far outnumber the columns tell them apart one by one.
+        scattered = len(self._first) > 100 * self._size or len(self.free) > _FEW_FREE
+        return super()._suits_pooling and (self._slides or not scattered)
 
-    def _pooled(self, middles: Array) -> tuple[OrderedOperator, Array]:
-        ranks = np.arange(len(middles) + 1).repeat(
-            np.diff(middles + 1, prepend=0, append=self._size + 1)
-        )
-        first, stop = ranks.take(self._first), ranks.take(self._stop)
-        runs = run_starts(first * (len(middles) + 1) + stop)
-        heights = None if self._heights is None else self._heights[middles]
-        return WindowOperator(first[runs], stop[runs], len(middles), heights), runs
+    def merging(self, columns: Array) -> Merge:
+        size = len(columns)
+        ranks = np.arange(size + 1).repeat(np.diff(columns + 1, prepend=0, append=self._size + 1))
+        first, stop, groups = merged(ranks.take(self._first), ranks.take(self._stop), size)
+        heights = None if self._heights is None else self._heights[columns]
+        covering = np.flatnonzero(first < stop)
+        operator = WindowOperator(first[covering], stop[covering], size, heights)
+        return lambda values: (operator, groups.totals(values)[covering])
+
+    @property
+    def _cheap_runs(self) -> int:
+        # Windows that do not slide merge into one row for each pair of runs.
+        most = super()._cheap_runs
+        return most if self._slides else min(most, int(np.sqrt(len(self._first)) / 2) + 100)
+
+    def _contrasts(self, rows: Array) -> Array:
+        ends = self._at_ends(rows)
+        if self._heights is None:
+            return ends[1:]
+        # A change of height shows in every row that covers it.
+        seen, changes = self.rdot(rows), np.diff(self._heights)
+        np.abs(changes, out=changes)
+        changes *= np.maximum(seen[1:], seen[:-1])
+        ends *= np.square(self._heights, out=seen)
+        return np.add(changes, ends[1:], out=changes)
 
     def dot(self, weights: Array) -> Array:
         tails = np.empty((*weights.shape[:-1], self._size + 1))
         tails[..., -1] = 0.0
-        np.cumsum(self._scale(weights)[..., ::-1], axis=-1, out=tails[..., -2::-1])
+        # Memory for a long array costs more than filling it does, so make as few as can be.
+        if self._heights is not None:
+            weights = np.multiply(weights, self._heights, out=tails[..., :-1])
+        np.cumsum(weights[..., ::-1], axis=-1, out=tails[..., -2::-1])
         fitted = tails.take(self._first, axis=-1)
-        if not self._one_sided:
-            fitted -= tails.take(self._stop, axis=-1)
+        for start in () if self._one_sided else range(0, len(self._stop), _BLOCK):
+            rows = slice(start, start + _BLOCK)
+            fitted[..., rows] -= tails.take(self._stop[rows], axis=-1)
         return fitted
 
     def rdot(self, values: Array) -> Array:
         if values.ndim > 1:
             return np.stack([self.rdot(vector) for vector in values])
-        jumps = self._tally(self._first, values)
+        jumps = self._opening(values)
         if not self._one_sided:
             jumps -= self._tally(self._stop, values)
-        return self._scale(np.cumsum(jumps, out=jumps))
+        totals = np.cumsum(jumps, out=jumps)
+        return totals if self._heights is None else np.multiply(totals, self._heights, out=totals)
 
     @property
     def _is_cheap(self) -> bool:
@@ -96,13 +122,19 @@ class WindowOperator(OrderedOperator):
         size, bandwidth = self._size, self._bandwidth
         if bandwidth > _WIDE and _SMALL < size <= _MAX_SLIDING and self._slides:
             return self._sparse_inverse(curvature), True
+        is_wide = 2 * _SMALL < size <= _MAX_BAND_ENTRIES / _WIDE and bandwidth > max(
+            size // 3, 2 * _WIDE
+        )
+        if is_wide and (len(self._first) > 10 * size or self._usual_length <= _WIDE):
+            # Long chords that are weak, or few, act much as their diagonal does.
+            return self._banded_inverse(curvature, _WIDE), False
         if size <= _MAX_DENSE and bandwidth > max(size // 3, _NARROW):
-            return dense_inverse(self._gram(curvature.rows), curvature.columns), True
+            return self._dense_inverse(curvature), True
         affordable = min(_MAX_BAND_ENTRIES / size, np.sqrt(_MAX_BAND_FLOPS / size))
         if bandwidth <= max(affordable, 1):
             return self._banded_inverse(curvature, bandwidth), True
         # Each of these two inverses is good where the other is poor: add them.
-        mostly_short = np.median(self._lengths[self._lengths > 0]) <= affordable
+        mostly_short = self._usual_length <= affordable
         banded = self._banded_inverse(curvature, max(int(affordable), 1) if mostly_short else 1)
         return (lambda rhs: banded(rhs) + rhs / curvature.bound), False
 
@@ -112,16 +144,17 @@ class WindowOperator(OrderedOperator):
         return (self._stop - self._first) * (self._stop < self._size)
 
     @cached_property
+    def _usual_length(self) -> float:
+        return float(np.median(self._lengths[self._lengths > 0]))
+
+    @cached_property
     def _bandwidth(self) -> int:
         return 1 if self._one_sided else int(self._lengths.max(initial=1))
 
     @cached_property
     def _slides(self) -> bool:
         """Whether both ends rise from row to row, so that a sparse factor has little fill."""
-        return all(np.all(ends[1:] >= ends[:-1]) for ends in (self._first, self._stop))
-
-    def _scale(self, vectors: Array) -> Array:
-        return vectors if self._heights is None else vectors * self._heights
+        return self._is_sorted and rising(self._stop)
 
     def _unscale(self, vectors: Array) -> Array:
         return vectors if self._heights is None else vectors / self._heights
@@ -130,42 +163,68 @@ class WindowOperator(OrderedOperator):
         return np.bincount(columns, values, self._size + 1)[:-1].astype(float, copy=False)
 
     @cached_property
-    def _cells(self) -> Array:
-        return self._first * (self._size + 1) + self._stop
+    def _is_sorted(self) -> bool:
+        return rising(self._first)
 
-    def _gram(self, rows: Array) -> Array:
-        """Return the upper triangle of ``Kᵀ diag(rows) K``, which is all that gets factored."""
-        size = self._size
-        table = np.bincount(self._cells, rows, (size + 1) ** 2).reshape(size + 1, -1)
-        gram = np.empty((size, size))
-        np.cumsum(table[:-1].cumsum(axis=0)[:, :0:-1], axis=1, out=gram[:, ::-1])
-        return self._scale(self._scale(gram).T).T
+    @cached_property
+    def _openings(self) -> Array | None:
+        """Where each run of rows with one first column begins, if the runs are long."""
+        crowded = len(self._first) > 8 * self._size and self._is_sorted
+        return run_starts(self._first) if crowded else None
 
-    def _banded_inverse(self, curvature: Curvature, bandwidth: int) -> LinearMap:
-        """Factor the Laplacian, keeping only the diagonal of chords longer than ``bandwidth``."""
+    def _opening(self, values: Array) -> Array:
+        """Return the total of the rows' ``values`` by their first column."""
+        starts = self._openings
+        if starts is None:
+            return self._tally(self._first, values)
+        # Counting into one bin time after time waits on memory.
+        return self._tally(self._first[starts], np.add.reduceat(values, starts))
+
+    def _at_ends(self, values: Array) -> Array:
+        """Return the total of the rows that begin at each column, or stop just before it."""
+        totals = self._opening(values)
+        if not self._one_sided:
+            totals += self._tally(self._stop, values)
+        return totals
+
+    def _laplacian(self, curvature: Curvature) -> tuple[Array, Array, Array]:
+        """Return the diagonal in tail sums, and the edges of the path and of the chords."""
         path, rows = self._unscale(self._unscale(curvature.columns)), curvature.rows
-        if self._one_sided:
-            band: Array = np.zeros((self._size, 2), order="F")
-            diagonal = self._tally(self._first, rows)
-        else:
+        if not self._one_sided:
             rows = rows * (self._first < self._stop)
-            diagonal = self._tally(self._first, rows) + self._tally(self._stop, rows)
+        diagonal = self._at_ends(rows) + path
+        diagonal[1:] += path[:-1]
+        return diagonal, path[:-1], rows
+
+    def _band(self, curvature: Curvature, bandwidth: int) -> tuple[Array, Array]:
+        """Return the entries (k + j, k) at ``[k, j]`` for 0 < j <= bandwidth, and the diagonal."""
+        diagonal, path, rows = self._laplacian(curvature)
+        if self._one_sided:
+            band: Array = np.zeros((self._size, bandwidth + 1), order="F")
+        else:
             cells = self._first * (bandwidth + 1) + self._lengths * (self._lengths <= bandwidth)
             entries = np.bincount(cells, -rows, (self._size + 1) * (bandwidth + 1))
             band = entries.reshape(-1, bandwidth + 1)[:-1]
-        diagonal += path
-        diagonal[1:] += path[:-1]
-        band[:-1, 1] -= path[:-1]
-        return self._from_tails(_factor_band(band, diagonal))
+        band[:-1, 1] -= path
+        return band, diagonal
+
+    def _dense_inverse(self, curvature: Curvature) -> LinearMap:
+        band, diagonal = self._band(curvature, self._size)
+        band[:, 0] = 0.0
+        # With one entry more in each line, the band is laid out as the matrix is.
+        upper = band.ravel()[: self._size**2].reshape(self._size, -1)
+        return self._from_tails(dense_inverse(upper, diagonal))
+
+    def _banded_inverse(self, curvature: Curvature, bandwidth: int) -> LinearMap:
+        """Factor the Laplacian, keeping only the diagonal of chords longer than ``bandwidth``."""
+        return self._from_tails(_factor_band(*self._band(curvature, bandwidth)))
 
     def _sparse_inverse(self, curvature: Curvature) -> LinearMap:
-        columns, chords = np.arange(self._size), self._first < self._stop
+        (diagonal, path, rows), chords = self._laplacian(curvature), self._lengths > 0
+        columns, shape = np.arange(self._size - 1), (self._size, self._size)
         ends = np.append(self._first[chords], columns), np.append(self._stop[chords], columns + 1)
-        edges = np.append(curvature.rows[chords], self._unscale(self._unscale(curvature.columns)))
-        graph = sparse.coo_array((edges, ends), shape=(self._size + 1,) * 2)
-        # The tail sum past the last column is 0.
-        matrix = laplacian(graph, symmetrized=True).tocsc()[:-1, :-1]
-        return self._from_tails(sparse_inverse(matrix, 0.0, 1e-15))
+        upper = sparse.csc_array((-np.append(rows[chords], path), ends), shape=shape)
+        return self._from_tails(sparse_inverse(upper + upper.T, diagonal * (1 + 1e-15)))
 
     def _from_tails(self, solve: LinearMap) -> LinearMap:
         """Turn an inverse in tail sums into one in the weights."""

@@ -6,13 +6,18 @@ from typing import Literal
 import numpy as np
 
 from upgradedmix._typing import Array
-from upgradedmix.operators.ordered import OrderedOperator, graded_starts, middles_of
+from upgradedmix.operators.ordered import OrderedOperator
 from upgradedmix.operators.panels import run_starts
-from upgradedmix.routes.base import Peaks, Route, Tilt
+from upgradedmix.operators.runs import Coupling, graded_starts, middles_of, union
+from upgradedmix.routes.base import Functions, Peaks, Route, Tilt
+from upgradedmix.routes.pooled import pool
 from upgradedmix.routes.program import Measure, Program
 from upgradedmix.routes.samples import Direct, Rows, tally
 
-_LONG = 10_000
+_LONG, _BLOCK = 10_000, 1 << 15
+_MANY_POINTS = 200_000
+_COUPLING = Coupling(5e-5)
+"""Pooling then moves a standard error by under 1e-4 of itself, as conjugate gradients do."""
 _STAGE_ROWS, _STAGE_POINTS = 8000, 2000
 
 
@@ -22,15 +27,24 @@ def count_below(points: Array, values: Array, *, or_equal: bool = False) -> Arra
     if len(values) and values[0] == values[-1]:
         return np.full(len(values), np.searchsorted(points, values[0], side))
     if 4 * len(points) > len(values) > _LONG and len(points) < 4 * len(values):
-        # A stable sort merges two sorted runs in linear time, which bisection does not use.
-        first, second = (points, values) if or_equal else (values, points)
-        order = np.argsort(np.concatenate([first, second]), kind="stable")
-        places = np.flatnonzero(order >= len(first) if or_equal else order < len(first))
-        return np.subtract(places, np.arange(len(values)), out=places)
+        counts = np.empty(len(values), dtype=int)
+        for start in range(0, len(values), _BLOCK):
+            block = values[start : start + _BLOCK]
+            low, high = np.searchsorted(points, block[[0, -1]], side)
+            counts[start : start + _BLOCK] = low + _merged_ranks(points[low:high], block, or_equal)
+        return counts
     if 4 * len(points) > len(values):
         return np.searchsorted(points, values, side)
     passed = np.searchsorted(values, points, "left" if or_equal else "right")
     return np.repeat(np.arange(len(points) + 1), np.diff(passed, prepend=0, append=len(values)))
+
+
+def _merged_ranks(points: Array, values: Array, or_equal: bool) -> Array:
+    # A stable sort merges two sorted runs in linear time, which bisection does not use.
+    first, second = (points, values) if or_equal else (values, points)
+    order = np.argsort(np.concatenate([first, second]), kind="stable")
+    places = np.flatnonzero(order >= len(first) if or_equal else order < len(first))
+    return places - np.arange(len(values))
 
 
 class CandidateRoute(Route):
@@ -64,6 +78,19 @@ class CandidateRoute(Route):
         return Program(
             operator, program.row_counts, program.points[columns], program.counts[columns], free
         )
+
+    def inverse_information(
+        self, solved: Measure, weights: Array, functions: Functions, cuts: Array | None
+    ) -> Array:
+        program = self.program(solved.atoms)
+        weights = program.weights(solved)
+        if len(weights) > _MANY_POINTS:
+            density = program.operator.dot(weights)
+            pooled = pool(self, program, weights, density, _COUPLING)
+            form = None if pooled is None else pooled.inverse_form(weights, density, functions)
+            if form is not None:
+                return form
+        return program.information(weights).inverse_form(functions(program.points))
 
     def stages(self) -> list[Route]:
         rows, direct = self.rows, self.direct
@@ -127,5 +154,5 @@ def _pooled(counts: Array, groups: int, cuts: Array) -> tuple[Array, Array]:
     """Return the middle index, and the total count, of each run of a sorted sample."""
     if len(counts) <= groups:
         return np.arange(len(counts)), counts
-    starts = np.union1d(graded_starts(len(counts), groups), cuts[cuts < len(counts)])
+    starts = union(graded_starts(len(counts), groups), cuts[cuts < len(counts)])
     return middles_of(starts, len(counts)), np.add.reduceat(counts, starts)
