@@ -8,6 +8,7 @@ from upgradedmix._progress import Progress
 from upgradedmix.routes.base import Certificate, Peaks, Route
 from upgradedmix.routes.program import Measure
 from upgradedmix.solver.cone import ConeSolution
+from upgradedmix.solver.cycles import cycled
 from upgradedmix.solver.newton import Iterate, ascend
 from upgradedmix.solver.schedule import Schedule
 from upgradedmix.solver.start import carried, covered, placed, sketch_start
@@ -66,7 +67,9 @@ def _rounds(
     point, steps, tol = _focused(route, covered(route, route.admitted(measure))), 0, plan.tol
     while True:
         start = replace(point, steps=0)
-        point = ascend(route, start, plan.aim, plan.steps, moving=plan.moving, on_step=on_step)
+        point = cycled(route, start, plan.aim, on_step) or ascend(
+            route, start, plan.aim, plan.steps, moving=plan.moving, on_step=on_step
+        )
         steps, measure = steps + point.steps, point.measure
         peaks = route.peaks(point.program, point.weights)
         plan.review(point, _gap(route, peaks))
