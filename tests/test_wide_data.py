@@ -114,3 +114,12 @@ def test_screening_the_corners_keeps_the_narrow_overlaps_of_lonely_rows(monkeypa
     case, z = CASES["uniform noise"](1.0, None), np.array([-9.0])
     x = np.add.outer(5.0137 * np.arange(30), [0, 0.1, 0.72, 1.71]).ravel()
     assert_certified(case, x, z, UpgradedMixture(x, z, case.kernel).fit(method="newton"))
+
+
+@pytest.mark.parametrize("spread", [0.0, 1.0])
+def test_many_vector_rows_that_all_reach_every_point(spread):
+    rng = np.random.default_rng(0)
+    x, points = spread * rng.normal(size=(3500, 2)), rng.normal(size=(20, 2))
+    matrix = Columns(kernels.MultivariateNormal(np.eye(2)), x, np.zeros(3500)).matrix(points)
+    expected = stats.norm.pdf(x, points[:, None]).prod(axis=2)
+    np.testing.assert_allclose(matrix.dot(np.eye(20)), expected, rtol=1e-10)

@@ -46,7 +46,11 @@ def sparse_inverse(gram: Any, diagonal: Array | float, ridge: float = 1e-13) -> 
     """Factor with the diagonal of ``gram`` raised by a ``ridge``."""
     diagonal = diagonal + ridge * np.abs(gram.diagonal()) + _TINY
     matrix = sparse.csc_array(gram + sparse.diags_array(diagonal))
-    factor = splu(matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options={"SymmetricMode": True})
+    # The factors have few entries a column, too few for panels and supernodes to pay.
+    options = {"SymmetricMode": True}
+    factor = splu(
+        matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0, relax=1, panel_size=1, options=options
+    )
     return lambda rhs: factor.solve(rhs.T).T
 
 

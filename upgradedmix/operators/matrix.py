@@ -7,16 +7,8 @@ from scipy import sparse
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap, Operator
-from upgradedmix.operators.factor import (
-    dense_inverse,
-    frontal_inverse,
-    gram_of,
-    sparse_inverse,
-    thinned,
-)
+from upgradedmix.operators.factor import dense_inverse, frontal_inverse, gram_of, thinned
 from upgradedmix.operators.tiled import Layout, Tile, TiledOperator
-
-__all__ = ["dense_inverse", "sparse_inverse"]
 
 _BEYOND_CACHE = 2e7
 # Multiply-adds per entry from which a thinner factor pays for some conjugate gradients.

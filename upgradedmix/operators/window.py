@@ -8,7 +8,7 @@ from scipy.linalg import lapack
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap
-from upgradedmix.operators.matrix import dense_inverse, sparse_inverse
+from upgradedmix.operators.factor import dense_inverse, sparse_inverse
 from upgradedmix.operators.merging import Labels, Runs, merged, rising
 from upgradedmix.operators.ordered import Merge, OrderedOperator
 from upgradedmix.operators.panels import run_starts

@@ -42,10 +42,12 @@ class Tiling:
             runs = np.array_split(np.argsort(centres[:, 0], kind="stable"), len(x) // int(length))
         else:
             # The tree halves the rows at each level, by the side of their boxes that varies most.
-            sides = np.clip(np.hstack([low, high]), centres.min(), centres.max())
+            sides = np.clip(np.hstack([centres, low, high]), centres.min(), centres.max())
             depth = int(np.log2(len(x) / length) + 0.5)
             runs = _leaves(KDTree(sides, leafsize=len(x) // 2**depth + 1).tree)
             runs.sort(key=lambda run: low[run, 0].min())
+        if len(runs) == 1:
+            return None
         return cls(
             runs,
             np.array([low[run].min(axis=0) for run in runs]),

@@ -83,11 +83,20 @@ def ascend(
         gradient = program.operator.rdot(program.row_counts / point.density)
         excess = gradient - cost
         excess += program.counts / weights
-        if constraint is None:
-            simpler = _simplified(route, point, excess, before, moving)
-            if simpler is not None:
-                point, duals, before = replace(simpler, steps=point.steps), None, None
-                continue
+        alive = None if constraint or before is None else _alive(point, excess, before, total)
+        if alive is not None and duals is not None:
+            # New duals would raise the barrier again.
+            duals = replace(duals, slack=np.delete(duals.slack, free[~alive]))
+            fewer = Iterate.on(route.keeping(program, alive), point.measure.keeping(alive))
+            point, before = replace(fewer, steps=point.steps), None
+            continue
+        if (
+            moving
+            and len(free) > 1
+            and len((merged := route.merged(point.measure)).masses) < len(free)
+        ):
+            point, duals, before = replace(Iterate.at(route, merged), steps=point.steps), None, None
+            continue
         rows = program.row_counts / point.density if duals is None else duals.rows
         motion = route.motion(program, weights, rows) if moving and len(free) else None
         pull = np.empty(0) if motion is None else motion.pull(program.row_counts / point.density)
@@ -131,28 +140,21 @@ def _error(point: Iterate, excess: Array, sides: Array, total: float) -> float:
     return float(max(excess.max(), 30 * point.weights @ np.abs(excess), missed) / total)
 
 
-def _simplified(
-    route: Route, point: Iterate, excess: Array, before: tuple[Array, Array] | None, moving: bool
-) -> Iterate | None:
-    """Return the point less its vanishing and doubled atoms, or None if it has none.
+def _alive(
+    point: Iterate, excess: Array, before: tuple[Array, Array], total: float
+) -> Array | None:
+    """Mark the atoms to keep, or return None if it is not yet time to drop any.
 
     ``before`` holds the atoms' masses and excesses one step ago.
     """
     free = point.program.free
-    if before is not None:
-        masses, shortfall = point.weights[free], np.maximum(-excess[free], 0)
-        # As the barrier falls an atom that belongs loses its shortfall, and any other its mass.
-        fading = (masses < 0.7 * before[0]) & (masses * -before[1] < 0.3 * shortfall * before[0])
-        # Worth under 0.01 observations, with D < N, it holds under 1% of any row's density.
-        dying = fading & (masses * route.total < np.minimum(0.01, np.sqrt(shortfall / route.total)))
-        # Restating a program costs about a step, so wait until few others will follow.
-        if dying.any() and dying.sum() >= 0.5 * fading.sum():
-            return Iterate.on(route.keeping(point.program, ~dying), point.measure.keeping(~dying))
-    if moving and len(free) > 1:
-        merged = route.merged(point.measure)
-        if len(merged.masses) < len(free):
-            return Iterate.on(route.program(merged.atoms), merged)
-    return None
+    masses, shortfall = point.weights[free], np.maximum(-excess[free], 0)
+    # As the barrier falls an atom that belongs loses its shortfall, and any other its mass.
+    fading = (masses < 0.7 * before[0]) & (masses * -before[1] < 0.3 * shortfall * before[0])
+    # Worth under 0.01 observations, with D < N, it holds under 1% of any row's density.
+    dying = fading & (masses * total < np.minimum(0.01, np.sqrt(shortfall / total)))
+    # Restating a program costs about a step, so wait until few others will follow.
+    return ~dying if dying.any() and dying.sum() >= 0.5 * fading.sum() else None
 
 
 def _first_duals(point: Iterate, excess: Array) -> _Duals:
