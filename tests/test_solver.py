@@ -149,3 +149,11 @@ def test_a_missed_tolerance_warns_with_the_gap_and_a_remedy():
     with pytest.warns(ConvergenceWarning, match=r"gap of \d.*raise tol"):
         res = UpgradedMixture(x, z, KERNEL).fit(tol=1e-30)
     assert not res.converged
+
+
+def test_two_atoms_are_found_on_a_support_far_narrower_than_the_noise():
+    # Moving atoms would merge the two ends, round after round.
+    x = 100 * np.random.default_rng(2).normal(size=30)
+    x += 0.3 - x.mean()
+    res = UpgradedMixture(x, None, kernels.Normal(100.0), support=(-0.5, 1)).fit(method="newton")
+    assert checked_gap(res, x, x[:0], normal_density(100), np.linspace(-0.5, 1, 101)) <= 1e-8

@@ -17,7 +17,7 @@ class Schedule:
 
     def __init__(self, route: Route, tol: float, *, rough: bool) -> None:
         self._route, self.tol, self._rough = route, tol, rough
-        self._tries = _MOVING_TRIES if route.rows.kernel.smooth else 1
+        self._tries = route.movable * (_MOVING_TRIES if route.rows.kernel.smooth else 1)
         self._errors: list[float] = []
         self._gap, self.rounds, self.moving = 1.0, 0, route.movable
         self.stuck = self.solved = False
@@ -59,16 +59,17 @@ class Schedule:
         circling |= len(errors) > 1 and abs(errors[-1] - errors[-2]) < 0.01 * errors[-1]
         lagging = point.error > gap / 10 or not (exhausted or self._route.rows.kernel.smooth)
         failed = self.moving and (circling or (lagging and not (hasty or settled)))
-        if failed:
-            # Losing ground over all the steps allowed marks a maximiser that is not unique.
-            self._tries -= 3 if exhausted and errors[-1] > min(errors) else 1
-            if self._tries <= 0:
-                del errors[:-1]
         recent, earlier = errors[-_PATIENCE:], errors[:-_PATIENCE]
         stalled = bool(earlier) and min(recent) > 0.9 * min(earlier)
+        if self._tries > 0 and (failed or stalled):
+            # Losing ground over all the steps allowed marks a maximiser that is not unique.
+            hopeless = exhausted and errors[-1] > min(errors)
+            self._tries -= _MOVING_TRIES if stalled else 3 if hopeless else 1
+            if self._tries <= 0:
+                self._errors, stalled = errors[-1:], False
         self.stuck = stalled or self.rounds + 1 == _MAX_ROUNDS or (failed and self._rough)
         self.solved = settled and gap <= self.tol / 2
-        self.moving = self._route.movable and self._tries > 0 and not failed
+        self.moving = self._tries > 0 and not failed
         self._gap, self.rounds = gap, self.rounds + 1
 
     def disprove(self, gap: float, route: Route) -> None:
