@@ -85,7 +85,10 @@ def _rounds(
                     Iterate.at(finer, carried(measure, route.direct, finer.direct)),
                 )
                 continue
-        found, gap = peaks.points[peaks.heights > route.total * (1 + tol / 4)], _gap(route, peaks)
+        # Near the end, a peak no higher than the error on the support would only double an atom.
+        gap = _gap(route, peaks)
+        least = max(tol / 4, 2 * point.error * (gap < 100 * tol and not plan.moving))
+        found = peaks.points[peaks.heights > route.total * (1 + least)]
         if len(found):
             # An atom that starts far above its due mass would be taken for one that is fading.
             point = Iterate.at(route, measure.adding(found, min(0.1, 1000 * gap) / route.total))
