@@ -49,7 +49,7 @@ class MatrixRoute(PointwiseRoute):
         self._step = step = step or first_step(self._data)
         self._fine_rows = reduce_rows(self._data, step, finer=True)
         rows = reduce_rows(self._fine_rows, step)
-        self._reduced = _reduced(sample, support_panels(rows.kernel, sample.points, step))
+        self._reduced = _reduced(sample, support_panels(self._data.kernel, sample.points, step))
         direct = sample if self._reduced is None else self._reduced.direct
         if not np.isfinite(rows.kernel.reach):
             refuse_above(MAX_ENTRIES, len(rows), max(len(direct), _SEARCHED))
