@@ -153,6 +153,8 @@ def _alive(
     fading = (masses < 0.7 * before[0]) & (masses * -before[1] < 0.3 * shortfall * before[0])
     # Worth under 0.01 observations, with D < N, it holds under 1% of any row's density.
     dying = fading & (masses * total < np.minimum(0.01, np.sqrt(shortfall / total)))
+    # Among near twins the steps are too short for even a vanished atom to be seen fading.
+    dying |= masses * total < np.minimum(1e-8, shortfall / total)
     # Restating a program costs about a step, so wait until few others will follow.
     return ~dying if dying.any() and dying.sum() >= 0.5 * fading.sum() else None
 

@@ -57,8 +57,7 @@ class Schedule:
         # Moving merges close atoms, so a round that needs two of them gains nothing.
         circling = len(errors) > 2 and errors[-1] > 0.9 * max(errors[-3:-1])
         circling |= len(errors) > 1 and abs(errors[-1] - errors[-2]) < 0.01 * errors[-1]
-        lagging = point.error > gap / 10 or not (exhausted or self._route.rows.kernel.smooth)
-        failed = self.moving and (circling or (lagging and not (hasty or settled)))
+        failed = self.moving and (circling or (point.error > gap / 10 and not (hasty or settled)))
         recent, earlier = errors[-_PATIENCE:], errors[:-_PATIENCE]
         stalled = bool(earlier) and min(recent) > 0.9 * min(earlier)
         if self._tries > 0 and (failed or stalled):
