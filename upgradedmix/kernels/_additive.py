@@ -147,9 +147,8 @@ class Additive(LocationKernel):
 
     def neighbourhood(self, x: Array, drop: Array) -> tuple[Array, Array]:
         distances = np.append(self.width * _PROBED, np.inf)
-        return distances[self._falls[0].searchsorted(drop)], distances[
-            self._falls[1].searchsorted(drop)
-        ]
+        below, above = (distances[falls.searchsorted(drop)] for falls in self._falls)
+        return below, above
 
     @cached_property
     def _falls(self) -> Array:

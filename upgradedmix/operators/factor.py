@@ -42,10 +42,9 @@ def dense_inverse(gram: Array, diagonal: Array) -> LinearMap:
     return lambda rhs: lapack.dpotrs(factor, rhs.T, lower=True)[0].T
 
 
-def sparse_inverse(gram: Any, diagonal: Array | float, ridge: float = 1e-13) -> LinearMap:
-    """Factor with the diagonal of ``gram`` raised by a ``ridge``."""
-    diagonal = diagonal + ridge * np.abs(gram.diagonal()) + _TINY
-    matrix = sparse.csc_array(gram + sparse.diags_array(diagonal))
+def sparse_inverse(upper: sparse.csc_array, diagonal: Array) -> LinearMap:
+    """Factor the symmetric matrix with this strict ``upper`` triangle."""
+    matrix = sparse.csc_array(upper + upper.T + sparse.diags_array(diagonal + _TINY))
     # The factors have few entries a column, too few for panels and supernodes to pay.
     options = {"SymmetricMode": True}
     factor = splu(

@@ -224,7 +224,7 @@ class WindowOperator(OrderedOperator):
         columns, shape = np.arange(self._size - 1), (self._size, self._size)
         ends = np.append(self._first[chords], columns), np.append(self._stop[chords], columns + 1)
         upper = sparse.csc_array((-np.append(rows[chords], path), ends), shape=shape)
-        return self._from_tails(sparse_inverse(upper + upper.T, diagonal * (1 + 1e-15)))
+        return self._from_tails(sparse_inverse(upper, diagonal * (1 + 1e-15)))
 
     def _from_tails(self, solve: LinearMap) -> LinearMap:
         """Turn an inverse in tail sums into one in the weights."""

@@ -54,11 +54,14 @@ class Columns:
         if entries <= (_MAX_STORED if store else _PIECE_ENTRIES):
             return self._held(points, pattern)
         refuse_above(MAX_ENTRIES, len(self.x), len(points), entries)
-        return TiledOperator(lambda: self.pieces(points), len(points), self.layout)
+        return TiledOperator(lambda: self._recomputed(points, pattern), len(points), self.layout)
 
     def pieces(self, points: Array) -> Iterator[Tile]:
         """Yield the matrix at ``points`` in small tiles."""
-        for lines, rows in self._pattern(points):
+        return self._recomputed(points, self._pattern(points))
+
+    def _recomputed(self, points: Array, pattern: Pattern) -> Iterator[Tile]:
+        for lines, rows in pattern:
             for down, across in _pieces(len(lines), len(rows)):
                 yield Tile(
                     lines[down], rows[across], self._piece(points[lines[down]], rows[across])

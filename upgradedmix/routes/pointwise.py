@@ -97,10 +97,11 @@ class PointwiseRoute(Route):
         widths = self.search.lattice.width_at(measure.atoms)
         return Motion.of(columns, program.lines, self._joined, measure, widths, self.bounds, dual)
 
+    def _groups(self, points: Array, distance: float) -> Array:
+        return groups_within(points, self.search.lattice.width_at(points), distance)
+
     def merged(self, measure: Measure) -> Measure:
-        labels = groups_within(
-            measure.atoms, self.search.lattice.width_at(measure.atoms), COLLISION
-        )
+        labels = self._groups(measure.atoms, COLLISION)
         return measure if labels.max() + 1 == len(labels) else pooled(measure, labels)
 
     def blanket(self) -> tuple[Array, Array] | None:
@@ -109,7 +110,7 @@ class PointwiseRoute(Route):
     def gathered(self, program: Program, weights: Array) -> Measure:
         measure = program.measure(weights)
         tops = self.search.climb(self.dual(program, weights), self.total, measure.atoms).points
-        return pooled(measure, groups_within(tops, self.search.lattice.width_at(tops), _SAME_ATOM))
+        return pooled(measure, self._groups(tops, _SAME_ATOM))
 
     def focus(self, program: Program, weights: Array) -> Focus | None:
         direct, operator = self.direct, self._direct_operator
@@ -151,7 +152,7 @@ class PointwiseRoute(Route):
         """Return `inverse_information`, given the ``values`` and ``variances`` at direct points."""
         lines = self.search.columns.matrix(solved.atoms)
         density = self._direct_operator.dot(solved.direct) + lines.dot(solved.masses)
-        labels = groups_within(solved.atoms, self.search.lattice.width_at(solved.atoms), _SAME_ATOM)
+        labels = self._groups(solved.atoms, _SAME_ATOM)
         lines, at_atoms = tied_together(labels, solved.masses, lines, functions(solved.atoms))
         kept = independent(lines, self.rows.counts / density**2)
         lines, at_atoms = lines.keeping(kept), at_atoms[:, kept]

@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 
 from upgradedmix._typing import Array
-from upgradedmix.operators.ordered import graded_starts
 from upgradedmix.operators.panels import Panels, run_starts
+from upgradedmix.operators.runs import graded_starts
 from upgradedmix.operators.tensor import Cells
 from upgradedmix.routes.density import Density
 from upgradedmix.routes.samples import Direct, KernelT, Rows

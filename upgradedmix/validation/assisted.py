@@ -234,7 +234,7 @@ class Assisted(Averaging):
         """Return the parts of one unit's covariance that the controls leave, and explain."""
         design = self._design
         control = self._regress(influences).control / self._paired_share
-        shares = design.pair_weights * design.paired_counts
+        shares = self._pair_sums[0]
         residuals = _values(influences, self._z[design.pairs]) - control @ controls.of_pairs.T
         residuals -= (residuals @ shares)[:, None]
         control -= (control @ self._every_x)[:, None]
