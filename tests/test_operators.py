@@ -15,13 +15,13 @@ from upgradedmix.operators.panels import Panels
 from upgradedmix.operators.separable import SeparableOperator, shared_nodes
 from upgradedmix.operators.stacked import StackedOperator
 from upgradedmix.operators.tensor import Cells
-from upgradedmix.operators.tiled import Layout, Tile, TiledOperator
+from upgradedmix.operators.tiled import Tile, TiledOperator
 from upgradedmix.operators.window import WindowOperator
 from upgradedmix.routes.candidates import count_below
 from upgradedmix.routes.columns import Columns
-from upgradedmix.routes.derivatives import slopes_near
+from upgradedmix.routes.derivatives import with_slopes
 
-ROWS = Layout(np.zeros(300))
+ROWS = np.zeros(300)
 
 
 def windows(rng, size, longest, heights=True, rows=300, sliding=False):
@@ -185,16 +185,15 @@ def test_a_normal_likelihoods_moments_are_its_derivatives(dim):
     x, points, dual = rng.normal(size=(50, dim)), rng.normal(size=(4, dim)), rng.random(50)
     columns, widths = Columns(kernel, x, np.zeros(50)), rng.uniform(0.5, 1, (4, dim))
     lines = columns.matrix(points)
-    (write,), local = slopes_near(columns, lines, dual, points, widths, (-np.inf, np.inf))
-    slopes = np.empty((dim, 4, 50))
-    write(widths[:, None] * np.eye(dim), slopes)
+    extended, local = with_slopes(columns, lines, dual, points, widths, (-np.inf, np.inf))
+    slopes = extended(widths[:, None] * np.eye(dim)).rdot(dual).reshape(-1, 4)[1:]
 
     def gradient(z):
         return stats.multivariate_normal(1 + slope @ z, root @ root.T).pdf(x) @ dual
 
     for k, (point, width) in enumerate(zip(points, widths, strict=True)):
         expected = approx_fprime(point, gradient, centered=True) * width
-        np.testing.assert_allclose([line[k] @ dual for line in slopes], expected, atol=1e-8)
+        np.testing.assert_allclose(slopes[:, k], expected, atol=1e-8)
         np.testing.assert_allclose(local.slope[k], expected, atol=1e-8)
         expected = approx_hess3(point, gradient) * np.outer(width, width)
         np.testing.assert_allclose(local.hessian[k], expected, atol=1e-5)

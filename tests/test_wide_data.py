@@ -90,19 +90,6 @@ def test_stated_slopes_are_the_differences_of_the_density(kernel, noise):
     np.testing.assert_allclose(found.hessian, expected.hessian, atol=1e-5)
 
 
-@pytest.mark.parametrize("df", [0.5, 3, 19, 20, 200])
-def test_proxies_keep_the_digits_of_heavy_tails(df):
-    rng = np.random.default_rng(0)
-    x, points = np.round(rng.standard_cauchy(1500), 2), rng.uniform(-3, 3, 100)
-    logs = stats.t.logpdf(x, df, 1 - 2 * points[:, None], 0.01)
-    kernel = kernels.StudentT(0.01, df, intercept=1, slope=-2)
-    matrix = Columns(kernel, x, logs.max(axis=0)).matrix(points)
-    assert not matrix.is_dense
-    expected = np.exp(logs - logs.max(axis=0))
-    np.testing.assert_allclose(matrix.dot(np.eye(100)), expected, 1e-9, 1e-19)
-    np.testing.assert_allclose(matrix.rdot(np.ones(1500)), expected.sum(axis=1), 1e-10, 1e-16)
-
-
 @pytest.mark.parametrize("n", [8, 400])
 def test_heavy_tailed_noise_is_certified_on_every_row(n):
     case, x, z = wide("t", 1500, n, 0.02)

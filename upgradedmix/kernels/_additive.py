@@ -56,6 +56,17 @@ class Additive(LocationKernel):
         if len(self._modes) == 1 and not self._heavy.any():
             self.reach = _PROBED[-1]
 
+    @cached_property
+    def shifts(self) -> bool:  # type: ignore[override]
+        # A small, far bump would show as a rise, or as mass that the integral misses.
+        edges = self._modes[0] + self.width * np.sinh(np.linspace(-25, 25, 401))
+        nodes, lengths = between(edges)
+        density = np.exp(self._noise_logpdf(nodes))
+        with np.errstate(all="ignore"):
+            mass = density @ lengths + self.noise.cdf(edges[0]) + self._sf(edges[-1])
+        falls = np.diff(density) * np.sign(nodes[1:] - self._modes[0]) < 1e-300
+        return bool(abs(mass - 1) < 1e-9 and np.sum(~falls) <= 1)
+
     def _quantile(self, levels: Array) -> Array:
         return (self.noise.ppf if hasattr(self.noise, "ppf") else self.noise.icdf)(levels)
 
@@ -138,6 +149,9 @@ class Additive(LocationKernel):
 
     def locate(self, x: Array) -> Array:
         return self._less(x, self._modes[0])
+
+    def place(self, z: Array) -> Array:
+        return z + self._modes[0]
 
     def kinks(self, x: Array) -> Array:
         return self._less(x[:, None], self._corners).ravel()

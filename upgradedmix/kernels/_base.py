@@ -15,7 +15,8 @@ from upgradedmix.kernels._numerical import discovered_rule, numerical_cdf, numer
 from upgradedmix.kernels._quadrature import XRule, log_integral
 from upgradedmix.operators.base import Operator
 from upgradedmix.routes.base import Route
-from upgradedmix.routes.columns import Columns, likeliest
+from upgradedmix.routes.columns import likeliest
+from upgradedmix.routes.convolved import columns_of
 from upgradedmix.routes.density import Density
 from upgradedmix.routes.matrix import MatrixRoute
 from upgradedmix.routes.samples import Direct, Rows, distinct, tally
@@ -187,7 +188,8 @@ class Kernel(Density):
 
     def operator(self, x: Array, points: Array) -> Operator:
         """Return the likelihood of each x, in order, at the sorted ``points``."""
-        return Columns(self, x, likeliest(self, x, points)[0]).operator(points, store=False)
+        log_scale, best = likeliest(self, x, points)
+        return columns_of(self, x, log_scale, points[best]).operator(points, store=False)
 
     # The distribution of x given z
 

@@ -68,8 +68,12 @@ def support_without_outliers(
     m, n = rows.counts.sum(), direct.counts.sum()
     share = min(m**-0.5, 0.25)
     levels = np.array([share, 0.5, 1 - share])
-    weights = None if are_ones(rows.counts) else rows.counts
-    bulk = np.quantile(rows.kernel.locate(rows.x), levels, weights=weights, method="inverted_cdf")
+    centres = rows.kernel.locate(rows.x)
+    if are_ones(rows.counts):
+        # NumPy selects one rank with vector instructions, and several without.
+        bulk = np.array([np.partition(centres, k)[k] for k in np.ceil(m * levels).astype(int) - 1])
+    else:
+        bulk = np.quantile(centres, levels, weights=rows.counts, method="inverted_cdf")
     # z is known to reach its direct values, and as far as the bulk of x goes beyond its noise.
     reached = np.concatenate([bulk - noise_quantile(levels), direct.points[[0, -1]]])
     centre, hull = reached[1], np.array([reached.min(), reached.max()])

@@ -18,7 +18,7 @@ class NoiseKernel(LocationKernel):
     """Symmetric noise around a line. A family supplies the noise of scale 1."""
 
     rules: ClassVar[dict[str, Rule]] = {"scale": SCALE, "intercept": FINITE, "slope": NONZERO}
-    smooth = has_slopes = True
+    smooth = has_slopes = shifts = True
     scale: Argument
     intercept: Argument
     slope: Argument

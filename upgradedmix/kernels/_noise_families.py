@@ -155,12 +155,8 @@ class StudentT(NoiseKernel):
         self._set(df=df)
 
     @property
-    def tail_power(self) -> float | None:  # type: ignore[override]
-        return float(np.max(self.df)) + 1 if np.min(self.df) < _NEARLY_NORMAL else None
-
-    @property
     def reach(self) -> float:  # type: ignore[override]
-        return np.inf if self.tail_power else _T_REACH
+        return np.inf if np.min(self.df) < _NEARLY_NORMAL else _T_REACH
 
     def neighbourhood(self, x: Array, drop: Array) -> tuple[Array, Array]:
         distance = self.spread(x) * np.sqrt(self.df * np.expm1(2 * drop / (self.df + 1)))

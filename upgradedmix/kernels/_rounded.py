@@ -50,6 +50,10 @@ class Rounded(Kernel):
         return self.kernel.per_row
 
     @property
+    def shifts(self) -> bool:  # type: ignore[override]
+        return self.kernel.shifts
+
+    @property
     def column_names(self) -> dict[str, str]:
         return self.kernel.column_names
 

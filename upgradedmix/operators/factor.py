@@ -10,8 +10,8 @@ from scipy.sparse.linalg import splu
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import LinearMap
 
-_RIDGES = np.logspace(-15, 3, 10)
-_TINY = np.finfo(float).tiny
+RIDGES = np.logspace(-15, 3, 10)
+TINY = np.finfo(float).tiny
 # Eliminating fewer lines at a time costs more in calls than it saves in arithmetic.
 _PIVOTS = 64
 _SLIGHT = 1e-4
@@ -33,8 +33,8 @@ def gram_of(block: Array, rows: Array) -> Array:
 
 def dense_inverse(gram: Array, diagonal: Array) -> LinearMap:
     """Factor with the least ridge that rounding demands."""
-    diagonal = np.abs(gram.diagonal()) + diagonal + _TINY
-    for ridge in _RIDGES:
+    diagonal = np.abs(gram.diagonal()) + diagonal + TINY
+    for ridge in RIDGES:
         np.fill_diagonal(gram, diagonal * (1 + ridge))
         factor, failed = lapack.dpotrf(gram.T, lower=True, clean=False)
         if not failed:
@@ -44,7 +44,7 @@ def dense_inverse(gram: Array, diagonal: Array) -> LinearMap:
 
 def sparse_inverse(upper: sparse.csc_array, diagonal: Array) -> LinearMap:
     """Factor the symmetric matrix with this strict ``upper`` triangle."""
-    matrix = sparse.csc_array(upper + upper.T + sparse.diags_array(diagonal + _TINY))
+    matrix = sparse.csc_array(upper + upper.T + sparse.diags_array(diagonal + TINY))
     # The factors have few entries a column, too few for panels and supernodes to pay.
     options = {"SymmetricMode": True}
     factor = splu(
@@ -92,10 +92,10 @@ def frontal_inverse(blocks: list[Block], diagonal: Array) -> LinearMap:
     fronts = _fronts(
         [(ranks[lines], entries, rows) for lines, entries, rows in blocks], untouched, finished
     )
-    diagonal, own = diagonal[order] + _TINY, np.zeros(len(order))
+    diagonal, own = diagonal[order] + TINY, np.zeros(len(order))
     for front in fronts:
         own[front.lines] += front.gram.diagonal()
-    for ridge in _RIDGES:
+    for ridge in RIDGES:
         steps = _eliminate(fronts, (np.abs(own) + diagonal) * (1 + ridge) - own)
         if len(steps) == len(fronts):
             break

@@ -8,7 +8,7 @@ from scipy import sparse
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap, Operator
 from upgradedmix.operators.factor import dense_inverse, frontal_inverse, gram_of, thinned
-from upgradedmix.operators.tiled import Layout, Tile, TiledOperator
+from upgradedmix.operators.tiled import Tile, TiledOperator
 
 _BEYOND_CACHE = 2e7
 # Multiply-adds per entry from which a thinner factor pays for some conjugate gradients.
@@ -21,15 +21,10 @@ SINGLE_FLOOR = 1e-20
 class MatrixOperator(TiledOperator):
     """Holds its ``tiles``, which divide the rows among them. A single tile has every line."""
 
-    def __init__(self, tiles: list[Tile], size: int, layout: Layout) -> None:
+    def __init__(self, tiles: list[Tile], size: int, log_scale: Array) -> None:
         self._filled = [tile for tile in tiles if tile.lines.size]
-        super().__init__(self._filled.__iter__, size, layout)
+        super().__init__(self._filled.__iter__, size, log_scale)
         self.tiles, self.is_dense = tiles, len(tiles) == 1
-
-    @cached_property
-    def _near(self) -> list[Tile]:
-        """The tiles of the rows themselves, which hold nearly all the curvature."""
-        return [tile for tile in self._filled if tile.rows[0] < len(self.layout.log_scale)]
 
     def dot(self, weights: Array) -> Array:
         return weights @ self.tiles[0].block if self.is_dense else super().dot(weights)
@@ -47,7 +42,7 @@ class MatrixOperator(TiledOperator):
             return np.add(block, SINGLE_FLOOR, out=out, casting="same_kind")
 
         tiles = [Tile(lines, rows, single(block)) for lines, rows, block in self.tiles]
-        return SinglePrecision(MatrixOperator(tiles, self.size, self.layout))
+        return SinglePrecision(MatrixOperator(tiles, self.size, self.log_scale))
 
     @cached_property
     def entries(self) -> int:
@@ -56,7 +51,7 @@ class MatrixOperator(TiledOperator):
     @cached_property
     def factor_cost(self) -> float:
         """Multiply-adds in forming and factoring the curvature."""
-        shapes = [tile.block.shape for tile in self._near]
+        shapes = [tile.block.shape for tile in self._filled]
         return sum(lines**2 * (rows + lines / 3) / 2 for lines, rows in shapes)
 
     def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
@@ -64,17 +59,17 @@ class MatrixOperator(TiledOperator):
             return np.copy, True
         if self.is_dense:
             return dense_inverse(self.gram(curvature.rows), curvature.columns), True
-        blocks = [(lines, block, curvature.rows[rows]) for lines, rows, block in self._near]
+        blocks = [(lines, block, curvature.rows[rows]) for lines, rows, block in self._filled]
         if self.factor_cost < _THINNED_FROM * self.entries:
-            return frontal_inverse(blocks, curvature.columns), self.layout.interpolation is None
+            return frontal_inverse(blocks, curvature.columns), True
         return frontal_inverse(thinned(blocks, curvature.columns), curvature.columns), False
 
     def gram(self, weights: Array) -> Array:
-        """Return ``Kᵀ diag(weights) K`` as a dense array, less the part that proxies bear."""
+        """Return ``Kᵀ diag(weights) K`` as a dense array."""
         if self.is_dense:
             return gram_of(self.tiles[0].block, weights)
         gram = np.zeros((self.size, self.size))
-        for lines, rows, block in self._near:
+        for lines, rows, block in self._filled:
             gram[np.ix_(lines, lines)] += gram_of(block, weights[rows])
         return gram
 
@@ -85,7 +80,7 @@ class MatrixOperator(TiledOperator):
             Tile(ranks[lines[marked[lines]]], rows, block[marked[lines]])
             for lines, rows, block in self.tiles
         ]
-        return MatrixOperator(tiles, int(marked.sum()), self.layout)
+        return MatrixOperator(tiles, int(marked.sum()), self.log_scale)
 
     def pooled(self, labels: Array, shares: Array) -> "MatrixOperator":
         """Return a line for each label: the sum of those that bear it, times their ``shares``."""
@@ -96,12 +91,12 @@ class MatrixOperator(TiledOperator):
             tiles.append(
                 Tile(found, rows, sparse.csr_array(entries, (len(found), len(lines))) @ block)
             )
-        return MatrixOperator(tiles, labels.max() + 1, self.layout)
+        return MatrixOperator(tiles, labels.max() + 1, self.log_scale)
 
     def with_line(self, values: Array) -> "MatrixOperator":
         """Return these lines, then one with these ``values``."""
         tiles = [Tile(np.zeros(1, int), rows, values[None, rows]) for _, rows, _ in self.tiles]
-        return self.above(MatrixOperator(tiles, 1, self.layout))
+        return self.above(MatrixOperator(tiles, 1, self.log_scale))
 
     def above(self, other: "MatrixOperator") -> "MatrixOperator":
         """Return these lines, then those of another matrix that divides the rows alike."""
@@ -114,7 +109,7 @@ class MatrixOperator(TiledOperator):
             )
             for upper, lower in zip(self.tiles, other.tiles, strict=True)
         ]
-        return MatrixOperator(tiles, size + other.size, self.layout)
+        return MatrixOperator(tiles, size + other.size, self.log_scale)
 
 
 class SinglePrecision(Operator):

@@ -4,12 +4,17 @@ import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap, Operator
+from upgradedmix.operators.convolved import ConvolvedOperator
 from upgradedmix.operators.factor import dense_inverse
 from upgradedmix.operators.matrix import MatrixOperator
+
+Lines = MatrixOperator | ConvolvedOperator
+"""A matrix whose lines can be chosen among, and factored."""
 
 # Costs, in multiply-adds of a dense matrix product: of an entry in a pair of matrix-vector
 # products, and of the interpreter in one iteration.
 _VECTOR_COST, _STEP_OVERHEAD = 10, 1e6
+_CONVOLVED_COST = 1500
 # With row weights this close, each step of conjugate gradients gains most of a digit.
 _DRIFT = 0.2
 
@@ -17,7 +22,7 @@ _DRIFT = 0.2
 class StackedOperator(Operator):
     """The many columns of the direct points, then the few of the free atoms."""
 
-    def __init__(self, direct: Operator, size: int, free: MatrixOperator) -> None:
+    def __init__(self, direct: Operator, size: int, free: Lines) -> None:
         self._direct, self._size, self._free = direct, size, free
         self.log_scale = direct.log_scale
 
@@ -49,6 +54,7 @@ class _KeptGram(StackedOperator):
     """Dense columns, factored at earlier row weights for as long as those stay close."""
 
     _direct: MatrixOperator
+    _free: MatrixOperator
 
     def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
         kept, direct, free = curvature.kept, self._direct, self._free
@@ -62,18 +68,45 @@ class _KeptGram(StackedOperator):
         return dense_inverse(kept["whole"].copy(), curvature.columns), fresh
 
 
+class _Convolved(StackedOperator):
+    """Takes both sets of columns in one product, and if ``whole`` in one factor."""
+
+    def __init__(self, direct: ConvolvedOperator, free: ConvolvedOperator, *, whole: bool) -> None:
+        super().__init__(direct, direct.size, free)
+        self._both, self._whole = direct.above(free), whole
+
+    def dot(self, weights: Array) -> Array:
+        return self._both.dot(weights)
+
+    def rdot(self, values: Array) -> Array:
+        return self._both.rdot(values)
+
+    def rough(self) -> Operator:
+        return self._both.rough()
+
+    def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
+        if not self._whole:
+            return super().approximate_inverse(curvature)
+        return self._both.approximate_inverse(curvature)
+
+
 def _drifted(old: Array, new: Array) -> bool:
     return bool(np.any(np.abs(new - old) > _DRIFT * np.abs(new + old)))
 
 
-def join(direct: Operator, size: int, free: MatrixOperator, stiffness: float) -> Operator:
+def join(direct: Operator, size: int, free: Lines, stiffness: float) -> Operator:
     """Return the operator with the ``size`` columns of ``direct``, then those of ``free``.
 
     It is one matrix if factoring that beats conjugate gradients, whose steps grow with
     ``stiffness``: the number of indirect observations per direct one.
     """
+    steps = min(3 + 3 * np.sqrt(stiffness), 100)
+    if isinstance(free, ConvolvedOperator):
+        assert isinstance(direct, ConvolvedOperator)
+        step_cost = _CONVOLVED_COST * len(free.log_scale) + 3 * _STEP_OVERHEAD
+        whole = direct.size and direct.factor_cost <= (steps - 6) * step_cost
+        return _Convolved(direct, free, whole=bool(whole))
     if isinstance(direct, MatrixOperator):
-        steps = min(3 + 3 * np.sqrt(stiffness), 100)
         step_cost = _VECTOR_COST * direct.entries + _STEP_OVERHEAD * (1 + len(direct.tiles) / 8)
         if direct.factor_cost <= steps * step_cost or size <= free.size:
             if direct.is_dense and direct.factor_cost > 5 * step_cost:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.polynomial import chebyshev, legendre
 
 from upgradedmix._typing import Array
+from upgradedmix.operators.chebyshev import chebyshev_table
 from upgradedmix.operators.panels import ranges, run_starts
 
 _BLOCK = 4096
@@ -77,14 +78,7 @@ class _Axis:
         self._local = (values - (low + high) / 2) * (2 / (high - low) if high > low else 0)
 
     def polynomials(self, block: slice) -> Array:
-        # NumPy's chebvander, without its temporary arrays, which triple the time.
-        twice = 2 * self._local[block]
-        table = np.empty((len(self.nodes), len(twice)))
-        table[0], table[1:2] = 1.0, self._local[block]
-        for degree in range(2, len(table)):
-            np.multiply(twice, table[degree - 1], out=table[degree])
-            table[degree] -= table[degree - 2]
-        return table
+        return chebyshev_table(self._local[block], len(self.nodes))
 
 
 @cache

@@ -13,9 +13,9 @@ from upgradedmix.operators.matrix import (
     MatrixOperator,
     SinglePrecision,
 )
-from upgradedmix.operators.tiled import Layout, Tile, TiledOperator
+from upgradedmix.operators.stacked import Lines
+from upgradedmix.operators.tiled import Tile, TiledOperator
 from upgradedmix.routes.density import Density
-from upgradedmix.routes.far_field import FarField
 from upgradedmix.routes.tiling import Tiling
 
 MAX_ENTRIES = 2e9
@@ -54,7 +54,7 @@ class Columns:
         if entries <= (_MAX_STORED if store else _PIECE_ENTRIES):
             return self._held(points, pattern)
         refuse_above(MAX_ENTRIES, len(self.x), len(points), entries)
-        return TiledOperator(lambda: self._recomputed(points, pattern), len(points), self.layout)
+        return TiledOperator(lambda: self._recomputed(points, pattern), len(points), self.log_scale)
 
     def pieces(self, points: Array) -> Iterator[Tile]:
         """Yield the matrix at ``points`` in small tiles."""
@@ -67,7 +67,7 @@ class Columns:
                     lines[down], rows[across], self._piece(points[lines[down]], rows[across])
                 )
 
-    def matrix(self, points: Array) -> MatrixOperator:
+    def matrix(self, points: Array) -> Lines:
         pattern = self._pattern(points)
         refuse_above(_MAX_FREE, len(self.x), len(points), _entries(pattern))
         return self._held(points, pattern)
@@ -87,13 +87,12 @@ class Columns:
 
     def log_slopes(self, points: Array, rows: Array) -> tuple[Array, Array | float]:
         """Return the kernel's `Density.log_slopes` on the same part as `block`."""
-        return self.kernel.take(rows).log_slopes(self._with_proxies[0][rows], points[:, None])
+        return self.kernel.take(rows).log_slopes(self.x[rows], points[:, None])
 
     def _piece(self, points: Array, rows: Array, out: Array | None = None) -> Array:
         if not len(points):
             return np.empty((0, len(rows)))
-        x, log_scale = self._with_proxies
-        logs = self.kernel.take(rows).logpdf(x[rows], points[:, None]) - log_scale[rows]
+        logs = self.kernel.take(rows).logpdf(self.x[rows], points[:, None]) - self.log_scale[rows]
         if out is not None and out.dtype == np.float32:
             return np.exp(
                 np.maximum(logs, np.log(SINGLE_FLOOR), out=logs), out=out, dtype=out.dtype
@@ -107,22 +106,11 @@ class Columns:
         tiles = [
             Tile(lines, rows, self.block(points[lines], rows, dtype)) for lines, rows in pattern
         ]
-        return MatrixOperator(tiles, len(points), self.layout)
+        return MatrixOperator(tiles, len(points), self.log_scale)
 
     @cached_property
-    def _tiling(self) -> Tiling | FarField | None:
-        kind = Tiling if self.kernel.tail_power is None else FarField
-        return kind.of(self.kernel, self.x, self.log_scale)
-
-    @cached_property
-    def layout(self) -> Layout:
-        far = self._tiling
-        return Layout(self.log_scale, far.interpolation if isinstance(far, FarField) else None)
-
-    @cached_property
-    def _with_proxies(self) -> tuple[Array, Array]:
-        far = self._tiling
-        return (far.x, far.log_scale) if isinstance(far, FarField) else (self.x, self.log_scale)
+    def _tiling(self) -> Tiling | None:
+        return Tiling.of(self.kernel, self.x, self.log_scale)
 
     @property
     def is_sparse(self) -> bool:
@@ -137,7 +125,7 @@ class Columns:
 
 def likeliest(kernel: Density, x: Array, points: Array) -> tuple[Array, Array]:
     """Return each row's largest log-density over ``points``, and the index of that point."""
-    if np.isfinite(kernel.reach) and len(points) * len(x) > _FEW_ENTRIES:
+    if len(points) * len(x) > _FEW_ENTRIES and kernel.has_one_peak:
         best = _nearest(kernel, x, points)
     else:
         refuse_above(MAX_ENTRIES, len(x), len(points))

@@ -31,8 +31,8 @@ class Density(ABC):
     reach: float = np.inf
     """Spreads from `locate` beyond which the likelihood is under 1e-19 of its peak."""
 
-    tail_power: float | None = None
-    """The p of a density that falls as ``|x - place(z)| ** -p``, analytic at that distance."""
+    shifts: bool = False
+    """Whether the likelihood depends on a scalar ``locate(x) - z`` alone, with a single peak."""
 
     row_arguments: tuple[str, ...] = ()
     """Attributes that may hold one value per row. The first is a positive scale or size."""
@@ -49,6 +49,11 @@ class Density(ABC):
     def located(self) -> bool:
         """Whether `locate` and `spread` can be trusted."""
         return self.width is not None
+
+    @property
+    def has_one_peak(self) -> bool:
+        """Whether each row's likelihood is known to fall away from `locate`."""
+        return bool(np.isfinite(self.reach) or self.shifts)
 
     @property
     def normal_precision(self) -> Array | None:

@@ -8,9 +8,12 @@ from functools import cache, cached_property, partial
 import numpy as np
 
 from upgradedmix._typing import Array, Bounds
+from upgradedmix.operators.convolved import ConvolvedOperator
 from upgradedmix.operators.matrix import MatrixOperator
+from upgradedmix.operators.stacked import Lines
 from upgradedmix.operators.tiled import Tile
 from upgradedmix.routes.columns import Columns
+from upgradedmix.routes.convolved import ConvolvedColumns
 
 _DIFFERENCE_STEP = 1e-3
 
@@ -106,8 +109,10 @@ def gradient_near(
     columns: Columns, dual: Array, points: Array, widths: Array, bounds: Bounds
 ) -> Local:
     """Expand ``D = Kᵀ dual`` at ``points``."""
+    if isinstance(columns, ConvolvedColumns):
+        return _in_widths(columns.matrix(points).derivatives(dual), widths)
     if columns.kernel.has_slopes:
-        sums, dual = np.zeros((3, len(points))), columns.layout.extended(dual)
+        sums = np.zeros((3, len(points)))
         for tile in columns.pieces(points):
             _stated_slopes(columns, tile, dual, points, sums)
         return _in_widths(sums, widths)
@@ -117,7 +122,28 @@ def gradient_near(
     return normal.local(columns.weighted_sums(points, normal.powers * dual).T)
 
 
-def slopes_near(
+def with_slopes(
+    columns: Columns, lines: Lines, dual: Array, points: Array, widths: Array, bounds: Bounds
+) -> tuple[Callable[[Array], Lines], Local]:
+    """Return a map from `Slopes` steps to ``lines`` with their rises, and `gradient_near`."""
+    if isinstance(lines, ConvolvedOperator):
+        return lines.with_slopes, _in_widths(lines.derivatives(dual), widths)
+    slopes, local = _slopes_near(columns, lines, dual, points, widths, bounds)
+    offsets = lines.size * np.arange(1 + widths.shape[1])[:, None]
+
+    def extended(steps: Array) -> MatrixOperator:
+        tiles = []
+        for (own, rows, block), write_slopes in zip(lines.tiles, slopes, strict=True):
+            stack = np.empty((len(offsets), *block.shape))
+            stack[0] = block
+            write_slopes(steps[own], stack[1:])
+            tiles.append(Tile((offsets + own).ravel(), rows, stack.reshape(-1, len(rows))))
+        return MatrixOperator(tiles, len(offsets) * lines.size, lines.log_scale)
+
+    return extended, local
+
+
+def _slopes_near(
     columns: Columns,
     lines: MatrixOperator,
     dual: Array,
@@ -127,7 +153,7 @@ def slopes_near(
 ) -> tuple[list[Slopes], Local]:
     """Return the `Slopes` of each tile of ``lines``, and `gradient_near`."""
     if columns.kernel.has_slopes:
-        sums, dual = np.zeros((3, len(points))), columns.layout.extended(dual)
+        sums = np.zeros((3, len(points)))
         stated = [_stated_slopes(columns, tile, dual, points, sums) for tile in lines.tiles]
         return [partial(_along, [each]) for each in stated], _in_widths(sums, widths)
     if columns.kernel.normal_precision is not None:
@@ -137,7 +163,7 @@ def slopes_near(
     stencil = _Stencil(points, widths, bounds)
     slopes: list[Slopes] = []
     sums = np.zeros((1 + len(stencil.around), len(points)))
-    sums[0], dual = lines.rdot(dual), columns.layout.extended(dual)
+    sums[0] = lines.rdot(dual)
     for tile in lines.tiles:
         shifted = stencil.around[:, tile.lines].reshape(-1, *points.shape[1:])
         around = columns.block(shifted, tile.rows).reshape(len(stencil.around), *tile.block.shape)

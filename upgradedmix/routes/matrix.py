@@ -51,9 +51,9 @@ class MatrixRoute(PointwiseRoute):
         rows = reduce_rows(self._fine_rows, step)
         self._reduced = _reduced(sample, support_panels(self._data.kernel, sample.points, step))
         direct = sample if self._reduced is None else self._reduced.direct
-        if not np.isfinite(rows.kernel.reach):
+        if not rows.kernel.has_one_peak:
             refuse_above(MAX_ENTRIES, len(rows), max(len(direct), _SEARCHED))
-        super().__init__(Search.of(rows, direct.points, bounds, grid), direct)
+        super().__init__(Search.of(rows, direct, bounds, grid), direct)
         self.sample = sample
 
     def _with_panels(self, panels: Panels) -> "MatrixRoute":
@@ -72,7 +72,7 @@ class MatrixRoute(PointwiseRoute):
             rows = reduce_rows(rows, 2 * self._step)
         if len(rows) * len(direct) > len(self.rows) * len(self.direct) / 2 or rows is self.rows:
             return []
-        return [PointwiseRoute(self.search.for_rows(rows), direct)]
+        return [PointwiseRoute(self.search.for_rows(rows, rough=True), direct)]
 
     def restated(self, rows: Rows, sample: Direct) -> "MatrixRoute":
         return MatrixRoute(rows, sample, self.bounds, self.grid)

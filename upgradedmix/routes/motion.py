@@ -10,10 +10,9 @@ from scipy.spatial import KDTree
 
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
-from upgradedmix.operators.matrix import MatrixOperator
-from upgradedmix.operators.tiled import Tile
+from upgradedmix.operators.stacked import Lines
 from upgradedmix.routes.columns import Columns
-from upgradedmix.routes.derivatives import slopes_near
+from upgradedmix.routes.derivatives import with_slopes
 from upgradedmix.routes.program import Measure
 
 COLLISION = 0.02
@@ -34,7 +33,7 @@ class Motion:
 
     operator: Operator
     """The columns of the direct points, the atoms and the slopes."""
-    free: MatrixOperator
+    free: Lines
     """The columns of the atoms and the slopes."""
     curvature: Array
     atoms: Array
@@ -48,8 +47,8 @@ class Motion:
     def of(
         cls,
         columns: Columns,
-        lines: MatrixOperator,
-        joined: Callable[[MatrixOperator], Operator],
+        lines: Lines,
+        joined: Callable[[Lines], Operator],
         measure: Measure,
         widths: Array,
         bounds: Bounds,
@@ -58,18 +57,11 @@ class Motion:
         atoms = measure.atoms
         centres = atoms.reshape(len(atoms), -1)
         widths = widths.reshape(centres.shape)
-        slopes, local = slopes_near(columns, lines, dual, atoms, widths, bounds)
+        extended, local = with_slopes(columns, lines, dual, atoms, widths, bounds)
         slope, curvatures, axes = local.principal(centres, bounds)
-        offsets = len(atoms) * np.arange(1 + centres.shape[1])[:, None]
-        tiles, steps = [], widths[:, :, None] * axes
-        for (own, rows, block), write_slopes in zip(lines.tiles, slopes, strict=True):
-            stack = np.empty((len(offsets), *block.shape))
-            stack[0] = block
-            write_slopes(steps[own], stack[1:])
-            tiles.append(Tile((offsets + own).ravel(), rows, stack.reshape(-1, len(rows))))
+        free = extended(widths[:, :, None] * axes)
         along = np.abs(np.vecdot(axes.mT, slope[:, None]))
         curvature = np.maximum(np.abs(curvatures), along / _LONGEST_MOVE) + 1e-12
-        free = MatrixOperator(tiles, len(offsets) * len(atoms), lines.layout)
         curvature = (curvature.T / measure.masses).ravel()
         trough = columns.kernel.smooth & (curvatures[:, -1] > _TROUGH * local.heights)
         return cls(joined(free), free, curvature, atoms, axes, widths, bounds, trough)
@@ -77,6 +69,11 @@ class Motion:
     def pull(self, dual: Array) -> Array:
         """Return the slope of ``D = Kᵀ dual`` along each axis of each atom."""
         return self.free.rdot(dual)[len(self.atoms) :]
+
+    def pull_beyond_rounding(self, pull: Array, total: float) -> float:
+        """Return the largest ``pull``, less what the last digit of an atom's place accounts for."""
+        digits = np.spacing(np.abs(self.atoms)).reshape(self.widths.shape) / self.widths
+        return float(np.max(np.abs(pull).reshape(-1, len(digits)) - total * digits.max(axis=1)))
 
     def split(self, measure: Measure) -> Measure:
         """Halve each atom that stands in a trough of D, where two would do better than one."""

@@ -9,7 +9,7 @@ import numpy as np
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, Information, Operator
 from upgradedmix.operators.matrix import MatrixOperator
-from upgradedmix.operators.stacked import join
+from upgradedmix.operators.stacked import Lines, join
 from upgradedmix.operators.threads import threads_for
 from upgradedmix.routes.base import Certificate, Focus, Functions, Peaks, Route, Tilt
 from upgradedmix.routes.blanket import blanket
@@ -27,7 +27,7 @@ _COSTLY, _FOCUS = 1e7, 150
 
 @dataclass(frozen=True)
 class _MatrixProgram(Program):
-    lines: MatrixOperator
+    lines: Lines
     """The columns of the free atoms."""
 
 
@@ -54,7 +54,7 @@ class PointwiseRoute(Route):
     def _stiffness(self) -> float:
         return float(self.rows.counts.sum() / max(self.direct.counts.sum(), 1))
 
-    def _joined(self, lines: MatrixOperator) -> Operator:
+    def _joined(self, lines: Lines) -> Operator:
         return join(self._direct_operator, len(self.direct), lines, self._stiffness)
 
     def program(self, atoms: Array) -> Program:
@@ -64,7 +64,7 @@ class PointwiseRoute(Route):
         assert isinstance(program, _MatrixProgram)
         return self._program(program.points[program.free[atoms]], program.lines.keeping(atoms))
 
-    def _program(self, atoms: Array, lines: MatrixOperator) -> Program:
+    def _program(self, atoms: Array, lines: Lines) -> Program:
         return _MatrixProgram(
             self._joined(lines),
             self.rows.counts,
@@ -125,6 +125,7 @@ class PointwiseRoute(Route):
         rest, counts = shares.sum(), direct.counts[chosen]
         shares /= rest
         lines = self.search.columns.matrix(direct.points[chosen])
+        assert isinstance(lines, MatrixOperator)
         counts = np.append(counts, direct.counts.sum() - counts.sum())
         route = PointwiseRoute(self.search, Direct(direct.points[np.append(chosen, 0)], counts))
         route._direct_operator = lines.with_line(operator.dot(shares))
@@ -132,7 +133,7 @@ class PointwiseRoute(Route):
         return Focus(route, start, chosen, shares)
 
     def restated(self, rows: Rows, sample: Direct) -> "PointwiseRoute":
-        return PointwiseRoute(Search.of(rows, sample.points, self.bounds, self.grid), sample)
+        return PointwiseRoute(Search.of(rows, sample, self.bounds, self.grid), sample)
 
     def certify(self, program: Program, weights: Array, peaks: Peaks) -> Certificate:
         if not self.rows.kernel.smooth and self.grid is None:

@@ -7,13 +7,15 @@ import numpy as np
 
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
+from upgradedmix.operators.multipole import Profile
 from upgradedmix.routes.base import ImpossibleRows, Peaks, Tilt
 from upgradedmix.routes.climb import compass_climb, newton_climb
 from upgradedmix.routes.columns import Columns, likeliest
+from upgradedmix.routes.convolved import ConvolvedColumns, columns_of
 from upgradedmix.routes.corners import Corners
 from upgradedmix.routes.derivatives import Local, differenced, gradient_near
 from upgradedmix.routes.lattice import Lattice
-from upgradedmix.routes.samples import Rows, distinct
+from upgradedmix.routes.samples import Direct, Rows, distinct
 from upgradedmix.routes.survey import survey
 
 # Corners that leave such a gap give the next round enough to do without a climb.
@@ -32,30 +34,38 @@ class Search:
     """An allowed point at which each row is at, or near, its likeliest."""
     edges: Array
     """Points at which a likelihood was found to end."""
+    total: float
+    """N, the number of observations."""
+    profile: Profile | None = None
+    """The one fitted to another rule of the same rows."""
 
     @classmethod
-    def of(cls, rows: Rows, direct: Array, bounds: Bounds, grid: Array | None) -> "Search":
+    def of(cls, rows: Rows, direct: Direct, bounds: Bounds, grid: Array | None) -> "Search":
         kernel = rows.kernel
         if kernel.located:
             homes = np.clip(kernel.locate(rows.x), *bounds)
             seeds, widths = kernel.search_seeds(rows.x, bounds)
             lattice, edges = Lattice.around(seeds, widths, bounds), homes[:0]
         else:
-            found = survey(rows, direct, bounds)
+            found = survey(rows, direct.points, bounds)
             homes, edges = found.homes, found.edges
             lattice = Lattice.around(found.seeds, found.widths, bounds)
         if grid is not None:
             lattice = lattice.restricted_to(grid)
-            allowed = np.concatenate([lattice.points, direct])
+            allowed = np.concatenate([lattice.points, direct.points])
             homes = allowed[likeliest(kernel, rows.x, allowed)[1]]
-        return cls(rows, bounds, grid is not None, lattice, homes, edges)
+        total = rows.counts.sum() + direct.counts.sum()
+        return cls(rows, bounds, grid is not None, lattice, homes, edges, total)
 
-    def for_rows(self, rows: Rows) -> "Search":
-        """Return this search for a finer rule of the same smooth rows."""
+    def for_rows(self, rows: Rows, *, rough: bool = False) -> "Search":
+        """Return this search for another rule of the same smooth rows."""
         homes = np.clip(rows.kernel.locate(rows.x), *self.bounds)
         if self.on_grid:
             homes = self.homes[likeliest(rows.kernel, rows.x, self.homes)[1]]
-        return replace(self, rows=rows, homes=homes)
+        profile = None
+        if isinstance(self.columns, ConvolvedColumns):
+            profile = self.columns.profile.rough if rough else self.columns.profile
+        return replace(self, rows=rows, homes=homes, profile=profile)
 
     @cached_property
     def columns(self) -> Columns:
@@ -70,7 +80,7 @@ class Search:
             )
         if not np.all(log_scale > -np.inf):
             raise ImpossibleRows(x[~(log_scale > -np.inf)])
-        return Columns(kernel, x, log_scale)
+        return columns_of(kernel, x, log_scale, self.homes, self.total, self.profile)
 
     @cached_property
     def _on_lattice(self) -> Operator:

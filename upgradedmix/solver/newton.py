@@ -101,7 +101,9 @@ def ascend(
         motion = route.motion(program, weights, rows) if moving and len(free) else None
         pull = np.empty(0) if motion is None else motion.pull(program.row_counts / point.density)
         error = _error(point, excess, sides, total)
-        error = max(error, min(goal / 1e-11, 1.0) * np.abs(pull).max(initial=0) / total)
+        if motion is not None:
+            unsettled = motion.pull_beyond_rounding(pull, total) / total
+            error = max(error, min(goal / 1e-11, 1.0) * unsettled)
         point = replace(point, error=error)
         errors.append(min(error, errors[-1]))
         stalled = len(errors) > 4 and errors[-1] > 0.7 * errors[-4] and errors[-1] < 1e-11

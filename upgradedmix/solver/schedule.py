@@ -25,6 +25,8 @@ class Schedule:
     @property
     def _goal(self) -> float:
         route = self._route
+        if self._rough and route.movable:
+            return self.tol / 5
         if route.is_reduced:
             # Weights are recovered as c / (N - D), which magnifies an error in D by N / n.
             return max(1e-3 * self.tol * route.direct.counts.sum() / route.total, 1e-14)

@@ -1,0 +1,111 @@
+"""The rough curvature of a likelihood in ``x - z``: a band, from a table of the large entries."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from upgradedmix._typing import Array
+from upgradedmix.operators.factor import RIDGES, TINY
+from upgradedmix.operators.multipole import Profile
+
+_TICKS, _RUN = 256, 96
+_PROBES = np.arange(-64, 64.25, 0.25)
+# The table ends twice as far out as the profile falls to this.
+_LARGE = 0.01
+
+
+@dataclass(frozen=True)
+class Band:
+    """The Cholesky ``factor`` of a matrix with this ``diagonal``, whose lines are in ``order``."""
+
+    factor: Array
+    diagonal: Array
+    order: Array
+
+    def solve(self, rhs: Array) -> Array:
+        solution = np.empty(rhs.shape)
+        solved = lapack.dpbtrs(self.factor, rhs.take(self.order, axis=-1).T, lower=True)[0]
+        solution[..., self.order] = solved.T
+        return solution
+
+    @property
+    def novelty(self) -> Array:
+        """The share of each line's curvature that the lines before it leave unexplained."""
+        return (np.square(self.factor[0]) / self.diagonal)[np.argsort(self.order)]
+
+
+class NearField:
+    """Rounds x and z apart, so that the entries are exact for points that have barely moved."""
+
+    def __init__(self, profile: Profile, centres: Array, homes: Array) -> None:
+        large = _PROBES[profile.shape(_PROBES * profile.cell) > _LARGE]
+        self._tick = profile.cell / _TICKS
+        low, high = (2 * _TICKS * large[[0, -1]]).astype(int)
+        values = profile.shape(np.arange(low, high + 1) * self._tick)
+        # Values and slopes alternate, so that one lookup serves both kinds of line.
+        self._table = np.column_stack([values, -np.gradient(values, self._tick)]).ravel()
+        self._table[[0, 1, -2, -1]], self._length = 0, high - low
+        # A row that is far from every allowed z stands just beyond its home.
+        beyond = np.clip(self._ticks(centres - homes), low // 2, high // 2) - low
+        ticks = self._ticks(homes) + beyond
+        self._order = np.argsort(ticks, kind="stable")
+        self._rows, self._factors = ticks[self._order], 1 / values[beyond[self._order]]
+
+    def _ticks(self, places: Array) -> Array:
+        return np.rint(np.clip(places / self._tick, -1e18, 1e18)).astype(int)
+
+    def _width(self, ticks: Array) -> int:
+        """Return the most lines at the sorted ``ticks`` that one row reaches."""
+        return int(np.max(ticks.searchsorted(ticks + self._length) - np.arange(len(ticks))))
+
+    def _runs(self, ticks: Array) -> Array:
+        """Return the first row of each run that reaches any lines, and the range of those."""
+        starts = np.arange(0, len(self._rows), _RUN)
+        last = self._rows.take(starts + _RUN - 1, mode="clip")
+        first, stop = ticks.searchsorted([self._rows[starts] - self._length, last])
+        return np.stack([starts, first, stop])[:, stop > first]
+
+    def cost(self, places: Array) -> float:
+        """Return the multiply-adds of `factor`."""
+        ticks = np.sort(self._ticks(places))
+        _, first, stop = self._runs(ticks)
+        lines = stop - first
+        return float(_RUN * lines @ (lines / 2 + 60) + len(ticks) * self._width(ticks) ** 2)
+
+    def factor(self, places: Array, steps: Array, rows: Array, columns: Array) -> Band:
+        """Factor ``Kᵀ diag(rows) K + diag(columns)``.
+
+        K has lines at ``places``, then the rises of the last of them over ``steps``.
+        """
+        ticks = self._ticks(np.append(places, places[len(places) - len(steps) :]))
+        order = np.argsort(ticks, kind="stable")
+        roots = np.sqrt(rows[self._order]) * self._factors
+        band = self._gram(ticks[order], order >= len(places), roots)
+        width, scales = band.shape[1], np.append(np.ones(len(places)), steps)[order]
+        if len(steps):
+            below = np.lib.stride_tricks.sliding_window_view(np.pad(scales, (0, width - 1)), width)
+            band *= below * scales[:, None]
+        diagonal = band[:, 0] + columns[order] + TINY
+        for ridge in RIDGES:
+            band[:, 0] = diagonal * (1 + ridge)
+            factor, failed = lapack.dpbtrf(band.T, lower=True)
+            if not failed:
+                break
+        return Band(factor, diagonal, order)
+
+    def _gram(self, ticks: Array, is_slope: Array, roots: Array) -> Array:
+        """Return for each line its products with itself and with the lines that follow it."""
+        width, runs = self._width(ticks), self._runs(ticks)
+        band = np.zeros((len(ticks), width))
+        ahead, behind = 2 * self._rows, (2 * ticks - is_slope)[:, None]
+        for start, first, stop in runs.T.tolist():
+            rows, size = slice(start, start + _RUN), stop - first
+            block = self._table.take(ahead[rows] - behind[first:stop], mode="clip")
+            block *= roots[rows]
+            # Read with one more entry a line, the padded square shows its diagonals as columns.
+            square = np.zeros((size + 1, size + width))
+            np.matmul(block, block.T, out=square[:size, :size])
+            skewed = square.ravel()[: size * (size + width + 1)].reshape(size, -1)
+            band[first:stop] += skewed[:, :width]
+        return band
