@@ -14,6 +14,7 @@ from upgradedmix.kernels._quadrature import XRule, whole_numbers
 # On the stabilised scale the log-likelihood falls by at least a quarter of the squared distance.
 _REACH = 13.5
 
+_SMALL_COUNT = 16
 LARGE_COUNT = 1e5
 """From here the terms of a plain log-likelihood cancel to fewer than ten digits."""
 
@@ -48,6 +49,9 @@ class _CountKernel(Kernel):
 
     def place(self, z: Array) -> Array:
         return z * self._size
+
+    def small_counts(self, x: Array) -> Array:
+        return (x < _SMALL_COUNT) & (x == np.floor(x))
 
     def empty_rows(self, x: Array) -> Array | None:
         return self._size == 0 if self.per_row else None
@@ -101,6 +105,9 @@ class Poisson(_CountKernel):
 
     def stabilise(self, z: Array) -> Array:
         return 2 * np.sqrt(self.exposure * z)
+
+    def destabilise(self, position: Array) -> Array:
+        return np.square(position / 2) / self.exposure
 
     def neighbourhood(self, x: Array, drop: Array) -> tuple[Array, Array]:
         below = x - np.maximum(np.sqrt(x) - np.sqrt(drop), 0) ** 2
@@ -161,6 +168,9 @@ class Binomial(_CountKernel):
 
     def stabilise(self, z: Array) -> Array:
         return 2 * np.sqrt(self.trials) * np.arcsin(np.sqrt(z))
+
+    def destabilise(self, position: Array) -> Array:
+        return np.square(np.sin(position / (2 * np.sqrt(self.trials))))
 
     def neighbourhood(self, x: Array, drop: Array) -> tuple[Array, Array]:
         share = self.locate(x)

@@ -74,6 +74,9 @@ class Gamma(ScaleKernel):
     def stabilise(self, z: Array) -> Array:
         return (1 + self._precision) * np.log(z)
 
+    def destabilise(self, position: Array) -> Array:
+        return np.exp(position / (1 + self._precision))
+
     def neighbourhood(self, x: Array, drop: Array) -> tuple[Array, Array]:
         # At r = x / z the log-likelihood has fallen by shape (r - 1 - log r).
         fall = drop / self.shape

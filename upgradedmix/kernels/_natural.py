@@ -39,6 +39,7 @@ class ScalarNatural(Natural):
     """One parameter on a bounded support, with the statistic's mean and width tabulated."""
 
     located = True
+    reach = 9.5
 
     def __init__(self, log_partition: Function, bounds: Bounds) -> None:
         super().__init__(log_partition, 1)
@@ -55,6 +56,13 @@ class ScalarNatural(Natural):
 
     def spread(self, x: Array) -> Array:
         return np.interp(x, self._means, self._widths)
+
+    def neighbourhood(self, x: Array, drop: Array) -> tuple[Array, Array]:
+        # The log-likelihood is concave, so past a first guess it falls at least in proportion.
+        centres, guess = self.locate(x), np.sqrt(2 * drop) * self.spread(x)
+        falls = self.logpdf(x, centres) - self.logpdf(x, centres + np.stack([-guess, guess]))
+        below, above = guess * np.maximum(drop / np.maximum(falls, 1e-100), 1)
+        return below, above
 
     def stabilise(self, z: Array) -> Array:
         return z / self._widths.min()

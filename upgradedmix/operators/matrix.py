@@ -33,10 +33,10 @@ class MatrixOperator(TiledOperator):
         return values @ self.tiles[0].block.T if self.is_dense else super().rdot(values)
 
     def rough(self) -> Operator:
-        return self._single_precision if self.entries > _BEYOND_CACHE else self
+        return self.single_precision if self.entries > _BEYOND_CACHE else self
 
     @cached_property
-    def _single_precision(self) -> Operator:
+    def single_precision(self) -> Operator:
         def single(block: Array) -> Array:
             out = np.empty(block.shape, np.float32)
             return np.add(block, SINGLE_FLOOR, out=out, casting="same_kind")

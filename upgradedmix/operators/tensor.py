@@ -1,5 +1,7 @@
 """Product rules for weighted points in the plane."""
 
+from bisect import bisect
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 import numpy as np
@@ -7,7 +9,7 @@ from numpy.polynomial import chebyshev, legendre
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.chebyshev import chebyshev_table
-from upgradedmix.operators.panels import ranges, run_starts
+from upgradedmix.operators.panels import run_starts
 
 _BLOCK = 4096
 
@@ -15,70 +17,86 @@ _BLOCK = 4096
 class Cells:
     """Points in the plane, with a grid of nodes standing for those of each crowded cell.
 
-    ``points`` and the whole numbers ``cells`` are (2, m). The (2, k) ``nodes`` are followed, in
-    `rule` and `interpolate`, by the points with the indices ``kept``, which stand for themselves.
+    ``points`` and the whole numbers ``cells`` are pairs of m values. The (2, k) ``nodes`` are
+    followed, in `rule` and `interpolate`, by the points with the indices ``kept``, which stand for
+    themselves.
     """
 
-    def __init__(self, points: Array, cells: Array, orders: tuple[int, int]) -> None:
-        low, high = cells.min(axis=1), cells.max(axis=1)
-        labels = (cells[0] - low[0]) * (high[1] - low[1] + 1) + (cells[1] - low[1])
+    def __init__(
+        self, points: Sequence[Array], cells: Sequence[Array], orders: tuple[int, int]
+    ) -> None:
+        first, second = (each - each.min() for each in cells)
+        first *= second.max() + 1
+        first += second
         # NumPy sorts 16-bit labels by radix, several times faster than wider ones.
-        labels = labels.astype(np.min_scalar_type(int(labels.max())))
+        labels = first.astype(np.min_scalar_type(int(first.max())))
         order = np.argsort(labels, kind="stable")
-        starts = run_starts(labels[order])
-        sizes = np.diff(starts, append=len(order))
-        crowded = sizes > orders[0] * orders[1]
-        self._size, self._cells, nodes = len(order), [], [np.empty((2, 0))]
-        for start, size in zip(starts[crowded], sizes[crowded], strict=True):
-            members = order[start : start + size]
-            first, second = (_Axis(points[j].take(members), orders[j]) for j in range(2))
-            self._cells.append((members, first, second))
-            nodes.append(np.reshape(np.meshgrid(first.nodes, second.nodes, indexing="ij"), (2, -1)))
-        self.nodes = np.concatenate(nodes, axis=1)
-        self.kept = order[ranges(starts[~crowded], sizes[~crowded])]
+        sizes = np.diff(run_starts(labels.take(order)), append=len(order))
+        is_crowded = sizes > orders[0] * orders[1]
+        crowded, self._sizes = is_crowded.repeat(sizes), sizes[is_crowded]
+        self._members, self.kept = order[crowded], order[~crowded]
+        self._axes = [
+            _Axis(side.take(self._members), self._sizes, order)
+            for side, order in zip(points, orders, strict=True)
+        ]
+        down, across = self._axes
+        self._used = down.used[:, :, None] & across.used[:, None]
+        grids = np.broadcast_arrays(down.nodes[:, :, None], across.nodes[:, None])
+        self.nodes = np.array([grid[self._used] for grid in grids])
+        lasts = self._members[np.cumsum(self._sizes) - 1]
+        self.examples = lasts.repeat(self._used.sum(axis=(1, 2)))
+        """The index of some point in each node's cell."""
 
     def rule(self, weights: Array) -> Array:
         """Return weights, some negative, with the same mixed moments in every cell."""
-        masses = []
-        for members, first, second in self._cells:
-            moments = sum(
-                (first.polynomials(block) * weights[members[block]]) @ second.polynomials(block).T
-                for block in _blocks(len(members))
-            )
-            masses.append((first.lagrange @ moments @ second.lagrange.T).ravel())
-        return np.concatenate([*masses, weights[self.kept]])
+        moments = np.zeros(self._used.shape)
+        for members, down, across, parts in self._blocks():
+            down *= weights[members]
+            for cell, part in parts:
+                moments[cell] += down[:, part] @ across[:, part].T
+        masses = self._axes[0].lagrange @ moments @ self._axes[1].lagrange.mT
+        return np.concatenate([masses[self._used], weights[self.kept]])
 
     def interpolate(self, values: Array) -> Array:
         """Return at every point the smooth functions that have a row each in ``values``."""
-        result = np.empty((len(values), self._size))
-        for members, first, second in self._cells:
-            shape = len(first.nodes), len(second.nodes)
-            at_nodes, values = np.split(values, [np.prod(shape)], axis=1)
-            series = first.lagrange.T @ at_nodes.reshape(-1, *shape) @ second.lagrange
-            for block in _blocks(len(members)):
-                across = series @ second.polynomials(block)
-                result[:, members[block]] = np.einsum(
-                    "fip,ip->fp", across, first.polynomials(block)
-                )
-        result[:, self.kept] = values
+        result = np.empty((len(values), len(self._members) + len(self.kept)))
+        at_nodes = np.zeros((len(values), *self._used.shape))
+        at_nodes[:, self._used], result[:, self.kept] = np.split(values, [len(self.nodes.T)], 1)
+        series = self._axes[0].lagrange.mT @ at_nodes @ self._axes[1].lagrange
+        for members, down, across, parts in self._blocks():
+            inner = np.concatenate([series[:, cell] @ across[:, part] for cell, part in parts], -1)
+            result[:, members] = np.einsum("fip,ip->fp", inner, down)
         return result
 
-
-def _blocks(size: int) -> list[slice]:
-    return [slice(begin, begin + _BLOCK) for begin in range(0, size, _BLOCK)]
+    def _blocks(self) -> Iterator[tuple[Array, Array, Array, list[tuple[int, slice]]]]:
+        """Yield members that fit in cache, their polynomials on each axis, and each cell's part."""
+        edges = np.append(0, np.cumsum(self._sizes)).tolist()
+        for begin in range(0, edges[-1], _BLOCK):
+            block = slice(begin, begin + _BLOCK)
+            cells = range(bisect(edges, begin) - 1, bisect(edges, min(block.stop, edges[-1]) - 1))
+            parts = [(k, slice(max(edges[k] - begin, 0), edges[k + 1] - begin)) for k in cells]
+            down, across = (axis.polynomials(block) for axis in self._axes)
+            yield self._members[block], down, across, parts
 
 
 class _Axis:
-    """Gauss-Legendre nodes that span ``values``; a single node if the values are all equal."""
+    """Gauss-Legendre nodes that span each run of ``values``; just one where they are all equal."""
 
-    def __init__(self, values: Array, order: int) -> None:
-        low, high = values.min(), values.max()
-        local_nodes, self.lagrange = _legendre(order if high > low else 1)
-        self.nodes = (low + high) / 2 + (high - low) / 2 * local_nodes
-        self._local = (values - (low + high) / 2) * (2 / (high - low) if high > low else 0)
+    def __init__(self, values: Array, sizes: Array, order: int) -> None:
+        starts = np.cumsum(sizes) - sizes
+        low, high = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
+        middle, half, (nodes, lagrange) = (low + high) / 2, (high - low) / 2, _legendre(order)
+        self.nodes = middle[:, None] + half[:, None] * nodes
+        self.used = (half > 0)[:, None] | (np.arange(order) == 0)
+        self.lagrange = np.where(
+            (half > 0)[:, None, None], lagrange, np.diag(np.arange(order) == 0)
+        )
+        values -= middle.repeat(sizes)
+        values /= np.where(half > 0, half, 1).repeat(sizes)
+        self._local, self._order = values, order
 
     def polynomials(self, block: slice) -> Array:
-        return chebyshev_table(self._local[block], len(self.nodes))
+        return chebyshev_table(self._local[block], self._order)
 
 
 @cache

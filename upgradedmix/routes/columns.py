@@ -39,6 +39,13 @@ class Columns:
     def __init__(self, kernel: Density, x: Array, log_scale: Array) -> None:
         self.kernel, self.x, self.log_scale = kernel, x, log_scale
 
+    def take(self, rows: Array) -> "Columns":
+        return Columns(self.kernel.take(rows), self.x[rows], self.log_scale[rows])
+
+    def factorable(self, points: Array) -> Operator:
+        """Return the `operator`, in a form whose curvature can be factored if there is one."""
+        return self.operator(points)
+
     def operator(self, points: Array, *, store: bool = True, rough: bool = False) -> Operator:
         """Return the operator at ``points``; ``store=False`` suits one that is used once.
 

@@ -51,11 +51,8 @@ class Corners:
 
     def _roughly(self, dual: Array, total: float) -> Array:
         """Interpolate D from the lattice, but for the lonely rows, each of which makes it jump."""
-        lonely, columns = dual > total / 100, self.columns
+        lonely = dual > total / 100
         heights = np.interp(self.points, self.lattice.points, self.on_lattice.rdot(dual * ~lonely))
         if lonely.any():
-            columns = Columns(
-                columns.kernel.take(lonely), columns.x[lonely], columns.log_scale[lonely]
-            )
-            heights += columns.weighted_sums(self.points, dual[lonely])
+            heights += self.columns.take(lonely).weighted_sums(self.points, dual[lonely])
         return heights

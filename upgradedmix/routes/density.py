@@ -77,6 +77,10 @@ class Density(ABC):
         """Return a scalar z on the scale where the kernel's width is 1 everywhere."""
         return z / self.width
 
+    def destabilise(self, position: Array) -> Array:
+        """Invert `stabilise`, smoothly even beyond its range."""
+        return position / self.stabilise(np.ones(1))
+
     def row_position(self, x: Array) -> Array:
         """Return a scalar x on the scale where the kernel's width is 1 everywhere."""
         return self.stabilise(self.locate(x))
@@ -91,6 +95,10 @@ class Density(ABC):
         """Return points near which the likelihoods can peak, and the widths there."""
         centres = self.locate(x)
         return centres, np.broadcast_to(self.spread(x), centres.shape)
+
+    def small_counts(self, x: Array) -> Array | None:
+        """Mark the rows that are counts with so few neighbours that none need be interpolated."""
+        return None
 
     def kinks(self, x: Array) -> Array:
         """Return the values of z at which a likelihood that is not smooth may have a corner.

@@ -68,6 +68,9 @@ class MatrixRoute(PointwiseRoute):
         if is_wide(rows):
             rows = reduce_rows(rows, _STAGE_STEP)
             direct = reduce_direct(direct, _STAGE_STEP, rows.kernel)
+        elif rows.x.ndim == 1 and rows.kernel.per_row:
+            rows = reduce_rows(rows, self._step, rough=True)
+            direct = reduce_direct(direct, _STAGE_STEP, rows.kernel)
         elif len(rows) >= _MANY_ROWS and len(direct) <= len(rows) / 5:
             rows = reduce_rows(rows, 2 * self._step)
         if len(rows) * len(direct) > len(self.rows) * len(self.direct) / 2 or rows is self.rows:

@@ -70,11 +70,6 @@ class Motion:
         """Return the slope of ``D = Kᵀ dual`` along each axis of each atom."""
         return self.free.rdot(dual)[len(self.atoms) :]
 
-    def pull_beyond_rounding(self, pull: Array, total: float) -> float:
-        """Return the largest ``pull``, less what the last digit of an atom's place accounts for."""
-        digits = np.spacing(np.abs(self.atoms)).reshape(self.widths.shape) / self.widths
-        return float(np.max(np.abs(pull).reshape(-1, len(digits)) - total * digits.max(axis=1)))
-
     def split(self, measure: Measure) -> Measure:
         """Halve each atom that stands in a trough of D, where two would do better than one."""
         two = self.in_trough

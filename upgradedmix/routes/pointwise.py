@@ -23,6 +23,8 @@ from upgradedmix.routes.search import Search
 _SAME_ATOM = 0.2
 # From this many entries, atoms are first settled against only so many of the direct points.
 _COSTLY, _FOCUS = 1e7, 150
+# With this many indirect observations per direct one, conjugate gradients alone are slow.
+_STIFF = 20
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,9 @@ class PointwiseRoute(Route):
 
     @cached_property
     def _direct_operator(self) -> Operator:
-        return self.search.columns.operator(self.direct.points)
+        columns = self.search.columns
+        kind = columns.factorable if self._stiffness > _STIFF else columns.operator
+        return kind(self.direct.points)
 
     def threads(self) -> AbstractContextManager[object]:
         return threads_for(len(self.rows) * max(len(self.direct), len(self.search.lattice.points)))

@@ -23,7 +23,7 @@ _FEW_WHOLE_PAIRS = 4e6
 # Product rules, in units of the panel width: the side of a cell along x, and along the logarithm
 # of a per-row argument, with the nodes on each.
 _CELL, _BAND = 6.0, 2.0
-_CELL_NODES, _BAND_NODES, _MORE_NODES = 13, 12, 4
+_CELL_NODES, _BAND_NODES, _MORE_NODES, _FEWER_NODES = 13, 12, 4, 7
 
 
 def is_wide(rows: Rows) -> bool:
@@ -40,11 +40,13 @@ def first_step(rows: Rows) -> float:
     return _WIDE_STEP if is_wide(rows) else STEP
 
 
-def reduce_rows(rows: Rows, step: float, *, always: bool = False, finer: bool = False) -> Rows:
+def reduce_rows(
+    rows: Rows, step: float, *, always: bool = False, finer: bool = False, rough: bool = False
+) -> Rows:
     """Return the rule of ``rows`` on panels ``step`` wide, or ``rows`` if it has none.
 
     Scalar rows that share a kernel must be tallied. With ``finer`` the rule is far more accurate,
-    so that it can judge the plain one.
+    so that it can judge the plain one. A ``rough`` product rule has about three digits.
     """
     kernel = rows.kernel
     if not (kernel.smooth and kernel.located):
@@ -56,7 +58,7 @@ def reduce_rows(rows: Rows, step: float, *, always: bool = False, finer: bool = 
             rows.x, kernel.row_position(rows.x), step / 2 if finer else step
         ).rule(rows.counts)
         return Rows(kernel, rule.nodes, rule.weights)
-    plane = plane_nodes(kernel, rows.x, step, finer=finer)
+    plane = plane_nodes(kernel, rows.x, step, finer=finer, rough=rough)
     if plane is None:
         return rows
     cells, kernel, x = plane
@@ -64,18 +66,18 @@ def reduce_rows(rows: Rows, step: float, *, always: bool = False, finer: bool = 
 
 
 def plane_nodes(
-    kernel: KernelT, x: Array, step: float, *, finer: bool
+    kernel: KernelT, x: Array, step: float, *, finer: bool, rough: bool = False
 ) -> tuple[Cells, KernelT, Array] | None:
     """Return cells, and the kernel and x of their nodes, for many rows of two numbers each.
 
     The numbers are x in the plane, or a location and one argument such as a scale.
     """
-    if not (kernel.smooth and kernel.located) or len(x) <= _FEW_PAIRS:
+    if not (kernel.smooth and kernel.located) or len(x) <= _FEW_PAIRS / (1 + 2 * rough):
         return None
-    more = _MORE_NODES if finer else 0
+    more = _MORE_NODES if finer else -_FEWER_NODES if rough else 0
     if x.shape[1:] == (2,) and not kernel.per_row:
         labels = np.floor(kernel.row_position(x).T / (_CELL * step))
-        cells = Cells(np.ascontiguousarray(x.T), labels, (_CELL_NODES + more, _CELL_NODES + more))
+        cells = Cells(list(x.T), list(labels), (_CELL_NODES + more, _CELL_NODES + more))
         return cells, kernel, np.concatenate([cells.nodes.T, x[cells.kept]])
     if x.ndim > 1 or not kernel.per_row or tuple(kernel.per_row) != kernel.row_arguments[:1]:
         return None
@@ -84,9 +86,14 @@ def plane_nodes(
     location = kernel.locate(x)
     middles = np.exp((bands + 0.5) * (_BAND * step))
     position = kernel.replace(**{name: middles}).stabilise(location)
-    labels = np.stack([bands, np.floor(position / (_CELL * step))])
-    cells = Cells(np.stack([argument, location]), labels, (_BAND_NODES + more, _CELL_NODES + more))
+    labels = np.floor(position / (_CELL * step))
+    if (whole := kernel.small_counts(x)) is not None:
+        # Each has a cell to itself, along which the count is constant and not the location.
+        location, labels = np.where(whole, x, location), np.where(whole, -1 - x, labels)
+    cells = Cells((argument, location), (bands, labels), (_BAND_NODES + more, _CELL_NODES + more))
     nodes = kernel.replace(**{name: cells.nodes[0]}).place(cells.nodes[1])
+    if whole is not None:
+        nodes = np.where(whole[cells.examples], cells.nodes[1], nodes)
     return (
         cells,
         kernel.replace(**{name: np.concatenate([cells.nodes[0], argument[cells.kept]])}),
@@ -119,10 +126,10 @@ def support_panels(
     if len(points) <= (0 if always else _FEW_POINTS):
         return None
     # The few sharpest rows add little to D, so they can do with panels a few times coarser.
-    sharp, sharpest = (_at_quantiles(kernel, share, points) for share in (0.1, 0.0))
-    if sharp is sharpest or 4 * _span(sharp, points) >= _span(sharpest, points):
+    sharp, finest = (sharpest(kernel, share, points) for share in (0.1, 0.0))
+    if sharp is finest or 4 * _span(sharp, points) >= _span(finest, points):
         return Panels.of_width(points, sharp.stabilise(points), step)
-    return Panels.of_width(points, sharpest.stabilise(points), 4 * step)
+    return Panels.of_width(points, finest.stabilise(points), 4 * step)
 
 
 def reduce_direct(sample: Direct, step: float, kernel: Density) -> Direct:
@@ -138,7 +145,7 @@ def _span(kernel: Density, points: Array) -> float:
     return float(np.ptp(kernel.stabilise(points[[0, -1]])))
 
 
-def _at_quantiles(kernel: Density, share: float, points: Array) -> Density:
+def sharpest(kernel: Density, share: float, points: Array) -> Density:
     """Return a kernel with shared arguments that only this ``share`` of rows are sharper than."""
     if not kernel.per_row:
         return kernel

@@ -14,6 +14,7 @@ from upgradedmix.routes.columns import Columns, likeliest
 from upgradedmix.routes.convolved import ConvolvedColumns, columns_of
 from upgradedmix.routes.corners import Corners
 from upgradedmix.routes.derivatives import Local, differenced, gradient_near
+from upgradedmix.routes.gridded import GriddedColumns
 from upgradedmix.routes.lattice import Lattice
 from upgradedmix.routes.samples import Direct, Rows, distinct
 from upgradedmix.routes.survey import survey
@@ -27,6 +28,7 @@ class Search:
     """Where the likelihood of ``rows`` can peak, within ``bounds`` or on a fixed grid."""
 
     rows: Rows
+    direct: Direct
     bounds: Bounds
     on_grid: bool
     lattice: Lattice
@@ -34,8 +36,8 @@ class Search:
     """An allowed point at which each row is at, or near, its likeliest."""
     edges: Array
     """Points at which a likelihood was found to end."""
-    total: float
-    """N, the number of observations."""
+    rough: bool = False
+    """Whether a few digits of the likelihood will do."""
     profile: Profile | None = None
     """The one fitted to another rule of the same rows."""
 
@@ -54,8 +56,7 @@ class Search:
             lattice = lattice.restricted_to(grid)
             allowed = np.concatenate([lattice.points, direct.points])
             homes = allowed[likeliest(kernel, rows.x, allowed)[1]]
-        total = rows.counts.sum() + direct.counts.sum()
-        return cls(rows, bounds, grid is not None, lattice, homes, edges, total)
+        return cls(rows, direct, bounds, grid is not None, lattice, homes, edges)
 
     def for_rows(self, rows: Rows, *, rough: bool = False) -> "Search":
         """Return this search for another rule of the same smooth rows."""
@@ -65,7 +66,7 @@ class Search:
         profile = None
         if isinstance(self.columns, ConvolvedColumns):
             profile = self.columns.profile.rough if rough else self.columns.profile
-        return replace(self, rows=rows, homes=homes, profile=profile)
+        return replace(self, rows=rows, homes=homes, rough=rough, profile=profile)
 
     @cached_property
     def columns(self) -> Columns:
@@ -80,7 +81,11 @@ class Search:
             )
         if not np.all(log_scale > -np.inf):
             raise ImpossibleRows(x[~(log_scale > -np.inf)])
-        return columns_of(kernel, x, log_scale, self.homes, self.total, self.profile)
+        total, busy = self.rows.counts.sum() + self.direct.counts.sum(), self.direct.points
+        columns = columns_of(kernel, x, log_scale, self.homes, total, self.profile)
+        if isinstance(columns, ConvolvedColumns) or not GriddedColumns.suit(kernel, len(x), busy):
+            return columns
+        return GriddedColumns(kernel, x, log_scale, self.homes, busy, rough=self.rough)
 
     @cached_property
     def _on_lattice(self) -> Operator:

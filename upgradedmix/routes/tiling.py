@@ -6,11 +6,13 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from upgradedmix._typing import Array
+from upgradedmix.operators.panels import run_starts
 from upgradedmix.routes.density import NEGLIGIBLE, Density
 from upgradedmix.routes.samples import spaced
 
 _FEW_ROWS, _MANY_ROWS, _PROBES = 400, 3000, 150
-_SHORTEST, _LONGEST = 128, 1024
+_SHORTEST, _LONGEST, _MARK = 128, 1024, 32
+_TINY = 1e-300
 # With more of the rows within one row's reach, a single dense matrix is quicker.
 _DENSE_SHARE = 0.3
 
@@ -29,6 +31,10 @@ class Tiling:
         """Return None where most rows reach most points."""
         if len(x) <= _FEW_ROWS or not np.isfinite(kernel.reach):
             return None
+        if kernel.dim == 1 and all(
+            each.max() <= 2 * each.min() for each in kernel.per_row.values()
+        ):
+            return cls._along_a_line(*_boxes(kernel, x, log_scale))
         probes = spaced(len(x), _PROBES)
         centres, low, high = _boxes(kernel.take(probes), x[probes], log_scale[probes])
         within = (low[:, None] <= centres) & (centres <= high[:, None])
@@ -38,22 +44,34 @@ class Tiling:
             return None
         centres, low, high = _boxes(kernel, x, log_scale)
         length = np.clip(share * len(x) / 2**kernel.dim, _SHORTEST, _LONGEST)
-        if kernel.dim == 1 and not kernel.per_row:
-            runs = np.array_split(np.argsort(centres[:, 0], kind="stable"), len(x) // int(length))
-        else:
-            # The tree halves the rows at each level, by the side of their boxes that varies most.
-            sides = np.clip(np.hstack([centres, low, high]), centres.min(), centres.max())
-            depth = int(np.log2(len(x) / length) + 0.5)
-            runs = _leaves(KDTree(sides, leafsize=len(x) // 2**depth + 1).tree)
-            runs.sort(key=lambda run: low[run, 0].min())
-        if len(runs) == 1:
+        # The tree halves the rows at each level, by the side of their boxes that varies most.
+        sides = np.clip(np.hstack([centres, low, high]), centres.min(), centres.max())
+        depth = int(np.log2(len(x) / length) + 0.5)
+        runs = _leaves(KDTree(sides, leafsize=len(x) // 2**depth + 1).tree)
+        runs.sort(key=lambda run: low[run, 0].min())
+        return cls._around(runs, low, high, is_sparse=bool(share <= _DENSE_SHARE))
+
+    @classmethod
+    def _along_a_line(cls, centres: Array, low: Array, high: Array) -> "Tiling | None":
+        """Cut rows, whose neighbours have like boxes, into runs far shorter than those boxes."""
+        order = np.argsort(centres[:, 0], kind="stable")
+        marks = order[::_MARK]
+        spans = np.diff(centres[marks, 0]) / np.maximum(high - low, _TINY)[marks[1:], 0]
+        if np.minimum(spans, 1).sum() < 1 / _DENSE_SHARE - 1:
             return None
-        return cls(
-            runs,
-            np.array([low[run].min(axis=0) for run in runs]),
-            np.array([high[run].max(axis=0) for run in runs]),
-            bool(share <= _DENSE_SHARE),
+        filled = np.cumsum(np.clip(spans / _DENSE_SHARE, _MARK / _LONGEST, _MARK / _SHORTEST))
+        runs = np.split(order, _MARK * run_starts(np.floor(filled))[1:])
+        return cls._around(runs, low, high, is_sparse=True)
+
+    @classmethod
+    def _around(
+        cls, runs: list[Array], low: Array, high: Array, *, is_sparse: bool
+    ) -> "Tiling | None":
+        lows, highs = (
+            [low[run].min(axis=0) for run in runs],
+            [high[run].max(axis=0) for run in runs],
         )
+        return cls(runs, np.array(lows), np.array(highs), is_sparse) if len(runs) > 1 else None
 
     def reached(self, points: Array) -> list[Array]:
         """Return for each run the indices of the ``points`` in its box."""

@@ -100,15 +100,13 @@ def ascend(
         rows = program.row_counts / point.density if duals is None else duals.rows
         motion = route.motion(program, weights, rows) if moving and len(free) else None
         pull = np.empty(0) if motion is None else motion.pull(program.row_counts / point.density)
-        error = _error(point, excess, sides, total)
-        if motion is not None:
-            unsettled = motion.pull_beyond_rounding(pull, total) / total
-            error = max(error, min(goal / 1e-11, 1.0) * unsettled)
+        still, slope = _error(point, excess, sides, total), np.abs(pull).max(initial=0) / total
+        error = max(still, min(goal / 1e-11, 1.0) * slope)
         point = replace(point, error=error)
         errors.append(min(error, errors[-1]))
         stalled = len(errors) > 4 and errors[-1] > 0.7 * errors[-4] and errors[-1] < 1e-11
-        # Rounding can put the goal just out of reach.
-        stalled |= 0.3 * errors[-2] < error < min(100 * goal, 1e-11)
+        # Rounding can put the goal just out of reach, and leaves slopes fewer digits still.
+        stalled |= 0.3 * errors[-2] < error and still < min(100 * goal, 1e-11) and slope < 1e-8
         stalled |= moving and len(errors) > _LOST and errors[-1] == errors[-_LOST]
         if error <= goal or stalled or point.steps >= steps:
             break

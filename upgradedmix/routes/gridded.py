@@ -1,0 +1,136 @@
+"""The likelihood of smooth rows from an even grid in z, which is coarser the blunter they are."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from upgradedmix._typing import Array
+from upgradedmix.operators.base import Operator
+from upgradedmix.operators.interpolated import Grid, InterpolatedOperator
+from upgradedmix.routes.columns import Columns
+from upgradedmix.routes.density import Density
+from upgradedmix.routes.reduction import sharpest
+from upgradedmix.routes.samples import spaced
+
+# The order, the steps to try in widths, and the error allowed beside an entry's value plus 1e-6.
+_EXACT, _ROUGH = (24, (0.22, 0.16, 0.11), 1e-9), (12, (0.36, 0.25), 3e-3)
+_FEW_ENTRIES, _FEW_ROWS = 1e6, 150
+_BAND = 0.5
+_PROBED_ROWS, _PROBED_POINTS = 12, 1500
+
+
+@dataclass(frozen=True)
+class _Band:
+    """Some ``rows``, and a ``grid`` in units of ``step`` widths of the ``ruler``."""
+
+    rows: Array
+    columns: Columns
+    ruler: Density
+    step: float
+    grid: Grid
+
+    @classmethod
+    def of(cls, whole: Columns, rows: Array, busy: Array, *, rough: bool) -> "_Band | None":
+        """Return the coarsest band that is accurate at the sorted ``busy`` points, if any is."""
+        columns, (order, steps, tolerance) = whole.take(rows), _ROUGH if rough else _EXACT
+        ruler = sharpest(columns.kernel, 0.0, busy)
+        by_place = np.argsort(columns.kernel.locate(columns.x))
+        probes, points = (
+            by_place[spaced(len(rows), _PROBED_ROWS)],
+            busy[spaced(len(busy), _PROBED_POINTS)],
+        )
+        expected = columns.block(points, probes)
+        for step in steps:
+            band = cls(rows, columns, ruler, step, Grid.under(_places(ruler, step, busy), order))
+            served, weights = band.weights(points)
+            if not served.any():
+                return None
+            errors = np.abs(weights @ columns.block(band.nodes, probes) - expected)
+            if np.all((errors <= tolerance * (expected + 1e-6))[served]):
+                return band
+        return None
+
+    def weights(self, points: Array) -> tuple[Array, sparse.csr_array]:
+        return self.grid.weights(_places(self.ruler, self.step, points))
+
+    @cached_property
+    def nodes(self) -> Array:
+        return self.ruler.destabilise((self.grid.nodes + 0.5) * self.step)
+
+    @cached_property
+    def operator(self) -> Operator:
+        return self.columns.operator(self.nodes)
+
+
+def _places(ruler: Density, step: float, points: Array) -> Array:
+    # Half a step keeps the nodes off an end of the domain.
+    with np.errstate(divide="ignore"):
+        return ruler.stabilise(points) / step - 0.5
+
+
+class GriddedColumns(Columns):
+    """Has a grid wherever the sorted ``busy`` points are thick, and elsewhere takes each point."""
+
+    def __init__(
+        self, kernel: Density, x: Array, log_scale: Array, homes: Array, busy: Array, *, rough: bool
+    ) -> None:
+        super().__init__(kernel, x, log_scale)
+        self._homes, self._busy, self._rough = homes, busy, rough
+
+    @staticmethod
+    def suit(kernel: Density, rows: int, busy: Array) -> bool:
+        if not (kernel.smooth and kernel.located) or busy.ndim > 1:
+            return False
+        return rows * len(busy) > _FEW_ENTRIES and set(kernel.per_row) <= {
+            *kernel.row_arguments[:1]
+        }
+
+    @cached_property
+    def _bands(self) -> tuple[list[_Band], Array, Columns]:
+        """The bands of rows that are about equally sharp, then the other rows and their columns."""
+        kernel, x = self.kernel, self.x
+        # A row that peaks out of bounds is too steep for the grid.
+        with np.errstate(all="ignore"):
+            beyond = kernel.destabilise(kernel.stabilise(self._homes) + np.array([[-2], [2]]))
+            others = np.fmax(*kernel.logpdf(x, beyond)) > self.log_scale + 1
+        labels = np.floor(np.log(next(iter(kernel.per_row.values()), np.ones(len(x)))) / _BAND)
+        bands = []
+        for label in np.unique(labels):
+            rows = np.flatnonzero((labels == label) & ~others)
+            band = (
+                _Band.of(self, rows, self._busy, rough=self._rough)
+                if len(rows) > _FEW_ROWS
+                else None
+            )
+            if band is None:
+                others[rows] = True
+            else:
+                bands.append(band)
+        return bands, np.flatnonzero(others), self.take(others)
+
+    def factorable(self, points: Array) -> Operator:
+        return super().operator(points)
+
+    def operator(self, points: Array, *, store: bool = True, rough: bool = False) -> Operator:
+        if 10 * len(points) < len(self._busy) or not self._bands[0]:
+            return super().operator(points, store=store, rough=rough)
+        bands, others, columns = self._bands
+        pieces, weights, left = [], [], [(others, columns, np.arange(len(points)))]
+        for band in bands:
+            served, interpolation = band.weights(points)
+            pieces.append((band.rows, band.operator))
+            weights.append(interpolation)
+            left.append((band.rows, band.columns, np.flatnonzero(~served)))
+        for rows, columns, chosen in left:
+            if len(rows) and len(chosen):
+                pieces.append((rows, columns.operator(points[chosen], store=store, rough=rough)))
+                weights.append(_selection(chosen, len(points)))
+        return InterpolatedOperator(pieces, weights, self.log_scale)
+
+
+def _selection(chosen: Array, size: int) -> sparse.csr_array:
+    """Return the (size, chosen) matrix that puts each line at its point."""
+    entries = np.ones(len(chosen)), (chosen, np.arange(len(chosen)))
+    return sparse.csr_array(entries, (size, len(chosen)))
