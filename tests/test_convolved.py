@@ -7,7 +7,7 @@ from scipy import stats
 from upgradedmix import UpgradedMixture, kernels
 from upgradedmix.operators.base import Curvature, Information
 from upgradedmix.operators.convolved import ConvolvedOperator
-from upgradedmix.routes.convolved import columns_of
+from upgradedmix.routes.quickest import Use, columns_of
 
 
 def rounded_normal(noise):
@@ -36,7 +36,7 @@ def convolved(name, size=120):
         with np.errstate(over="ignore"):
             return density(x - points[:, None]) / peaks
 
-    columns = columns_of(kernel, x, np.log(peaks), homes)
+    columns = columns_of(kernel, x, np.log(peaks), homes, Use())
     return columns, homes[:size] + 0.01 * rng.normal(size=size), plain
 
 

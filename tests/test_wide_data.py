@@ -8,6 +8,7 @@ from reference import likelihood_matrix, normal_data, normal_density, observed_c
 from scipy import special, stats
 
 from upgradedmix import UpgradedMixture, kernels
+from upgradedmix.operators.interpolated import InterpolatedOperator
 from upgradedmix.routes.columns import Columns
 from upgradedmix.routes.derivatives import differenced, gradient_near
 
@@ -110,3 +111,34 @@ def test_many_vector_rows_that_all_reach_every_point(spread):
     matrix = Columns(kernels.MultivariateNormal(np.eye(2)), x, np.zeros(3500)).matrix(points)
     expected = stats.norm.pdf(x, points[:, None]).prod(axis=2)
     np.testing.assert_allclose(matrix.dot(np.eye(20)), expected, rtol=1e-10)
+
+
+def test_each_mean_and_sd_reaches_only_the_rows_near_it():
+    rng, case = np.random.default_rng(0), CASES["location-scale"](1.0, None)
+    truth = SPACES[case.space](rng, 700) * [40, 1]
+    x, z = case.law.draw(truth[:600], rng), truth[600:]
+    kernel = case.kernel.within((np.array([-np.inf, 0.4]), np.full(2, np.inf)))
+    matrix = Columns(kernel, x, np.zeros(600)).matrix(z)
+    assert matrix.entries < 600 * 100 / 2
+    np.testing.assert_allclose(
+        matrix.dot(np.eye(100)), stats.norm.pdf(x, *z.T[..., None]), 1e-12, 1e-19
+    )
+    assert_certified(case, x, z, UpgradedMixture(x, z, case.kernel).fit(method="newton"))
+
+
+def test_far_vectors_are_kept_off_the_grid():
+    rng, cov = np.random.default_rng(0), [[0.25, 0.1], [0.1, 0.25]]
+    points = np.c_[rng.standard_cauchy(4000) ** 3 / 30, rng.normal(size=4000)]
+    x = points + rng.multivariate_normal([0, 0], cov, 4000)
+    operator = kernels.MultivariateNormal(cov).operator(x, points)
+    assert isinstance(operator, InterpolatedOperator)
+    weights = rng.random(4000)
+    expected = stats.multivariate_normal([0, 0], cov).pdf(x[::20, None] - points) @ weights
+    np.testing.assert_allclose(
+        (operator.dot(weights) * np.exp(operator.log_scale))[::20], expected, 1e-9
+    )
+
+
+def test_many_vectors_of_both_kinds_are_certified_after_a_pooled_start():
+    case, x, z = wide("plane", 1500, 1500, 1.5)
+    assert_certified(case, x, z, UpgradedMixture(x, z, case.kernel).fit(method="newton"))

@@ -16,9 +16,9 @@ from upgradedmix.kernels._quadrature import XRule, log_integral
 from upgradedmix.operators.base import Operator
 from upgradedmix.routes.base import Route
 from upgradedmix.routes.columns import likeliest
-from upgradedmix.routes.convolved import columns_of
 from upgradedmix.routes.density import Density
 from upgradedmix.routes.matrix import MatrixRoute
+from upgradedmix.routes.quickest import Use, columns_of
 from upgradedmix.routes.samples import Direct, Rows, distinct, tally
 
 
@@ -189,7 +189,7 @@ class Kernel(Density):
     def operator(self, x: Array, points: Array) -> Operator:
         """Return the likelihood of each x, in order, at the sorted ``points``."""
         log_scale, best = likeliest(self, x, points)
-        return columns_of(self, x, log_scale, points[best]).operator(points, store=False)
+        return columns_of(self, x, log_scale, points[best], Use()).operator(points, store=False)
 
     # The distribution of x given z
 

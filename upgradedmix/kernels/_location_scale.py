@@ -81,6 +81,9 @@ class NormalLocationScale(Kernel):
     def row_position(self, x: Array) -> Array:
         return x / self._floor
 
+    def footprint(self, z: Array) -> tuple[Array, Array]:
+        return z[:, 0] - Normal.reach * z[:, 1], z[:, 0] + Normal.reach * z[:, 1]
+
     def search_seeds(self, x: Array, bounds: Bounds) -> tuple[Array, Array]:
         # D is a smoothing of the rows at scale sd, so by the maximum principle of the heat
         # equation it is highest at the least sd, or where the mean meets a limit.

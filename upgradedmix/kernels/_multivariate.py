@@ -10,11 +10,8 @@ from upgradedmix.kernels._base import Kernel
 from upgradedmix.kernels._bins import Bins, quantile_edges
 from upgradedmix.kernels._location import LocationKernel
 from upgradedmix.kernels._quadrature import XRule
-from upgradedmix.operators.base import Operator
-from upgradedmix.operators.separable import SeparableOperator, separable_cost, shared_nodes
 from upgradedmix.routes.samples import Rows, distinct
 
-_SMALL_MATRIX = 2e6
 _X_STEP = 0.7
 # Within this many widths of a common centre, expanding a square keeps twelve digits.
 _NEAR = 60
@@ -107,22 +104,6 @@ class MultivariateNormal(LocationKernel):
         plain = self if self._is_plain else MultivariateNormal(inverse @ self.cov @ inverse.T)
         _, shifted, _ = super().standardised(self.locate(x), origin)
         return plain, shifted, np.linalg.slogdet(inverse)[1]
-
-    def fast_operator(
-        self, x: Array, points: Array, log_scale: Array, entries: float
-    ) -> Operator | None:
-        if entries < _SMALL_MATRIX:
-            return None
-        rows, columns = x @ self._whiten, self.stabilise(points)
-        # A row far from every allowed point needs entries that the grid leaves out.
-        if np.any(log_scale < self._constant - 8):
-            return None
-        nodes = shared_nodes(rows, columns)
-        if not separable_cost(rows, columns, nodes) < entries:
-            return None
-        return SeparableOperator(
-            rows, columns, nodes, np.exp(self._constant - log_scale), log_scale
-        )
 
     def x_rule(self, points: Array) -> XRule:
         # The trapezoid rule on whitened axes, grown outward from the points one axis at a time.

@@ -46,6 +46,12 @@ class Grid:
         return served, sparse.csr_array(entries, (len(places), len(self.nodes)))
 
 
+def selection(chosen: Array, size: int) -> sparse.csr_array:
+    """Return the weights for lines that are those of the ``chosen`` among ``size`` points."""
+    entries = np.ones(len(chosen)), (chosen, np.arange(len(chosen)))
+    return sparse.csr_array(entries, (size, len(chosen)))
+
+
 class InterpolatedOperator(Operator):
     """Each of ``pieces`` has some rows and its own lines, all of which ``weights`` combine."""
 
@@ -80,7 +86,7 @@ class InterpolatedOperator(Operator):
     def _rough(self) -> Operator:
         rough = copy.copy(self)
         rough._pieces = [
-            (rows, each.single_precision if isinstance(each, MatrixOperator) else each)
+            (rows, each.single_precision if isinstance(each, MatrixOperator) else each.rough())
             for rows, each in self._pieces
         ]
         return rough

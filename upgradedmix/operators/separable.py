@@ -17,7 +17,7 @@ _ROUGH = (0.67, np.float32, 4.6)
 _MARGIN = 3.3
 _REACH = 8.0
 _TILE_SIDES, _TILE_COST = (4.0, 8.0, 16.0, 32.0), 40_000
-_MAX_CELLS = 4e6
+_MAX_CELLS, _THIN = 4e6, 40
 _CACHED_POINTS = {2: 4096, 3: 256}
 
 
@@ -42,6 +42,13 @@ def separable_cost(x: Array, points: Array, nodes: list[Array]) -> float:
     return 5 * cells + sum(_best_tiles(side)[0] for side in (x, points))
 
 
+def lie_thickly(points: Array) -> Array:
+    """Mark the points that are worth a place on the grid: all, unless many tiles have few."""
+    _, tiles, counts = np.unique(_labels(points, 8.0), return_inverse=True, return_counts=True)
+    thin = counts < _THIN
+    return ~thin[tiles] | (thin.sum() < _THIN)
+
+
 def _best_tiles(points: Array) -> tuple[float, float]:
     """Return the cost, and the side, of the tiles that suit how thickly the points lie."""
     probes = points[:: len(points) // 20_000 + 1]
@@ -60,7 +67,7 @@ def _labels(points: Array, side: float) -> Array:
     for axis in points.T:
         places = np.floor((axis - axis.min()) / side)
         labels = labels * (places.max() + 1) + places
-    return labels.astype(np.min_scalar_type(int(labels.max())))
+    return labels.astype(np.min_scalar_type(int(labels.max())) if labels.max() < 2**32 else float)
 
 
 class _Spread:

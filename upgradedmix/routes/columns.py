@@ -16,7 +16,7 @@ from upgradedmix.operators.matrix import (
 from upgradedmix.operators.stacked import Lines
 from upgradedmix.operators.tiled import Tile, TiledOperator
 from upgradedmix.routes.density import Density
-from upgradedmix.routes.tiling import Tiling
+from upgradedmix.routes.tiling import Footprints, Tiling
 
 MAX_ENTRIES = 2e9
 """Size of the largest likelihood matrix that is attempted."""
@@ -53,15 +53,16 @@ class Columns:
         """
         pattern = self._pattern(points)
         entries = _entries(pattern)
-        fast = self.kernel.fast_operator(self.x, points, self.log_scale, min(entries, MAX_ENTRIES))
-        if fast is not None:
-            return fast
         if rough and _FEW_ENTRIES < entries <= _MAX_STORED:
             return SinglePrecision(self._held(points, pattern, np.float32))
         if entries <= (_MAX_STORED if store else _PIECE_ENTRIES):
             return self._held(points, pattern)
         refuse_above(MAX_ENTRIES, len(self.x), len(points), entries)
         return TiledOperator(lambda: self._recomputed(points, pattern), len(points), self.log_scale)
+
+    def entries(self, points: Array) -> int:
+        """Return how many entries the tiles at ``points`` hold."""
+        return _entries(self._pattern(points))
 
     def pieces(self, points: Array) -> Iterator[Tile]:
         """Yield the matrix at ``points`` in small tiles."""
@@ -116,8 +117,8 @@ class Columns:
         return MatrixOperator(tiles, len(points), self.log_scale)
 
     @cached_property
-    def _tiling(self) -> Tiling | None:
-        return Tiling.of(self.kernel, self.x, self.log_scale)
+    def _tiling(self) -> Tiling | Footprints | None:
+        return Tiling.of(self.kernel, self.x, self.log_scale) or Footprints.of(self.kernel, self.x)
 
     @property
     def is_sparse(self) -> bool:

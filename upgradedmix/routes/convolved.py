@@ -11,7 +11,7 @@ from upgradedmix.routes.columns import Columns
 from upgradedmix.routes.density import Density
 from upgradedmix.routes.samples import distinct
 
-_FEW_ROWS, _FEW_WIDTHS = 500, 40
+_FEW_WIDTHS = 40
 _LEAST_TOTAL = 1e6
 _MOST_SHORTFALL = 300
 
@@ -40,27 +40,8 @@ class ConvolvedColumns(Columns):
         return self.operator(points)
 
 
-def columns_of(
-    kernel: Density,
-    x: Array,
-    log_scale: Array,
-    homes: Array,
-    total: float = 0,
-    profile: Profile | None = None,
-) -> Columns:
-    """Return the quickest columns for rows scaled at their ``homes``.
-
-    No row's density falls much below one ``total``-th of that at its home. A ``profile`` fitted
-    to another rule of the same rows spares fitting one.
-    """
-    if len(x) >= _FEW_ROWS and kernel.smooth and not kernel.per_row and kernel.shifts:
-        profile = profile or _profile(kernel, x, log_scale, 1 / max(total, _LEAST_TOTAL))
-        if profile is not None:
-            return ConvolvedColumns(kernel, x, log_scale, homes, profile)
-    return Columns(kernel, x, log_scale)
-
-
-def _profile(kernel: Density, x: Array, log_scale: Array, floor: float) -> Profile | None:
+def fitted_profile(kernel: Density, x: Array, log_scale: Array, total: float) -> Profile | None:
+    """Return None where the rows span few widths, or some are too far out of bounds."""
     centres, width, peak = kernel.locate(x), float(np.max(kernel.spread(x))), _log_peak(kernel)
     shortfall, span = max(peak - log_scale.min(), 0), 2 * np.abs(centres).max()
     if shortfall > _MOST_SHORTFALL or span > FARTHEST / 1000 * width:
@@ -71,7 +52,7 @@ def _profile(kernel: Density, x: Array, log_scale: Array, floor: float) -> Profi
     def shape(offsets: Array) -> Array:
         return np.exp(kernel.logpdf(kernel.place(offsets), np.zeros(1)) - peak)
 
-    return Profile.fitted(shape, width, span, floor * np.exp(-shortfall))
+    return Profile.fitted(shape, width, span, np.exp(-shortfall) / max(total, _LEAST_TOTAL))
 
 
 def _log_peak(kernel: Density) -> float:

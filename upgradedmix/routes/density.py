@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 
 from upgradedmix._typing import Array, Bounds
-from upgradedmix.operators.base import Operator
 
 NEGLIGIBLE = 45.0
 """How far the log-likelihood falls within a kernel's `Density.reach`."""
@@ -91,6 +90,10 @@ class Density(ABC):
         distance = self.reach * self.spread(x) * drop / NEGLIGIBLE
         return distance, distance
 
+    def footprint(self, z: Array) -> tuple[Array, Array] | None:
+        """Return the ends of the scalar x that each z can give, where z itself sets the width."""
+        return None
+
     def search_seeds(self, x: Array, bounds: Bounds) -> tuple[Array, Array]:
         """Return points near which the likelihoods can peak, and the widths there."""
         centres = self.locate(x)
@@ -106,12 +109,6 @@ class Density(ABC):
         Values of another shape than z's are ignored.
         """
         return self.locate(x)
-
-    def fast_operator(
-        self, x: Array, points: Array, log_scale: Array, entries: float
-    ) -> Operator | None:
-        """Return an operator that exploits this density's form, if it beats holding ``entries``."""
-        return None
 
     @property
     def per_row(self) -> dict[str, Array]:

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Operator
-from upgradedmix.operators.interpolated import Grid, InterpolatedOperator
+from upgradedmix.operators.interpolated import Grid, InterpolatedOperator, selection
 from upgradedmix.routes.columns import Columns
 from upgradedmix.routes.density import Density
 from upgradedmix.routes.reduction import sharpest
@@ -16,7 +16,7 @@ from upgradedmix.routes.samples import spaced
 
 # The order, the steps to try in widths, and the error allowed beside an entry's value plus 1e-6.
 _EXACT, _ROUGH = (24, (0.22, 0.16, 0.11), 1e-9), (12, (0.36, 0.25), 3e-3)
-_FEW_ENTRIES, _FEW_ROWS = 1e6, 150
+_FEW_ROWS = 150
 _BAND = 0.5
 _PROBED_ROWS, _PROBED_POINTS = 12, 1500
 
@@ -79,14 +79,6 @@ class GriddedColumns(Columns):
         super().__init__(kernel, x, log_scale)
         self._homes, self._busy, self._rough = homes, busy, rough
 
-    @staticmethod
-    def suit(kernel: Density, rows: int, busy: Array) -> bool:
-        if not (kernel.smooth and kernel.located) or busy.ndim > 1:
-            return False
-        return rows * len(busy) > _FEW_ENTRIES and set(kernel.per_row) <= {
-            *kernel.row_arguments[:1]
-        }
-
     @cached_property
     def _bands(self) -> tuple[list[_Band], Array, Columns]:
         """The bands of rows that are about equally sharp, then the other rows and their columns."""
@@ -126,11 +118,5 @@ class GriddedColumns(Columns):
         for rows, columns, chosen in left:
             if len(rows) and len(chosen):
                 pieces.append((rows, columns.operator(points[chosen], store=store, rough=rough)))
-                weights.append(_selection(chosen, len(points)))
+                weights.append(selection(chosen, len(points)))
         return InterpolatedOperator(pieces, weights, self.log_scale)
-
-
-def _selection(chosen: Array, size: int) -> sparse.csr_array:
-    """Return the (size, chosen) matrix that puts each line at its point."""
-    entries = np.ones(len(chosen)), (chosen, np.arange(len(chosen)))
-    return sparse.csr_array(entries, (size, len(chosen)))

@@ -15,6 +15,7 @@ from upgradedmix.routes.reduction import (
     STEP,
     first_step,
     is_wide,
+    pooled_vectors,
     reduce_direct,
     reduce_rows,
     support_panels,
@@ -64,13 +65,18 @@ class MatrixRoute(PointwiseRoute):
 
     def stages(self) -> list[Route]:
         # Most steps go to placing atoms, for which coarser rules will do.
-        rows, direct = self.rows, self.direct
+        kernel, rows, direct = self.rows.kernel, self.rows, self.direct
         if is_wide(rows):
             rows = reduce_rows(rows, _STAGE_STEP)
-            direct = reduce_direct(direct, _STAGE_STEP, rows.kernel)
-        elif rows.x.ndim == 1 and rows.kernel.per_row:
+            direct = reduce_direct(direct, _STAGE_STEP, kernel)
+        elif rows.x.ndim == 1 and kernel.per_row:
             rows = reduce_rows(rows, self._step, rough=True)
-            direct = reduce_direct(direct, _STAGE_STEP, rows.kernel)
+            direct = reduce_direct(direct, _STAGE_STEP, kernel)
+        elif kernel.normal_precision is not None and len(direct) > max(len(rows) / 5, _SEARCHED):
+            # Pooling takes the same variance from both samples, so they still fit each other.
+            centres, counts = pooled_vectors(kernel, kernel.locate(self._data.x), self._data.counts)
+            rows = Rows(kernel, kernel.place(centres), counts)
+            direct = Direct(*pooled_vectors(kernel, direct.points, direct.counts))
         elif len(rows) >= _MANY_ROWS and len(direct) <= len(rows) / 5:
             rows = reduce_rows(rows, 2 * self._step)
         if len(rows) * len(direct) > len(self.rows) * len(self.direct) / 2 or rows is self.rows:

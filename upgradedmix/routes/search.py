@@ -7,15 +7,14 @@ import numpy as np
 
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
-from upgradedmix.operators.multipole import Profile
 from upgradedmix.routes.base import ImpossibleRows, Peaks, Tilt
 from upgradedmix.routes.climb import compass_climb, newton_climb
 from upgradedmix.routes.columns import Columns, likeliest
-from upgradedmix.routes.convolved import ConvolvedColumns, columns_of
+from upgradedmix.routes.convolved import ConvolvedColumns
 from upgradedmix.routes.corners import Corners
 from upgradedmix.routes.derivatives import Local, differenced, gradient_near
-from upgradedmix.routes.gridded import GriddedColumns
 from upgradedmix.routes.lattice import Lattice
+from upgradedmix.routes.quickest import Use, columns_of
 from upgradedmix.routes.samples import Direct, Rows, distinct
 from upgradedmix.routes.survey import survey
 
@@ -28,7 +27,6 @@ class Search:
     """Where the likelihood of ``rows`` can peak, within ``bounds`` or on a fixed grid."""
 
     rows: Rows
-    direct: Direct
     bounds: Bounds
     on_grid: bool
     lattice: Lattice
@@ -36,10 +34,7 @@ class Search:
     """An allowed point at which each row is at, or near, its likeliest."""
     edges: Array
     """Points at which a likelihood was found to end."""
-    rough: bool = False
-    """Whether a few digits of the likelihood will do."""
-    profile: Profile | None = None
-    """The one fitted to another rule of the same rows."""
+    use: Use
 
     @classmethod
     def of(cls, rows: Rows, direct: Direct, bounds: Bounds, grid: Array | None) -> "Search":
@@ -56,17 +51,17 @@ class Search:
             lattice = lattice.restricted_to(grid)
             allowed = np.concatenate([lattice.points, direct.points])
             homes = allowed[likeliest(kernel, rows.x, allowed)[1]]
-        return cls(rows, direct, bounds, grid is not None, lattice, homes, edges)
+        use = Use(rows.counts.sum() + direct.counts.sum(), direct.points)
+        return cls(rows, bounds, grid is not None, lattice, homes, edges, use)
 
     def for_rows(self, rows: Rows, *, rough: bool = False) -> "Search":
         """Return this search for another rule of the same smooth rows."""
         homes = np.clip(rows.kernel.locate(rows.x), *self.bounds)
         if self.on_grid:
             homes = self.homes[likeliest(rows.kernel, rows.x, self.homes)[1]]
-        profile = None
-        if isinstance(self.columns, ConvolvedColumns):
-            profile = self.columns.profile.rough if rough else self.columns.profile
-        return replace(self, rows=rows, homes=homes, rough=rough, profile=profile)
+        profile = self.columns.profile if isinstance(self.columns, ConvolvedColumns) else None
+        use = replace(self.use, rough=rough, profile=profile)
+        return replace(self, rows=rows, homes=homes, use=use)
 
     @cached_property
     def columns(self) -> Columns:
@@ -81,11 +76,7 @@ class Search:
             )
         if not np.all(log_scale > -np.inf):
             raise ImpossibleRows(x[~(log_scale > -np.inf)])
-        total, busy = self.rows.counts.sum() + self.direct.counts.sum(), self.direct.points
-        columns = columns_of(kernel, x, log_scale, self.homes, total, self.profile)
-        if isinstance(columns, ConvolvedColumns) or not GriddedColumns.suit(kernel, len(x), busy):
-            return columns
-        return GriddedColumns(kernel, x, log_scale, self.homes, busy, rough=self.rough)
+        return columns_of(kernel, x, log_scale, self.homes, self.use)
 
     @cached_property
     def _on_lattice(self) -> Operator:

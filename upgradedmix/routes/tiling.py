@@ -12,6 +12,7 @@ from upgradedmix.routes.samples import spaced
 
 _FEW_ROWS, _MANY_ROWS, _PROBES = 400, 3000, 150
 _SHORTEST, _LONGEST, _MARK = 128, 1024, 32
+_MANY_WIDTHS = 100
 _TINY = 1e-300
 # With more of the rows within one row's reach, a single dense matrix is quicker.
 _DENSE_SHARE = 0.3
@@ -75,8 +76,10 @@ class Tiling:
 
     def reached(self, points: Array) -> list[Array]:
         """Return for each run the indices of the ``points`` in its box."""
-        if not self.is_sparse and len(points) > _MANY_ROWS:
-            return [np.arange(len(points))] * len(self.rows)
+        if len(points) > _MANY_ROWS and not self.is_sparse:
+            probed = self.reached(points[spaced(len(points), _PROBES)])
+            if np.mean([len(each) for each in probed]) > _PROBES / 2:
+                return [np.arange(len(points))] * len(self.rows)
         points = points.reshape(len(points), self.low.shape[1])
         order = np.argsort(points[:, 0], kind="stable")
         first = points[order, 0].searchsorted(self.low[:, 0]).tolist()
@@ -88,6 +91,33 @@ class Tiling:
             strip[((low <= points[strip]) & (points[strip] <= high)).all(axis=1)]
             for strip, low, high in zip(strips, self.low, self.high, strict=True)
         ]
+
+
+@dataclass(frozen=True)
+class Footprints:
+    """Runs of ``rows`` that span ``low`` to ``high`` in x, which a z reaches by its footprint."""
+
+    rows: list[Array]
+    low: Array
+    high: Array
+    kernel: Density
+    is_sparse = False
+
+    @classmethod
+    def of(cls, kernel: Density, x: Array) -> "Footprints | None":
+        if len(x) <= _FEW_ROWS or kernel.footprint(kernel.locate(x[:1])) is None:
+            return None
+        if np.ptp(kernel.row_position(x)) < _MANY_WIDTHS:
+            return None
+        runs = np.array_split(np.argsort(x, kind="stable"), len(x) // _SHORTEST)
+        low, high = x[[run[[0, -1]] for run in runs]].T
+        return cls(runs, low, high, kernel)
+
+    def reached(self, points: Array) -> list[Array]:
+        ends = self.kernel.footprint(points)
+        assert ends is not None
+        meets = (ends[0] <= self.high[:, None]) & (ends[1] >= self.low[:, None])
+        return [np.flatnonzero(each) for each in meets]
 
 
 def _leaves(node: KDTree.node) -> list[Array]:

@@ -1,6 +1,7 @@
 """Starting points: from the cone program, from nothing, or from a nearby fit."""
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from upgradedmix.routes.base import SKETCH_SIZE, ImpossibleRows, Route
 from upgradedmix.routes.program import Measure
@@ -68,8 +69,8 @@ def carried(measure: Measure, old: Direct, new: Direct) -> Measure:
     weights = np.array(new.counts)
     if new.points.ndim == 1 and len(old):
         weights *= np.interp(new.points, old.points, measure.direct / old.counts)
-    elif np.array_equal(old.points, new.points):
-        weights *= measure.direct / old.counts
+    elif len(old) and len(new):
+        weights *= (measure.direct / old.counts)[KDTree(old.points).query(new.points)[1]]
     if len(old) and len(new):
         weights *= measure.direct.sum() / weights.sum()
     return Measure(weights, measure.atoms, measure.masses)
