@@ -167,8 +167,11 @@ class FunctionalEstimates(Estimates):
 
         step = max(guess, critical * np.nan_to_num(self.covariance[index, index]) ** 0.5)
         step = step or self._smallest_step(index)
+        # The interval of a skewed estimate leans, and a first trial that leans too saves a fit.
+        skewness = self.estimator.skewness(linear, step / critical) if linear.is_spread else 0.0
+        lean = np.exp(np.clip(skewness * critical / 3, -0.5, 0.5))
         ends = []
-        for first, limit in zip((-step, step), linear.limits, strict=True):
+        for first, limit in zip((-step / lean, step * lean), linear.limits, strict=True):
             trials = partial(deviance, self.estimator.profile(linear=functional.is_linear))
             ends.append(interval_end(trials, linear.value, first, limit, critical, linear.jumps))
         return float(ends[0]), float(ends[1])

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from upgradedmix._blocks import blocks
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.linear import Function, Functional, Linear
@@ -17,8 +18,6 @@ Deviance = Callable[[Restrictions, float | None], float]
 
 Given the level that is sought, it may be rough where it is far from that.
 """
-
-_BLOCK = 1 << 15
 
 
 class Estimator(ABC):
@@ -49,11 +48,9 @@ class Estimator(ABC):
         """Return the covariance of the influences at one draw from the distribution."""
         support, weights = self.distribution.support, self.distribution.weights
         total = np.zeros((len(influences),) * 2)
-        for start in range(0, len(weights), _BLOCK):
-            values = np.array(
-                [influence(support[start : start + _BLOCK]) for influence in influences]
-            )
-            total += (values * weights[start : start + _BLOCK]) @ values.T
+        for block in blocks(len(weights)):
+            values = np.array([influence(support[block]) for influence in influences])
+            total += (values * weights[block]) @ values.T
         return total
 
     @abstractmethod
@@ -73,6 +70,10 @@ class Estimator(ABC):
     def prefers_profile(self, linear: Linear) -> bool:
         """Whether the default interval of this parameter is the profile one."""
         return False
+
+    def skewness(self, linear: Linear, spread: float) -> float:
+        """Return roughly how skewed an estimate with this standard error is, if that is known."""
+        return 0.0
 
     def profile(self, *, linear: bool) -> Deviance:
         """Return the deviance for one series of like hypotheses, each fitted from the last."""

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from upgradedmix._blocks import blocks
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.estimator import Deviance, Estimator
@@ -190,14 +191,26 @@ class MaximumLikelihood(Estimator):
             return rarer < _WALD_COUNT * np.sqrt(max(m / max(n, 1), 1))
         if not linear.is_spread or self.no_standard_errors:
             return False
-        values = self._on_points([linear.influence])(self.points)[0]
-        weighted = self.distribution.weights * values * values
-        variance, third = weighted.sum(), abs(weighted @ values)
-        # The estimate is about as skewed as a mean of as many draws as would match its variance.
-        if third <= _WALD_SKEWNESS * variance**1.5 * np.sqrt(n):
+        variance, third = self._moments(linear)
+        # Only if z alone would be too skewed is the standard error needed.
+        if abs(third) <= _WALD_SKEWNESS * variance**1.5 * np.sqrt(n):
             return False
         spread = np.sqrt(self.covariance([linear.influence])[0, 0])
-        return bool(third * spread > _WALD_SKEWNESS * variance**2)
+        return abs(self.skewness(linear, spread)) > _WALD_SKEWNESS
+
+    def _moments(self, linear: Linear) -> Array:
+        """Return the second and third moments of the influence."""
+        influence, moments = self._on_points([linear.influence]), np.zeros(2)
+        for block in blocks(len(self.points)):
+            values = influence(self.points[block])[0]
+            weighted = self.distribution.weights[block] * values * values
+            moments += weighted.sum(), weighted @ values
+        return moments
+
+    def skewness(self, linear: Linear, spread: float) -> float:
+        # The estimate is about as skewed as a mean of as many draws as would match its variance.
+        variance, third = self._moments(linear)
+        return float(third / variance * spread / variance) if variance > 0 else 0.0
 
     def profile(self, *, linear: bool) -> Deviance:
         return Profile(self.solution, self.points, self._placed, self._placements[0], linear)

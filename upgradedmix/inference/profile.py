@@ -55,19 +55,26 @@ class Profile:
 
     def _relinearised(self, restrictions: Restrictions, level: float | None) -> Restricted | None:
         """Fit under the tangent at a distribution, and move that to the fit, until they agree."""
-        anchor = self._fitted if self._latest is None else self._distribution(self._latest.point)
-        functions = restrictions(anchor)
-        restricted = self._fit(functions, level)
+        latest, functions = self._latest, restrictions(self._fitted)
+        anchor, distances = self._fitted, _integrals(functions, self._fitted)
+
+        def offsets_on(restricted: Restricted) -> Array:
+            # A reduced support moves a functional a little; measure every change from there.
+            if not restricted.route.is_reduced:
+                return np.zeros(len(distances))
+            optimum = self._distribution(restricted.optimum)
+            return _integrals(restrictions(optimum), optimum) - distances
+
+        if latest is not None:
+            anchor = self._distribution(latest.point)
+            functions = restrictions(anchor)
+        restricted = self._fit(functions, level, None if latest is None else offsets_on(latest))
         if restricted is None:
             return None
-        distances = _integrals(restrictions(self._fitted), self._fitted)
-        # The reduced support moves a functional a little; measure every change from there.
-        optimum = self._distribution(restricted.optimum)
-        offsets = _integrals(restrictions(optimum), optimum) - distances
         damping, deviances = _Damping(), [restricted.deviance]
         for _ in range(_MAX_RELINEARISATIONS):
             reached = self._distribution(restricted.point)
-            following = restrictions(reached)
+            following, offsets = restrictions(reached), offsets_on(restricted)
             missed = _integrals(following, reached) - offsets
             settled = len(deviances) > 2 and np.ptp(deviances[-3:]) < 1e-3 * (1 + deviances[-1])
             if settled or np.all(np.abs(missed) <= _MET * np.abs(distances)):

@@ -50,6 +50,8 @@ def interval_end(
         inner, outer = (trial, outer) if trial.root < critical else (inner, trial)
         bracketed = jumps is not None and outer.at != limit
         guess = _secant(inner, outer, critical) if bracketed else _secant(last, trial, critical)
+        if jumps is None and last.root > 0:
+            guess = _parabola(estimate, last, trial, critical) or guess
         last = trial if np.isfinite(trial.root) else inner
         if abs(trial.root - critical) < near:
             return guess if jumps is None and np.isfinite(guess) else at
@@ -76,6 +78,17 @@ def _secant(first: _Trial, second: _Trial, critical: float) -> float:
     if not (np.isfinite(rise) and rise != 0):
         return np.nan
     return second.at + (critical - second.root) * (second.at - first.at) / rise
+
+
+def _parabola(estimate: float, first: _Trial, second: _Trial, critical: float) -> float | None:
+    """Do the job of `_secant` along the parabola through two trials that is 0 at ``estimate``."""
+    near, far = first.at - estimate, second.at - estimate
+    if not np.isfinite(first.root + second.root) or near == far:
+        return None
+    bend = (second.root / far - first.root / near) / (far - near)
+    slope = first.root / near - bend * near
+    square = slope**2 + 4 * bend * critical
+    return estimate + 2 * critical / (slope + np.sqrt(square)) if min(slope, square) > 0 else None
 
 
 def _towards_a_jump(at: float, inner: float, outer: float, jumps: Array) -> float:

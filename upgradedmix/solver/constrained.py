@@ -1,12 +1,15 @@
 """The fit under constraints ``∫ g dη = 0``, to the accuracy that a likelihood ratio needs."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.optimize import linprog
+from scipy.spatial import KDTree
 
+from upgradedmix._blocks import blockwise
 from upgradedmix._typing import Array, Bounds
-from upgradedmix.routes.base import Functions, Route, Tilt
+from upgradedmix.routes.base import Functions, Peaks, Route, Tilt
 from upgradedmix.routes.program import Measure
 from upgradedmix.routes.samples import distinct, spaced
 from upgradedmix.solver.fit import Fit
@@ -14,10 +17,16 @@ from upgradedmix.solver.newton import Iterate, ascend
 from upgradedmix.solver.start import carried
 
 # In units of log-likelihood: the error left on one support, and the gain still to be had from
-# moving all the mass to a point outside it.
+# moving to a point outside it all the mass that it could draw.
 _SOLVED, _SEARCHED = 5e-3, 0.03
+# A new atom draws at most so many times the mass of so many of its neighbours in each coordinate.
+_DRAWN, _NEIGHBOURS = 30, 6
+# What a search finds grows with the square of the change in the cost of mass since the last one.
+_SAME_COST = 0.02
 _MAX_ROUNDS = 30
 _LITTLE = 0.01
+_IDLE = 1e-4
+"""Observations' worth of mass with which an unused atom starts again, or it would underflow."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +38,8 @@ class Constraints:
     """Where mass may go."""
 
     def tilt(self, multipliers: Array) -> Tilt:
-        return Tilt(lambda points: multipliers @ self.functions(points), self.edges, self.bounds)
+        cost = partial(blockwise, lambda points: np.dot(multipliers, self.functions(points)))
+        return Tilt(cost, self.edges, self.bounds)
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,8 @@ class Restricted:
     point: Iterate
     optimum: Iterate
     """The unrestricted fit on the same route."""
+    searched: Array | None
+    """The cost of mass on the support, at a search that found nothing to add to it."""
 
 
 def fit_restricted(
@@ -50,35 +62,61 @@ def fit_restricted(
     is found only roughly, but on the right side of it.
     """
     functions = constraints.functions
-    route = solution.route.resolving(functions)
+    route = (solution if near is None else near).route.resolving(functions)
     if near is not None and np.array_equal(near.route.direct.points, route.direct.points):
         route, optimum = near.route, near.optimum
     else:
         optimum = _optimum_on(route, solution)
-    start = _start(route, optimum, constraints, near)
+    start, total = _start(route, optimum, constraints, near), route.total
     if start is None:
         return None
-    (measure, multipliers), total = start, route.total
     best = _lagrangian(optimum, functions, total)
+    searched = near.searched if near is not None and start.program is near.point.program else None
     for _ in range(_MAX_ROUNDS):
-        point = ascend(
-            route,
-            replace(Iterate.at(route, measure), multipliers=multipliers),
-            _SOLVED / total,
-            constraint=functions,
-        )
-        multipliers = point.multipliers
-        peaks = route.peaks(point.program, point.weights, constraints.tilt(multipliers))
+        point = ascend(route, start, _SOLVED / total, constraint=functions)
         deviance = 2 * (best - _lagrangian(point, functions, total))
         # Far out in the tail only the first digits matter.
         slack = _SEARCHED * (1 + deviance / 10)
-        # More atoms can lower the deviance by at most twice the excess of the highest peak.
+        solved, tilt = point.error * total <= 10 * slack, constraints.tilt(point.multipliers)
+        cost = tilt.cost(point.program.points)
+        if solved and searched is not None and _is_like(cost, searched):
+            break
+        peaks = route.peaks(point.program, point.weights, tilt)
+        # More atoms can lower the deviance by at most twice their gain.
         rough = 0.0 if level is None else 0.4 * abs(deviance - level)
-        better = distinct(peaks.points[peaks.heights > total + max(slack, rough)])
-        if not len(better) and point.error * total <= 10 * slack:
+        points, gains = _gains(point, peaks, total + slack, total)
+        searched = None if np.any(gains > slack) else cost
+        better = distinct(points[gains > max(slack, rough)])
+        if solved and not len(better):
             break
         measure = _pruned(point, functions, total).adding(better, 0.1 / total)
-    return Restricted(route, max(deviance, 0.0), point, optimum)
+        start, searched = _placed(route, measure, point.multipliers, point), None
+    return Restricted(route, max(deviance, 0.0), point, optimum, searched)
+
+
+def _is_like(cost: Array, other: Array) -> bool:
+    return bool(np.abs(cost - other).max() <= _SAME_COST * np.abs(cost).max())
+
+
+def _gains(point: Iterate, peaks: Peaks, least: float, total: float) -> tuple[Array, Array]:
+    """Return the ``peaks`` above ``least``, and the most that an atom at each could gain.
+
+    In a far tail a peak can be high and yet worth nothing, for want of mass to move there.
+    """
+    high = peaks.heights > least
+    places, points, weights = peaks.points[high], point.program.points, point.weights
+    if not len(places) or len(points) <= _DRAWN:
+        return places, peaks.heights[high] - total
+    if points.ndim == 1:
+        order = np.argsort(points, kind="stable")
+        beside = np.searchsorted(points, places, sorter=order)[:, None] - _NEIGHBOURS // 2
+        nearest = order.take(beside + np.arange(_NEIGHBOURS), mode="clip")
+    else:
+        scale = np.where(points.std(axis=0) > 0, points.std(axis=0), 1.0)
+        tree = KDTree(points / scale, balanced_tree=False)
+        nearest = tree.query(places / scale, _NEIGHBOURS * len(scale))[1]
+    drawn = np.minimum(_DRAWN * weights[nearest].sum(axis=1), 1.0)
+    return places, (peaks.heights[high] - total) * drawn
 
 
 def _optimum_on(route: Route, solution: Fit) -> Iterate:
@@ -95,8 +133,8 @@ def _optimum_on(route: Route, solution: Fit) -> Iterate:
 
 def _start(
     route: Route, optimum: Iterate, constraints: Constraints, near: Restricted | None
-) -> tuple[Measure, Array] | None:
-    """Return a measure on whose support the constraints can be met, and their multipliers."""
+) -> Iterate | None:
+    """Return a point on whose support the constraints can be met."""
     functions, total = constraints.functions, route.total
     extra = constraints.edges if route.grid is None else route.grid[spaced(len(route.grid), 64)]
     cold = optimum.measure.adding(extra, 0.1 / total)
@@ -106,12 +144,24 @@ def _start(
     if not _attainable(sides):
         return None
     if near is not None:
-        warm = carried(_pruned(near.point, functions, total), near.route.direct, route.direct)
-        warm = warm.adding(extra, 0.1 / total)
+        # With no point to add, the last support serves as it is, and so does its program.
+        warm = near.point.measure
+        warm = replace(warm, masses=np.maximum(warm.masses, _IDLE / total))
+        if len(warm.adding(extra, 0.0).masses) > len(warm.masses):
+            warm = _pruned(near.point, functions, total).adding(extra, 0.1 / total)
+        warm = carried(warm, near.route.direct, route.direct)
         inside = np.array_equal(warm.atoms, np.clip(warm.atoms, *constraints.bounds))
         if inside and _attainable(np.hstack([sides[:, : len(warm.direct)], functions(warm.atoms)])):
-            return warm, near.point.multipliers
-    return cold, np.zeros(len(sides))
+            known = near.point if route is near.route else optimum
+            return _placed(route, warm, near.point.multipliers, known)
+    return _placed(route, cold, np.zeros(len(sides)), optimum)
+
+
+def _placed(route: Route, measure: Measure, multipliers: Array, known: Iterate) -> Iterate:
+    """Return ``measure`` on the ``route``, with the program of a ``known`` point if that suits."""
+    same = np.array_equal(measure.atoms, known.measure.atoms)
+    program = known.program if same else route.program(measure.atoms)
+    return replace(Iterate.on(program, measure), multipliers=multipliers)
 
 
 def _pruned(point: Iterate, functions: Functions, total: float) -> Measure:
