@@ -8,8 +8,9 @@
     python benchmarks/sweep.py groups    by=, where a size is that of all groups together
 
 Options narrow or widen any table, as in `calls --kernel Normal Poisson* --size 1e6,1e3`.
-Each cell is one run, in CPU time. The calls of a row share one fit, so "save" finds the intervals
-of "summary" ready. A dash marks a call that does not apply to the kernel.
+Each cell is the best of `--runs` runs, in CPU time: three for ratios and growth, otherwise one.
+The calls of a run share one fit, so "save" finds the intervals of "summary" ready. A dash marks a
+call that does not apply to the kernel.
 """
 
 import argparse
@@ -182,7 +183,7 @@ GROWN = ["model", "summary", "Gini", "profile", "band", "predict", "plot_fit", "
 SIZES = ["100,100", "100,5", "1e4,1e4", "1e4,10", "1e6,1e6", "1e6,1e3"]
 TABLES = {
     "calls": {},
-    "ratios": {"size": ["1e6,1e4"], "call": list(TARGETS), "unit": "fits"},
+    "ratios": {"size": ["1e6,1e4"], "call": list(TARGETS), "unit": "fits", "runs": 3},
     "awkward": {"size": SIZES[2:4], "shape": list(SHAPES)},
     "shapes": {
         "size": SIZES[2:],
@@ -190,7 +191,7 @@ TABLES = {
         "call": [],
         "kernel": ["Normal", "Laplace"],
     },
-    "growth": {"size": ["1e6,1e6"], "call": GROWN},
+    "growth": {"size": ["1e6,1e6"], "call": GROWN, "runs": 3},
     "groups": {"size": ["16e4,4e4"], "groups": 1000, "call": ["model", "predict", "pooled"]},
 }
 
@@ -226,9 +227,12 @@ def costs(name, shape, m, n, options):
     case = Case(name, shape, m, n, options.groups)
     if options.groups or "formula" in options.call:
         assert len(case.table)
-    fit = measured("fit", case, options)
-    others = ("" if isinstance(fit, str) else measured(c, case, options) for c in options.call)
-    return dict(zip(["fit", *options.call], [fit, *others], strict=True))
+    best = dict.fromkeys(["fit", *options.call], np.inf)
+    for _, call in itertools.product(range(options.runs), best):
+        if not isinstance(best[call], str):
+            cost = "" if isinstance(best["fit"], str) else measured(call, case, options)
+            best[call] = cost if isinstance(cost, str) else min(best[call], cost)
+    return best
 
 
 def cells(name, shape, m, n, options):
@@ -281,6 +285,7 @@ def read_options():
     add("--shape", nargs="+", default=["plain"], choices=["plain", *SHAPES])
     add("--call", nargs="*", default=UNGROUPED[1:], choices=list(CALLS)[1:])
     add("--groups", type=int, default=0)
+    add("--runs", type=int, default=1)
     add("--unit", default="seconds", choices=["seconds", "fits", "MB"])
     add("--limit", type=float, default=20, help="seconds after which a cell is given up")
     parser.set_defaults(**TABLES[parser.parse_args().table])
