@@ -127,7 +127,7 @@ class Case:
         plt.close(UpgradedMixture(self.x, None, self.kernel, pairs=pairs).fit().plot_kernel())
 
     def cdf(self, levels):
-        return self.res.cdf(np.quantile(self.z, levels, axis=0, method="lower"))
+        return self.res.cdf(np.quantile(self.z[:10_000], levels, axis=0, method="lower"))
 
     def profile(self):
         if self.kernel.categorical:

@@ -43,7 +43,7 @@ def predictions(
         column.values,
     )
     names = (name for name, _ in parameters)
-    return pd.DataFrame(dict(zip(names, means, strict=True)), column.index)
+    return pd.DataFrame(dict(zip(names, means, strict=True)), column.index, copy=False)
 
 
 def _check_like(kernel: Kernel, fitted: Kernel, x: Any) -> None:

@@ -59,7 +59,7 @@ class Distribution:
         values = np.asarray(t, dtype=float)
         if self.support.ndim > 1:
             corners = values.reshape(-1, self.support.shape[1])
-            masses = [self.weights @ (self.support <= corner).all(axis=1) for corner in corners]
+            masses = [self.weights @ at_most(self.support, corner) for corner in corners]
             return np.reshape(masses, values.shape[:-1])[()]
         cumulative = self.cumulative
         below = np.searchsorted(self.support, values, side="right")
@@ -106,6 +106,12 @@ class Distribution:
             np.add.reduceat(part[order], starts) for part in (self.weights, self.counts)
         )
         return Distribution(values[order[starts]], weights, counts)
+
+
+def at_most(points: Array, corner: Any) -> Array:
+    """Mark the ``points`` that exceed ``corner`` in no coordinate."""
+    # A reduction along so short an axis takes ten times as long.
+    return np.all([axis <= end for axis, end in zip(points.T, corner, strict=True)], axis=0)
 
 
 def _read_only(values: Array) -> Array:

@@ -1,12 +1,13 @@
 """Moments, probabilities and other smooth functionals of the distribution of z."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from upgradedmix._typing import Array
-from upgradedmix.inference.distribution import Distribution
+from upgradedmix.inference.distribution import Distribution, at_most
 from upgradedmix.inference.linear import Function, Functional, Linear, Piecewise, undefined
 from upgradedmix.inference.variables import (
     ONE_POINT,
@@ -109,7 +110,7 @@ class Cdf(Functional):
         if np.ndim(self.t):
             if np.shape(self.t) != distribution.support.shape[1:]:
                 raise ValueError(f"t must have one number per coordinate of z; got {self.t!r}.")
-            return _probability(distribution.cdf(self.t), lambda z: (z <= self.t).all(axis=1))
+            return _probability(distribution.cdf(self.t), partial(at_most, corner=self.t))
         variable = scalar_function(self.of, distribution.names)
         if variable is as_floats:
             linear = _probability(float(distribution.cdf(self.t)), lambda z: z <= self.t)
@@ -147,14 +148,14 @@ class Gini(OfOneVariable):
 
     def _of_values(self, values: Array, distribution: Distribution, variable: Function) -> Linear:
         ordered = self._ordered(distribution, variable)
-        support = ordered.support.astype(float, copy=False)
-        mass = np.concatenate([[0.0], ordered.cumulative])
-        total = np.concatenate([[0.0], np.cumsum(ordered.weights * support)])
+        # A copy, since `np.interp` would copy a read-only array at every call.
+        support = ordered.support.astype(float)
+        total = np.cumsum(ordered.weights * support)
         mean = total[-1]
         if not mean > 0:
             return undefined("the Gini coefficient needs a positive mean")
         # E|v - Z| is piecewise linear in v, with a corner at each atom.
-        at_atoms = support * (2 * mass[1:] - 1) + mean - 2 * total[1:]
+        at_atoms = ((ordered.cumulative - 0.5) * support - total) * 2 + mean
         gini = float(ordered.weights @ at_atoms / (2 * mean))
 
         def influence(v: Array) -> Array:

@@ -5,7 +5,7 @@ import pandas as pd
 
 from upgradedmix._typing import Array
 from upgradedmix.kernels import Kernel
-from upgradedmix.operators.panels import Panels
+from upgradedmix.operators.panels import Panels, run_starts
 from upgradedmix.routes.base import Functions
 from upgradedmix.routes.reduction import (
     STEP,
@@ -33,7 +33,8 @@ def mixture(
             return mixture(kernel, values, points, weights, functions).take(codes, axis=1)
     kernel, x, log_base = kernel.sufficient(x)
     found = _mixture(kernel, x, points, weights, functions)
-    found[0] = np.fmax(found[0] + log_base, -np.inf)
+    found[0] += log_base
+    np.fmax(found[0], -np.inf, out=found[0])
     return found
 
 
@@ -58,23 +59,28 @@ def _mixture(
         with np.errstate(divide="ignore", invalid="ignore"):
             operator = kernel.operator(x, points)
             sums = operator.dot(stack)
-            log_density = np.fmax(np.log(sums[0]) + operator.log_scale, -np.inf)
-            return np.vstack(
-                [log_density, np.where(log_density > -np.inf, sums[1:] / sums[0], np.nan)]
-            )
+            sums[1:] /= sums[0]
+            log_density = np.log(sums[0], out=sums[0])
+            log_density += operator.log_scale
+            sums[1:, ~(log_density > -np.inf)] = np.nan
+            np.fmax(log_density, -np.inf, out=log_density)
+            return sums
 
     if (plane := plane_nodes(kernel, x, STEP, finer=True)) is not None:
         cells, node_kernel, nodes = plane
         return cells.interpolate(evaluate(nodes, node_kernel))
     if x.ndim > 1 or kernel.per_row or len(x) <= _FEW_ROWS:
         return evaluate(x)
-    if not (kernel.smooth and kernel.located):
-        distinct, inverse = np.unique(x, return_inverse=True)
-        return evaluate(distinct).take(inverse, axis=1)
     order = np.argsort(x)
     x, results = x.take(order), np.empty((len(stack), len(x)))
-    interpolated = Panels.of_width(x, kernel.row_position(x), STEP / 2).interpolate(evaluate)
-    for result, line in zip(results, interpolated, strict=True):
+    if kernel.smooth and kernel.located:
+        found = Panels.of_width(x, kernel.row_position(x), STEP / 2).interpolate(evaluate)
+    elif np.all(x[1:] > x[:-1]):
+        found = evaluate(x)
+    else:
+        starts = run_starts(x)
+        found = evaluate(x[starts]).repeat(np.diff(starts, append=len(x)), axis=1)
+    for result, line in zip(results, found, strict=True):
         result[order] = line
     return results
 

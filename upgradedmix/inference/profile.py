@@ -1,9 +1,11 @@
 """The likelihood maximised under linear constraints on the distribution."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
+from upgradedmix._blocks import blocks, blockwise
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.inference.distribution import Distribution, mixed
 from upgradedmix.inference.estimator import Restrictions
@@ -110,7 +112,7 @@ class Profile:
     ) -> Restricted | None:
         shift = np.zeros(len(functions)) if offsets is None else offsets
 
-        def raw(points: Array) -> Array:
+        def at(points: Array) -> Array:
             if not len(points):
                 return np.empty((len(functions), 0))
             with np.errstate(all="ignore"):
@@ -120,13 +122,15 @@ class Profile:
                 )
 
         route = self._solution.route
-        edges = self._points[:0] if route.grid is not None else _edges(raw, self._probes)
+        edges = self._points[:0] if route.grid is not None else _edges(at, self._probes)
         # The solver judges how far a constraint is missed against a spread of 1.
-        scale = np.sqrt(np.square(raw(self._points)) @ self._fitted.weights)[:, None]
+        points, weights = self._points, self._fitted.weights
+        squares = [np.square(at(points[block])) @ weights[block] for block in blocks(len(points))]
+        scale = np.sqrt(np.sum(squares, axis=0))[:, None]
         scale[~((scale > 0) & (scale < np.inf))] = 1.0
         reach = np.concatenate([np.array(self._hull), edges if route.grid is None else route.grid])
         bounds = reach.min(axis=0), reach.max(axis=0)
-        constraints = Constraints(lambda points: raw(points) / scale, edges, bounds)
+        constraints = Constraints(partial(blockwise, lambda z: at(z) / scale), edges, bounds)
         restricted = fit_restricted(self._solution, constraints, self._latest, level)
         if restricted is not None and restricted.deviance < _FAR:
             self._latest = restricted

@@ -141,14 +141,18 @@ def _as_typed(values: Array) -> Array:
 
 
 def as_codes(title: str, series: pd.Series, labels: pd.Index) -> Array:
-    codes, seen = pd.factorize(series)
+    if series.dtype == "category":
+        codes, seen = series.array.codes, series.array.categories
+    else:
+        codes, seen = pd.factorize(series)
     positions = {label: float(position) for position, label in enumerate(labels)}
     found = np.array([positions.get(label, -1.0) for label in seen] + [np.nan])
-    values = found[codes]
+    values = found.take(codes)
+    unknown = values < 0
     refuse_rows(
-        values < 0,
+        unknown,
         series.index,
-        f"{title} has the unknown labels {listing(seen[found[:-1] < 0].tolist())}",
+        f"{title} has the unknown labels {listing(seen[pd.unique(codes[unknown])].tolist())}",
         f"The kernel's labels are {listing(labels)}. Mend differences of case, spaces or type, "
         "and replace any marker for 'not measured' with NaN.",
     )

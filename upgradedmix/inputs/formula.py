@@ -176,12 +176,14 @@ def _evaluate(
         if not (categorical or any(map(_compares_with_text, uses))):
             columns[name] = pd.Series(as_numbers(title, column), table.index, copy=False)
         elif column.dtype.kind not in "fiub":
+            positions, seen = pd.factorize(column)
             # A comparison would quietly turn "?" into False.
-            refuse_slips(
-                title,
-                pd.Series(column.unique()).dropna().tolist(),
-                () if labels is None else labels,
-            )
+            refuse_slips(title, seen.tolist(), () if labels is None else labels)
+            if column.dtype != "category" and all(map(plain_variable, uses)):
+                # Text is slow to pick from and to hash, so it is read this once.
+                coded = pd.Categorical.from_codes(positions, seen, validate=False)
+                order = np.argsort([str(label) for label in seen], kind="stable")
+                columns[name] = pd.Series(coded.reorder_categories(seen[order]), table.index)
     absent = np.array([column.isna().to_numpy() for column in columns.values()])
     present = ~np.asarray(absent.any(axis=0))
     refuse_rows(
