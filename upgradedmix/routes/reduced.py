@@ -44,6 +44,14 @@ class ReducedSample:
         ratio /= np.bincount(self._rule.panel, solved)
         return np.abs(ratio / np.median(ratio) - 1) * self.panels.crowded
 
+    def carrying(self, functions: Functions) -> Array:
+        """Return values at the nodes that integrate as ``functions`` do over the points."""
+        values = functions(self.direct.points)
+        if self.panels.crowded.any():
+            nodes, _, polynomials, _ = self.project(self._counts, functions, None)
+            values[:, nodes] = polynomials
+        return values
+
     def project(
         self, weights: Array, functions: Functions, cuts: Array | None
     ) -> tuple[Array, Array, Array, Array]:

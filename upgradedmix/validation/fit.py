@@ -1,7 +1,7 @@
 """Fits one study by the estimator that was asked for."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from upgradedmix.inference.estimates import FunctionalEstimates
@@ -128,7 +128,11 @@ def fit_study(design: Design, name: str, settings: Settings) -> StudyFit:
     if given.categorical and not given.is_known:
         require_validated(design)
     if name == "mle" and not given.is_known:
-        joint = (JointCategories if given.categorical else JointNoise)(design, settings.solve)
+        joint: JointLikelihood = (
+            JointCategories(design, settings.solve)
+            if given.categorical
+            else JointNoise(design, settings.solve, replace(settings, solver=None).solve)
+        )
         return StudyFit(design, joint, joint.likelihood, joint.table)
     kernel, table = _kernel_from_pairs(design)
     estimator: Estimator

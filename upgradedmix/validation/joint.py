@@ -18,7 +18,8 @@ from upgradedmix.inference.likelihood import MaximumLikelihood
 from upgradedmix.inference.linear import Function, Functional, Linear
 from upgradedmix.inference.posterior import mixture
 from upgradedmix.inference.problem import Problem
-from upgradedmix.routes.reduction import STEP, reduce_direct, reduce_rows
+from upgradedmix.routes.reduced import ReducedSample
+from upgradedmix.routes.reduction import STEP, reduce_direct, reduce_rows, support_panels
 from upgradedmix.routes.samples import Direct
 from upgradedmix.validation.categories import JointTable, pair_table
 from upgradedmix.validation.design import Design, as_columns
@@ -118,10 +119,10 @@ class JointNoise(JointLikelihood):
     """Profiles the distribution out, and differentiates its fit in the kernel numerically.
 
     The differences span one standard error. Free atoms move with the kernel, which
-    the information in the weights alone would miss.
+    the information in the weights alone would miss. ``first_solve`` makes the first trial.
     """
 
-    def __init__(self, design: Design, solve: Solve) -> None:
+    def __init__(self, design: Design, solve: Solve, first_solve: Solve) -> None:
         self._family = family = NoiseFamily(design)
         start, kernel = family.estimate, family.kernel(family.estimate)
         self._steps = 1 / np.sqrt(family.information(start).diagonal())
@@ -130,21 +131,31 @@ class JointNoise(JointLikelihood):
         low, high = (end + first.origin for end in first.bounds)
         self._whole = self._trial = replace(design.tallied(), support=(low, high))
         self._resolved: Array | float = 0.0
-        self._latest = solve(self._problem(start))
+        self._few_z: ReducedSample | None = None
+        self._latest = first_solve(self._problem(start))
         self._theta = self._maximise(start) if len(design.x) else start
         final = self._whole.problem(family.kernel(self._theta))
         super().__init__(design, solve(final), family.loglike(self._theta))
 
-    def _problem(self, theta: Array) -> Problem:
-        """Return the problem on few rows that stand for all of x under so sharp a kernel."""
+    def _resolve(self, theta: Array) -> None:
+        """Make the trials' few rows stand for both samples under so sharp a kernel."""
         kernel = self._family.kernel(theta)
         span = np.ptp(kernel.row_position(self._whole.paired_x), axis=0)
-        if len(self._whole.x) and np.any(span > _SHARPER * self._resolved):
-            whole = self._whole.problem(kernel)
-            rows = reduce_rows(whole.rows.tallied(), _STEP)
-            x = kernel.place(rows.x + whole.origin)
-            self._trial, self._resolved = replace(self._whole, x=x, x_counts=rows.counts), span
-        return self._trial.problem(kernel)
+        if not (len(self._whole.x) and np.any(span > _SHARPER * self._resolved)):
+            return
+        whole = self._whole.problem(kernel)
+        rows = reduce_rows(whole.rows.tallied(), _STEP)
+        x = kernel.place(rows.x + whole.origin)
+        self._trial, self._resolved = replace(self._whole, x=x, x_counts=rows.counts), span
+        z = Direct(whole.direct.points + whole.origin, whole.direct.counts)
+        if (panels := support_panels(whole.kernel, z.points, _STEP)) is not None:
+            self._few_z = ReducedSample(z, panels)
+            z = self._few_z.direct
+            self._trial = replace(self._trial, z=z.points, z_counts=z.counts)
+
+    def _problem(self, theta: Array) -> Problem:
+        self._resolve(theta)
+        return self._trial.problem(self._family.kernel(theta))
 
     def _refitted(self, theta: Array) -> MaximumLikelihood:
         problem, latest = self._problem(theta), self._latest
@@ -175,12 +186,12 @@ class JointNoise(JointLikelihood):
 
     def _maximise(self, start: Array) -> Array:
         family, steps = self._family, self._steps
-        level = self._latest.llf + family.loglike(start)
+        level = _comparable(self._latest) + family.loglike(start)
 
         def loss(moves: Array) -> tuple[float, Array]:
             theta = start + steps * moves
             self._latest, slope = self._profile(theta)
-            gain = self._latest.llf + family.loglike(theta) - level
+            gain = _comparable(self._latest) + family.loglike(theta) - level
             return -gain, -(slope + family.score(theta)) * steps
 
         low, high = (family.bounds.T - start) / steps
@@ -211,22 +222,35 @@ class JointNoise(JointLikelihood):
         return start + steps * found.x
 
     @cached_property
-    def _neighbours(self) -> list[tuple[Distribution, Distribution, float]]:
+    def _neighbours(self) -> list[tuple[MaximumLikelihood, MaximumLikelihood, float]]:
         """The fits either side of each argument, and the distance between."""
-        theta, bounds, found = self._theta, self._family.bounds, []
-        for axis, shift in enumerate(np.diag(self._steps)):
-            ends = [np.clip(theta + side * shift, *bounds.T) for side in (-1, 1)]
-            low, high = (self._refitted(end).distribution for end in ends)
-            found.append((low, high, ends[1][axis] - ends[0][axis]))
-        return found
+        shifts, limits = np.diag(self._steps), self._family.bounds.T
+        lows, highs = (np.clip(self._theta + side * shifts, *limits) for side in (-1, 1))
+        # All must stand on the same nodes.
+        for theta in (*lows, *highs):
+            self._resolve(theta)
+        ends = zip(lows, highs, np.diagonal(highs - lows), strict=True)
+        return [(self._refitted(low), self._refitted(high), span) for low, high, span in ends]
 
     def _slopes(self, functions: Sequence[Function]) -> Array:
         """Return how the fitted mean of each function changes with each argument."""
 
-        def means(fit: Distribution) -> Array:
-            return np.array([fit.weights @ function(fit.support) for function in functions])
+        def values(z: Array) -> Array:
+            return np.array([function(z) for function in functions], float)
 
-        return np.array([(means(high) - means(low)) / span for low, high, span in self._neighbours])
+        neighbours, few = self._neighbours, self._few_z
+        at_nodes = None if few is None else few.carrying(values)
+
+        def means(fit: MaximumLikelihood) -> Array:
+            if at_nodes is None:
+                return values(fit.distribution.support) @ fit.distribution.weights
+            measure = fit.solution.certificate.measure
+            free = (
+                values(fit.problem.decode(measure.atoms)) if len(measure.atoms) else at_nodes[:, :0]
+            )
+            return at_nodes @ measure.direct + free @ measure.masses
+
+        return np.array([(means(high) - means(low)) / span for low, high, span in neighbours])
 
     @cached_property
     def _kernel_covariance(self) -> Array:
@@ -277,7 +301,15 @@ class JointNoise(JointLikelihood):
         return share * unshrunk(restrictions, level and level / share)
 
     def resampled(self, rng: np.random.Generator) -> "JointNoise":
-        return JointNoise(self.design.resampled(rng).compact(), self._quick_solve)
+        return JointNoise(
+            self.design.resampled(rng).compact(), self._quick_solve, self._quick_solve
+        )
+
+
+def _comparable(fit: MaximumLikelihood) -> float:
+    """Return the log-likelihood, less a constant that depends on how z was gathered onto nodes."""
+    counts = fit.problem.direct.counts
+    return fit.llf - float(counts @ np.log(counts))
 
 
 def _moments(fit: Distribution) -> list[Function]:
