@@ -8,7 +8,7 @@ import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution, at_most
-from upgradedmix.inference.linear import Function, Functional, Linear, Piecewise, undefined
+from upgradedmix.inference.linear import Function, Functional, Linear, Piecewise, like, undefined
 from upgradedmix.inference.variables import (
     ONE_POINT,
     OfOneVariable,
@@ -127,13 +127,7 @@ class Sf(Cdf):
 
     def linearise(self, distribution: Distribution) -> Linear:
         cdf = super().linearise(distribution)
-
-        def negated(z: Array) -> Array:
-            return -cdf.influence(z)
-
-        influence = (
-            Piecewise(negated, (self.t,)) if isinstance(cdf.influence, Piecewise) else negated
-        )
+        influence = like(cdf.influence, lambda z: -cdf.influence(z))
         return Linear(1 - cdf.value, influence, cdf.limits, 1 - cdf.value)
 
 

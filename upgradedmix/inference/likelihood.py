@@ -213,7 +213,14 @@ class MaximumLikelihood(Estimator):
         return float(third / variance * spread / variance) if variance > 0 else 0.0
 
     def profile(self, *, linear: bool) -> Deviance:
-        return Profile(self.solution, self.points, self._placed, self._placements[0], linear)
+        return Profile(
+            self.solution,
+            self.points,
+            self._placed,
+            self._placements[0],
+            linear,
+            self.problem.origin,
+        )
 
     def posterior_means(self, kernel: Kernel, x: Array, means: Sequence[Functional]) -> Array:
         """Return log f(x) stacked on each posterior mean, under a stated ``kernel``."""

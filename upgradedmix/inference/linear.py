@@ -26,6 +26,11 @@ class Piecewise:
         return self.function(z)
 
 
+def like(model: Function, function: Function) -> Function:
+    """Return ``function``, as `Piecewise` between the same cuts if ``model`` is that."""
+    return Piecewise(function, model.cuts) if isinstance(model, Piecewise) else function
+
+
 def cuts_of(functions: Sequence[Function]) -> Array | None:
     """Return the sorted cuts of all the ``functions``, or None unless each is `Piecewise`."""
     known = [function.cuts for function in functions if isinstance(function, Piecewise)]
@@ -91,7 +96,7 @@ class Functional(ABC):
     def excess(self, distribution: Distribution, target: float) -> Function:
         """Return g such that, near ``distribution``, ∫ g is the value less ``target``."""
         linear = self.linearise(distribution)
-        return lambda z: linear.influence(z) + (linear.value - target)
+        return like(linear.influence, lambda z: linear.influence(z) + (linear.value - target))
 
     def restriction(self, distribution: Distribution, target: float) -> Function:
         """Return g such that, near ``distribution``, the value is ``target`` where ∫ g = 0."""

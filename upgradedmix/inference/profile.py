@@ -1,7 +1,7 @@
 """The likelihood maximised under linear constraints on the distribution."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from upgradedmix._blocks import blocks, blockwise
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.inference.distribution import Distribution, mixed
 from upgradedmix.inference.estimator import Restrictions
-from upgradedmix.inference.linear import Function
+from upgradedmix.inference.linear import Function, cuts_of
 from upgradedmix.routes.base import Functions
 from upgradedmix.routes.samples import distinct, jumps, sort_order, spaced
 from upgradedmix.solver.constrained import Constraints, Restricted, fit_restricted
@@ -39,13 +39,18 @@ class Profile:
         decode: Callable[[Array], Array],
         fitted: Distribution,
         linear: bool,
+        origin: Array | float,
     ) -> None:
         self._solution, self._decode, self._fitted = solution, decode, fitted
-        self._points, self._linear = points, linear
+        self._points, self._linear, self._origin = points, linear, origin
         self._latest: Restricted | None = None
-        finite = points[np.isfinite(points)] if points.ndim == 1 else points
         self._hull = points.min(axis=0), points.max(axis=0)
-        self._probes = _probes(finite if len(finite) else np.zeros(1), solution.route.bounds)
+
+    @cached_property
+    def _probes(self) -> Array:
+        points = self._points
+        finite = points[np.isfinite(points)] if points.ndim == 1 else points
+        return _probes(finite if len(finite) else np.zeros(1), self._solution.route.bounds)
 
     def __call__(self, restrictions: Restrictions, level: float | None) -> float:
         with self._solution.route.threads():
@@ -121,8 +126,14 @@ class Profile:
                     - shift[:, None]
                 )
 
-        route = self._solution.route
-        edges = self._points[:0] if route.grid is not None else _edges(at, self._probes)
+        route, cuts = self._solution.route, cuts_of(functions)
+        are_polynomials = cuts is not None and not len(cuts)
+        if route.grid is not None or are_polynomials:
+            edges = self._points[:0]
+        elif cuts is None:
+            edges = _edges(at, self._probes)
+        else:
+            edges = _beside(at, cuts, self._origin, route.bounds)
         # The solver judges how far a constraint is missed against a spread of 1.
         points, weights = self._points, self._fitted.weights
         squares = [np.square(at(points[block])) @ weights[block] for block in blocks(len(points))]
@@ -130,7 +141,9 @@ class Profile:
         scale[~((scale > 0) & (scale < np.inf))] = 1.0
         reach = np.concatenate([np.array(self._hull), edges if route.grid is None else route.grid])
         bounds = reach.min(axis=0), reach.max(axis=0)
-        constraints = Constraints(partial(blockwise, lambda z: at(z) / scale), edges, bounds)
+        constraints = Constraints(
+            partial(blockwise, lambda z: at(z) / scale), edges, bounds, are_polynomials
+        )
         restricted = fit_restricted(self._solution, constraints, self._latest, level)
         if restricted is not None and restricted.deviance < _FAR:
             self._latest = restricted
@@ -174,6 +187,18 @@ def _probes(points: Array, bounds: Bounds) -> Array:
             *bounds,
         )
     )
+
+
+def _beside(functions: Functions, cuts: Array, origin: Array | float, bounds: Bounds) -> Array:
+    """Do the job of `_edges` for functions that can jump only at the user's values ``cuts``."""
+    cuts = cuts[np.isfinite(cuts)]
+    # Coding and decoding each round, and near 0 a kernel may divide by z.
+    margin = 4 * np.spacing(np.abs(cuts) + np.abs(origin) + 1e-100)
+    points = np.clip(cuts - origin + np.outer([-1, 0, 1], margin), *bounds)
+    values = functions(points.ravel()).reshape(-1, *points.shape)
+    steps = np.abs(np.diff(values, axis=1)).sum(axis=0)
+    jumping = np.flatnonzero(steps.max(axis=0) > 0)
+    return distinct(points[steps.argmax(axis=0)[jumping] + [[0], [1]], jumping].ravel())
 
 
 def _edges(functions: Functions, probes: Array) -> Array:

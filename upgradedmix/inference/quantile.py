@@ -8,7 +8,13 @@ from scipy import special
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.linear import Function, Linear, Piecewise
-from upgradedmix.inference.variables import ONE_POINT, OfOneVariable, Variable, scalar_function
+from upgradedmix.inference.variables import (
+    ONE_POINT,
+    OfOneVariable,
+    Variable,
+    as_floats,
+    scalar_function,
+)
 
 
 @dataclass(frozen=True)
@@ -93,7 +99,13 @@ class Quantile(OfOneVariable):
         variable = scalar_function(self.of, distribution.names)
         values, weights = variable(distribution.support), distribution.weights
         if weights @ (values <= target) < self.p:
-            return lambda z: (variable(z) <= target) - self.p
-        if weights @ (values < target) > self.p:
-            return lambda z: (variable(z) < target) - self.p
-        return lambda z: np.zeros(len(z))
+            below = np.less_equal
+        elif weights @ (values < target) > self.p:
+            below = np.less
+        else:
+            return Piecewise(lambda z: np.zeros(len(z)), ())
+
+        def excess(z: Array) -> Array:
+            return below(variable(z), target) - self.p
+
+        return Piecewise(excess, (target,)) if variable is as_floats else excess

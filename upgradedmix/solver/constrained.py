@@ -36,6 +36,8 @@ class Constraints:
     """Points just either side of the jumps of the ``functions``."""
     bounds: Bounds
     """Where mass may go."""
+    are_polynomials: bool
+    """Whether a reduced sample is known to integrate the ``functions`` as it is."""
 
     def tilt(self, multipliers: Array) -> Tilt:
         cost = partial(blockwise, lambda points: np.dot(multipliers, self.functions(points)))
@@ -45,6 +47,7 @@ class Constraints:
 @dataclass(frozen=True)
 class Restricted:
     route: Route
+    edges: Array
     deviance: float
     point: Iterate
     optimum: Iterate
@@ -62,7 +65,9 @@ def fit_restricted(
     is found only roughly, but on the right side of it.
     """
     functions = constraints.functions
-    route = (solution if near is None else near).route.resolving(functions)
+    route = (solution if near is None else near).route
+    if not constraints.are_polynomials:
+        route = route.resolving(functions)
     if near is not None and np.array_equal(near.route.direct.points, route.direct.points):
         route, optimum = near.route, near.optimum
     else:
@@ -91,7 +96,7 @@ def fit_restricted(
             break
         measure = _pruned(point, functions, total).adding(better, 0.1 / total)
         start, searched = _placed(route, measure, point.multipliers, point), None
-    return Restricted(route, max(deviance, 0.0), point, optimum, searched)
+    return Restricted(route, constraints.edges, max(deviance, 0.0), point, optimum, searched)
 
 
 def _is_like(cost: Array, other: Array) -> bool:
@@ -137,24 +142,25 @@ def _start(
     """Return a point on whose support the constraints can be met."""
     functions, total = constraints.functions, route.total
     extra = constraints.edges if route.grid is None else route.grid[spaced(len(route.grid), 64)]
-    cold = optimum.measure.adding(extra, 0.1 / total)
-    sides = functions(np.concatenate([route.direct.points, cold.atoms]))
+    cold = optimum.measure
+    sides = functions(np.concatenate([route.direct.points, cold.atoms, extra]))
     if not np.all(np.isfinite(sides)):
         raise ValueError("The function is not finite on the support. Restrict z with support=.")
     if not _attainable(sides):
         return None
     if near is not None:
-        # With no point to add, the last support serves as it is, and so does its program.
-        warm = near.point.measure
-        warm = replace(warm, masses=np.maximum(warm.masses, _IDLE / total))
-        if len(warm.adding(extra, 0.0).masses) > len(warm.masses):
+        if np.array_equal(near.edges, constraints.edges):
+            # The last support serves as it is, and so does its program.
+            warm = near.point.measure
+            warm = replace(warm, masses=np.maximum(warm.masses, _IDLE / total))
+        else:
             warm = _pruned(near.point, functions, total).adding(extra, 0.1 / total)
         warm = carried(warm, near.route.direct, route.direct)
         inside = np.array_equal(warm.atoms, np.clip(warm.atoms, *constraints.bounds))
         if inside and _attainable(np.hstack([sides[:, : len(warm.direct)], functions(warm.atoms)])):
             known = near.point if route is near.route else optimum
             return _placed(route, warm, near.point.multipliers, known)
-    return _placed(route, cold, np.zeros(len(sides)), optimum)
+    return _placed(route, cold.adding(extra, 0.1 / total), np.zeros(len(sides)), optimum)
 
 
 def _placed(route: Route, measure: Measure, multipliers: Array, known: Iterate) -> Iterate:
