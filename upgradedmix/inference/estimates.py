@@ -10,6 +10,7 @@ from scipy import special
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.estimator import Deviance, Estimator
+from upgradedmix.inference.functionals import Std
 from upgradedmix.inference.linear import Function, Functional, Linear
 from upgradedmix.inference.roots import interval_end
 
@@ -167,14 +168,22 @@ class FunctionalEstimates(Estimates):
 
         step = max(guess, critical * np.nan_to_num(self.covariance[index, index]) ** 0.5)
         step = step or self._smallest_step(index)
-        # The interval of a skewed estimate leans, and a first trial that leans too saves a fit.
-        skewness = self.estimator.skewness(linear, step / critical) if linear.is_spread else 0.0
-        lean = np.exp(np.clip(skewness * critical / 3, -0.5, 0.5))
-        ends = []
+        lean, ends = self._lean(index, step, critical), []
         for first, limit in zip((-step / lean, step * lean), linear.limits, strict=True):
             trials = partial(deviance, self.estimator.profile(linear=functional.is_linear))
             ends.append(interval_end(trials, linear.value, first, limit, critical, linear.jumps))
         return float(ends[0]), float(ends[1])
+
+    def _lean(self, index: int, step: float, critical: float) -> float:
+        """Return about how many steps above the estimate its interval ends, to save a trial."""
+        linear = self.linears[index]
+        if not linear.is_spread:
+            return 1.0
+        lean = np.clip(self.estimator.skewness(linear, step / critical) * critical / 3, -0.5, 0.5)
+        if isinstance(self.functionals[index], Std):
+            # The root bends the variance's interval back.
+            lean -= min(step / linear.value / 2, 0.5)
+        return float(np.exp(lean))
 
     def _smallest_step(self, index: int) -> float:
         """Return a first step for a parameter whose Wald interval is a point."""
