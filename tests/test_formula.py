@@ -129,6 +129,21 @@ def test_categories_under_a_known_matrix(formula):
     assert res.llf == pytest.approx(-737.94497694)
 
 
+def test_only_the_categories_that_occur_must_be_in_the_matrix():
+    kernel = kernels.Misclassification(MATRIX)
+    gold = pd.Categorical(LABELS.gold, ["unused", "yes", "no"])
+    res = from_table("test ~ gold", LABELS.assign(gold=gold), kernel, freq_weights="n")
+    assert res.llf == pytest.approx(-737.94497694)
+    gold = gold.rename_categories({"yes": "maybe"})
+    with pytest.raises(ValueError, match="unknown labels 'maybe' in rows 2, 3"):
+        from_table("test ~ gold", LABELS.assign(gold=gold), kernel)
+
+
+def test_estimated_text_labels_are_sorted_whichever_comes_first():
+    res = from_table("test ~ gold", LABELS[::-1], kernels.Misclassification(), freq_weights="n")
+    assert list(res.params.index) == ["P(no)", "P(yes)"]
+
+
 @pytest.mark.parametrize(
     ("formula", "gold", "name"),
     [

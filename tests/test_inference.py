@@ -117,3 +117,18 @@ def test_predictions_on_many_rows_are_the_plain_posterior_means():
     posterior /= posterior.sum(axis=1, keepdims=True)
     expected = posterior @ np.column_stack([support, support > 1])
     np.testing.assert_allclose(res.predict(x, "z + I(z > 1)"), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("case", ["trials by row", "tied", "untied"])
+def test_predictions_of_repeated_rows_are_the_plain_posterior_means(case):
+    rng = np.random.default_rng(0)
+    z, trials = rng.beta(2, 3, 3040), rng.integers(0, 9, 3000)
+    kernel = kernels.Binomial(trials) if case == "trials by row" else kernels.Laplace(0.2)
+    x = kernel.rvs(z[40:], rng).round(2 if case == "tied" else 12)
+    res = UpgradedMixture(x, z[:40], kernel).fit(method="newton")
+    support, weights = res.distribution.support, res.distribution.weights
+    if case == "trials by row":
+        posterior = stats.binom.pmf(x[:, None], trials[:, None], support) * weights
+    else:
+        posterior = stats.laplace.pdf(x[:, None], support, 0.2) * weights
+    np.testing.assert_allclose(res.predict(), posterior @ support / posterior.sum(axis=1))

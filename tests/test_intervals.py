@@ -9,6 +9,8 @@ from statsmodels.emplike.descriptive import DescStatUV
 
 from upgradedmix import UpgradedMixture, kernels
 from upgradedmix import functionals as fn
+from upgradedmix._blocks import BLOCK
+from upgradedmix.solver import constrained
 
 KERNEL = kernels.Normal(scale=0.5)
 CRITICAL = stats.chi2.ppf(0.95, 1)
@@ -217,3 +219,44 @@ def test_one_far_outlier_among_a_million_does_not_hide_a_missed_constraint():
     # Nearly all of the change falls on the outlier's weight, which is a Poisson rate.
     half = res.params["var"] - 0.5 * 3000**2 / 1e6
     assert res.lr_test(f"var = {half}").statistic == pytest.approx(2 * np.log(2) - 1, abs=0.01)
+
+
+def test_ignoring_peaks_with_little_mass_near_them_leaves_the_interval(monkeypatch):
+    rng, kernel = np.random.default_rng(0), kernels.Poisson()
+    z = np.abs(rng.standard_t(2, 103_000))
+    model = UpgradedMixture(kernel.rvs(z[3000:], rng), z[:3000], kernel)
+    quick = model.fit(fn.Std()).conf_int(method="profile").iloc[0]
+    monkeypatch.setattr(constrained, "_DRAWN", np.inf)
+    monkeypatch.setattr(constrained, "_SAME_COST", 0)
+    thorough = model.fit(fn.Std()).conf_int(method="profile").iloc[0]
+    np.testing.assert_allclose(quick, thorough, rtol=0, atol=1e-3 * np.ptp(thorough))
+
+
+@pytest.mark.parametrize("offset", [0, 1e9])
+def test_a_stated_threshold_gives_the_profile_of_one_that_is_searched_for(offset):
+    x, z = (each + offset for each in normal_data(500, 8))
+    res = UpgradedMixture(x, z, KERNEL).fit()
+    for t in (offset, z[0]):
+        both = res.functional({"stated": fn.Cdf(t), "searched": lambda z, t=t: z <= t})
+        np.testing.assert_allclose(*both.conf_int(method="profile").to_numpy(), atol=1e-4)
+
+
+def test_a_gini_interval_on_few_nodes_is_that_on_all_direct_values():
+    rng, kernel = np.random.default_rng(7), kernels.Normal(10.0)
+    z = 8 + np.abs(rng.normal(size=700))
+    x = kernel.rvs(z[400:], rng)
+    reduced, plain = (
+        UpgradedMixture(x, z[:400], each, support=(8, 12)).fit(fn.Gini(), method="newton")
+        for each in (kernel, kernels.Custom(kernel.logpdf))
+    )
+    expected = plain.conf_int(method="profile").iloc[0]
+    found = reduced.conf_int(method="profile").iloc[0]
+    np.testing.assert_allclose(found, expected, rtol=0, atol=0.02 * np.ptp(expected))
+
+
+@pytest.mark.filterwarnings("ignore:DescStatUV:FutureWarning")
+def test_a_profile_over_several_blocks_of_values_is_the_empirical_likelihood():
+    z = np.random.default_rng(0).gamma(2, size=BLOCK + 1000)
+    res = UpgradedMixture(None, z, KERNEL).fit(fn.Mean())
+    expected = DescStatUV(z).test_mean(2.02)[0]
+    assert res.lr_test("mean = 2.02").statistic == pytest.approx(expected, abs=1e-3)

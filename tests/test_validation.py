@@ -13,6 +13,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from upgradedmix import UpgradedMixture, kernels
 from upgradedmix import functionals as fn
+from upgradedmix.validation import joint as joint_module
 
 TRUE = kernels.Normal(0.5, intercept=0.3, slope=0.9)
 
@@ -386,3 +387,14 @@ def test_what_cannot_be_estimated_is_refused_with_the_cause():
 def test_a_scale_that_too_few_pairs_cannot_hold_is_stopped_with_a_warning():
     with pytest.warns(ConvergenceWarning, match="too few pairs to hold it"):
         fit(*draw(10, 200, seed=3), kernels.Laplace(), estimator="mle")
+
+
+def test_trying_kernels_on_few_nodes_gives_the_joint_fit_on_all_pairs(monkeypatch):
+    data = draw(500, 5000)
+    quick = fit(*data, estimator="mle")
+    errors = quick.bse, quick.kernel_params
+    monkeypatch.setattr(joint_module, "support_panels", lambda *_: None)
+    plain = fit(*data, estimator="mle")
+    assert_allclose(quick.params, plain.params, atol=1e-4)
+    assert_allclose(errors[0], plain.bse, rtol=1e-3)
+    assert_allclose(errors[1], plain.kernel_params, rtol=1e-3)

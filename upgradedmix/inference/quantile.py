@@ -98,6 +98,7 @@ class Quantile(OfOneVariable):
         """Return g for ``P(Z < target) <= p <= P(Z <= target)``, whichever side is violated."""
         variable = scalar_function(self.of, distribution.names)
         values, weights = variable(distribution.support), distribution.weights
+        below: np.ufunc
         if weights @ (values <= target) < self.p:
             below = np.less_equal
         elif weights @ (values < target) > self.p:
