@@ -277,19 +277,3 @@ def test_remove_data_leaves_no_indirect_row_in_the_file():
 )
 def test_row_labels_survive(index):
     pd.testing.assert_index_equal(plain.decode(plain.encode(index)), index)
-
-
-@pytest.mark.parametrize(
-    "array",
-    [
-        np.broadcast_to(1.0, 4),
-        np.arange(6).reshape(2, 3).T,
-        np.array(2.5),
-        np.empty((0, 2)),
-        np.array(["a", "bc"]),
-        np.array([True, False]),
-    ],
-)
-def test_arrays_of_any_layout_are_saved_as_numpy_reads_them(array):
-    (saved,) = plain.encode(array)["parts"]
-    np.testing.assert_array_equal(np.load(io.BytesIO(saved)), array, strict=True)

@@ -19,11 +19,9 @@ import cloudpickle
 import numpy as np
 import pandas as pd
 import patsy
-from numpy.lib import format as npy
 from scipy import stats
 
 from upgradedmix import functionals, kernels
-from upgradedmix._typing import Array
 from upgradedmix.inputs.parameters import Expression, IsLabel, Variables
 
 State = dict[str, Any]
@@ -61,7 +59,9 @@ def _parts(value: Any) -> tuple[Any, ...]:
         small = codes.astype(np.min_scalar_type(len(labels)))
         return "labels", list(labels), small.reshape(value.shape)
     if isinstance(value, np.ndarray):
-        return "array", _npy(value)
+        stream = io.BytesIO()
+        np.save(stream, value, allow_pickle=False)
+        return "array", stream.getvalue()
     if isinstance(value, pd.RangeIndex):
         return "range", value.start, value.stop, value.step, value.name
     if isinstance(value, pd.MultiIndex):
@@ -98,13 +98,6 @@ def _parts(value: Any) -> tuple[Any, ...]:
     if hasattr(stats, family) and type(value.dist) is type(getattr(stats, family)):
         return "scipy", family, value.args, value.kwds
     return "code", *_code(value)
-
-
-def _npy(array: Array) -> bytes:
-    """Return what `np.save` would write, with one copy of the numbers in place of two."""
-    array, header = np.asarray(array, order="C"), io.BytesIO()
-    npy.write_array_header_1_0(header, npy.header_data_from_array_1_0(array))
-    return b"".join([header.getvalue(), array.ravel().view(np.uint8).data])
 
 
 def _code(value: Any) -> tuple[str, str | None, bytes | None]:
