@@ -28,7 +28,7 @@ def mixture(
     """
     if kernel.discrete and x.ndim == 1 and not kernel.per_row and len(x) > _FEW_ROWS:
         # Hashing finds the few values of x in a third of the time of a sort.
-        codes, values = pd.factorize(x)
+        codes, values = pd.factorize(x, size_hint=_FEW_ROWS)
         if len(values) < len(x):
             return mixture(kernel, values, points, weights, functions).take(codes, axis=1)
     if kernel.discrete and kernel.per_row and len(x) > _FEW_ROWS:
