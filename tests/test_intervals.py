@@ -260,3 +260,12 @@ def test_a_profile_over_several_blocks_of_values_is_the_empirical_likelihood():
     res = UpgradedMixture(None, z, KERNEL).fit(fn.Mean())
     expected = DescStatUV(z).test_mean(2.02)[0]
     assert res.lr_test("mean = 2.02").statistic == pytest.approx(expected, abs=1e-3)
+
+
+def test_on_a_grid_a_quantile_interval_ends_where_a_fresh_test_rejects():
+    rng, kernel = np.random.default_rng(7), kernels.Poisson()
+    z = rng.lognormal(0.5, size=2010)
+    res = UpgradedMixture(kernel.rvs(z[10:], rng), z[:10], kernel).fit(grid=300)
+    for name, (low, high) in res.conf_int().iloc[2:].iterrows():
+        for beyond in (low - 0.04 * (high - low), high + 0.04 * (high - low)):
+            assert res.lr_test(f"{name} = {beyond}").statistic > CRITICAL - 0.12

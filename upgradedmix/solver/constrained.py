@@ -53,7 +53,7 @@ class Restricted:
     optimum: Iterate
     """The unrestricted fit on the same route."""
     searched: Array | None
-    """The cost of mass on the support, at a search that found nothing to add to it."""
+    """The cost of mass on the support and any grid, at a search that found nothing to add."""
 
 
 def fit_restricted(
@@ -84,6 +84,9 @@ def fit_restricted(
         slack = _SEARCHED * (1 + deviance / 10)
         solved, tilt = point.error * total <= 10 * slack, constraints.tilt(point.multipliers)
         cost = tilt.cost(point.program.points)
+        if route.grid is not None:
+            # On a grid no edge in the support marks where a jump has moved to.
+            cost = np.append(cost, tilt.cost(route.grid))
         if solved and searched is not None and _is_like(cost, searched):
             break
         peaks = route.peaks(point.program, point.weights, tilt)
