@@ -148,8 +148,11 @@ class JointNoise(JointLikelihood):
         x = kernel.place(rows.x + whole.origin)
         self._trial, self._resolved = replace(self._whole, x=x, x_counts=rows.counts), span
         z = Direct(whole.direct.points + whole.origin, whole.direct.counts)
-        if (panels := support_panels(whole.kernel, z.points, _STEP)) is not None:
-            self._few_z = ReducedSample(z, panels)
+        panels = support_panels(whole.kernel, z.points, _STEP)
+        few = None if panels is None else ReducedSample(z, panels)
+        # Nodes that round to one number would become one point of the trial.
+        self._few_z = few if few is not None and np.all(np.diff(few.direct.points) > 0) else None
+        if self._few_z is not None:
             z = self._few_z.direct
             self._trial = replace(self._trial, z=z.points, z_counts=z.counts)
 
