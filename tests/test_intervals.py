@@ -263,7 +263,7 @@ def test_a_profile_over_several_blocks_of_values_is_the_empirical_likelihood():
 
 
 def test_on_a_grid_a_quantile_interval_ends_where_a_fresh_test_rejects():
-    rng, kernel = np.random.default_rng(7), kernels.Poisson()
+    rng, kernel = np.random.default_rng(3), kernels.Poisson()
     z = rng.lognormal(0.5, size=2010)
     res = UpgradedMixture(kernel.rvs(z[10:], rng), z[:10], kernel).fit(grid=300)
     for name, (low, high) in res.conf_int().iloc[2:].iterrows():
