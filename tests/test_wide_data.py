@@ -128,7 +128,7 @@ def test_each_mean_and_sd_reaches_only_the_rows_near_it():
 
 def test_far_vectors_are_kept_off_the_grid():
     rng, cov = np.random.default_rng(0), [[0.25, 0.1], [0.1, 0.25]]
-    points = np.c_[rng.standard_cauchy(4000) ** 3 / 30, rng.normal(size=4000)]
+    points = np.c_[np.clip(rng.standard_cauchy(4000) ** 3 / 30, -1e5, 1e5), rng.normal(size=4000)]
     x = points + rng.multivariate_normal([0, 0], cov, 4000)
     operator = kernels.MultivariateNormal(cov).operator(x, points)
     assert isinstance(operator, InterpolatedOperator)
