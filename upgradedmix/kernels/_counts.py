@@ -114,8 +114,10 @@ class Poisson(_CountKernel):
         return below / self.exposure, ((np.sqrt(x) + np.sqrt(drop)) ** 2 - x) / self.exposure
 
     def x_rule(self, points: Array) -> XRule:
-        low, high = np.sqrt(self.exposure * points[[0, -1]])
-        return whole_numbers(max(low - 5, 0) ** 2, (high + 5) ** 2)
+        # Far points leave long stretches of x between them that nothing produces.
+        roots = np.unique(np.floor(np.sqrt(self.exposure * points)))[:, None] + np.arange(-5, 6)
+        roots = np.unique(roots[roots >= 0])
+        return whole_numbers(roots**2, (roots + 1) ** 2 - 1)
 
 
 class Binomial(_CountKernel):

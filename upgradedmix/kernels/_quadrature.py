@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from upgradedmix._typing import Array
+from upgradedmix.operators.panels import ranges
 
 XRule = tuple[Array, Array]
 """Nodes in x, and the length (or count) that each stands for."""
@@ -24,10 +25,13 @@ def midpoints(edges: Array) -> XRule:
     return (edges[1:] + edges[:-1]) / 2, np.diff(edges)
 
 
-def whole_numbers(low: float, high: float) -> XRule:
-    if high - low > _MAX_WHOLE_VALUES:
+def whole_numbers(low: Array | float, high: Array | float) -> XRule:
+    """Return the whole numbers from ``low`` to ``high``, which may be the ends of several runs."""
+    first = np.floor(np.atleast_1d(low))
+    sizes = np.ceil(high) + 1 - first
+    if sizes.sum() > _MAX_WHOLE_VALUES:
         raise ValueError(f"x takes over {_MAX_WHOLE_VALUES:.0e} values, too many to sum over.")
-    nodes = np.arange(np.floor(low), np.ceil(high) + 1)
+    nodes = ranges(first, sizes.astype(int))
     return nodes, np.ones(len(nodes))
 
 
@@ -41,7 +45,10 @@ def edges_around(points: Array, step: float, body: tuple[float, float], tail: fl
     lasts, firsts = near[np.append(gaps, -1), None], near[np.append(gaps + 1, 0), None]
     rungs = np.log(max(tail / step, 2)) / np.log(_WIDENING)
     ladder = np.rint(_WIDENING ** np.arange(rungs + 1))
-    return step * np.unique(np.concatenate([near, *(lasts + ladder), *(firsts - ladder)]))
+    # A tail ends at the next run, whose own edges take over.
+    room = np.append(np.diff(near)[gaps], np.inf)[:, None]
+    tails = (lasts + ladder)[ladder < room], (firsts - ladder)[ladder < room]
+    return step * np.unique(np.concatenate([near, *tails]))
 
 
 def log_integral(logpdf: Callable[[Array], Array], low: Array, high: Array, panels: int) -> Array:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,16 @@ class Operator(ABC):
     def rdot(self, values: Array) -> Array:
         """Return ``Kᵀ v``, one value per column."""
 
+    def gram_map(self, rows: Array) -> LinearMap:
+        """Return the product with ``Kᵀ diag(rows) K``."""
+
+        def product(vectors: Array) -> Array:
+            fitted = self.dot(vectors)
+            fitted *= rows
+            return self.rdot(fitted)
+
+        return product
+
     def rough(self) -> "Operator":
         """Return a cheaper operator that is accurate enough for the curvature."""
         return self
@@ -59,10 +70,12 @@ class Information:
         self._inverse, self._exact = operator.approximate_inverse(curvature)
         self.operator = operator if self._exact else operator.rough()
 
+    @cached_property
+    def _gram(self) -> LinearMap:
+        return self.operator.gram_map(self._curvature.rows)
+
     def multiply(self, vectors: Array) -> Array:
-        fitted = self.operator.dot(vectors)
-        fitted *= self._curvature.rows
-        product = self.operator.rdot(fitted)
+        product = self._gram(vectors)
         product += self._curvature.columns * vectors
         return product
 
@@ -75,17 +88,16 @@ class Information:
         stacks = np.array_split(vectors, min(len(vectors), vectors.size // _STACK_ENTRIES + 1))
         if self._exact:
             form = np.concatenate([self._inverse(stack) @ vectors.T for stack in stacks])
-        elif vectors.size > 100 * _STACK_ENTRIES:
-            form = np.concatenate([self.solve(stack, 1e-6) @ vectors.T for stack in stacks])
         else:
             # The residual term makes the error of the form the square of the solve's.
-            rtol = 1e-3 if len(stacks) == 1 else 1e-2
-            corrected, solutions = vectors.copy(), []
-            for stack in np.array_split(corrected, len(stacks)):
-                solved, residual = self._conjugate_gradients(stack, rtol)
-                stack += residual
-                solutions.append(solved)
-            form = np.concatenate([solved @ corrected.T for solved in solutions])
+            rtol, stop = 1e-3 if len(stacks) == 1 else 1e-2, 0
+            solutions, corrections = np.empty(vectors.shape), np.zeros((len(vectors),) * 2)
+            for stack in stacks:
+                own = slice(stop, stop := stop + len(stack))
+                solutions[own], residual = self._conjugate_gradients(stack, rtol)
+                corrections[own, :stop] = residual @ solutions[:stop].T
+            form = np.tril(solutions @ vectors.T + corrections)
+            form += np.tril(form, -1).T
         return (form + form.T) / 2
 
     def _conjugate_gradients(self, rhs: Array, rtol: float) -> tuple[Array, Array]:

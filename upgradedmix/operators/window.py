@@ -114,6 +114,23 @@ class WindowOperator(OrderedOperator):
         totals = np.cumsum(jumps, out=jumps)
         return totals if self._heights is None else np.multiply(totals, self._heights, out=totals)
 
+    def gram_map(self, rows: Array) -> LinearMap:
+        size = self._size
+        if self._one_sided or len(rows) < 8 * size or not self._is_sorted:
+            return super().gram_map(rows)
+        # As a sparse Laplacian, one pass over the chords serves a whole stack, in cache.
+        lines = np.searchsorted(self._first, np.arange(size + 2))
+        chords = sparse.csr_array((rows, self._stop, lines), shape=(size + 1, size + 1))
+        degrees, heights = self._at_ends(rows), 1.0 if self._heights is None else self._heights
+
+        def product(vectors: Array) -> Array:
+            tails = np.zeros((size + 1, *vectors.shape[:-1]))
+            np.cumsum((vectors * heights).T[::-1], axis=0, out=tails[-2::-1])
+            jumps = degrees * tails[:-1].T - (chords @ tails + chords.T @ tails)[:-1].T
+            return np.cumsum(jumps, axis=-1) * heights
+
+        return product
+
     @property
     def _is_cheap(self) -> bool:
         return self._size <= _SMALL or self._bandwidth <= _NARROW

@@ -39,7 +39,8 @@ def sort_order(values: Array) -> Array:
 def tally(values: Array, counts: Array) -> tuple[Array, Array]:
     """Return the distinct ``values`` in order, and the total of ``counts`` at each."""
     if values.ndim == 1 and are_ones(counts):
-        values = np.sort(values)
+        # Sorting takes as long on values that are in order already.
+        values = values.copy() if np.all(values[1:] >= values[:-1]) else np.sort(values)
     elif values.ndim > 1 or np.any(values[1:] < values[:-1]):
         order = sort_order(values)
         values, counts = values[order], counts[order]
