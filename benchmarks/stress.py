@@ -1,6 +1,7 @@
 """Random fits across kernels, sizes and shapes, each judged from an independent density.
 
     python benchmarks/stress.py --fits 10000
+    python benchmarks/stress.py --fits 1000 --wide
     python benchmarks/stress.py --start 4711 --fits 1 --traceback
 
 A fit is clean if it is certified by the audit in tests/, or refused for a cause that is real.
@@ -30,6 +31,9 @@ SECONDS = 30
 TOL = 1e-8
 SIZES = {0: 2, 1: 1, 2: 1, 5: 2, 20: 5, 60: 5, 200: 3, 500: 1, 4000: 0.15}
 NOISES = {1e-4: 1, 0.02: 1, 0.3: 2, 1.0: 6, 4.0: 2, 100.0: 1}
+# With --wide: smooth kernels on rows so many, and so spread out, that the fast operators serve.
+WIDE_SIZES = {0: 1, 5: 1, 60: 1, 700: 4, 1500: 3, 3500: 1}
+WIDE_NOISES = {1e-4: 1, 0.003: 2, 0.02: 3, 0.1: 3, 0.3: 1}
 SHAPES = {
     "normal": lambda rng, size: rng.normal(size=size),
     "skewed": lambda rng, size: rng.lognormal(size=size) - 1,
@@ -72,15 +76,17 @@ def pick(rng, weights):
     ]
 
 
-def make_trial(seed: int) -> Trial:
+def make_trial(seed: int, wide: bool = False) -> Trial:
     rng = np.random.default_rng(seed)
     name, shape = list(CASES)[seed % len(CASES)], rng.choice([*SHAPES, "usual", "usual"])
-    m, n, noise = pick(rng, SIZES), pick(rng, SIZES), pick(rng, NOISES)
+    sizes, noises = (WIDE_SIZES, WIDE_NOISES) if wide else (SIZES, NOISES)
+    m, n, noise = pick(rng, sizes), pick(rng, sizes), pick(rng, noises)
     m = m or 10 * (n == 0)
     u = rng.random(m)
     space = CASES[name](1.0, u).space
     if space not in ("line", "positive", "unit"):
-        m, n, u = min(m, 500), min(n, 500), u[:500]
+        most = 1500 if wide else 500
+        m, n, u = min(m, most), min(n, most), u[:most]
     unit, offset = 1.0, 0.0
     if space in ("line", "plane", "space") and name not in UNSHIFTED:
         unit = pick(rng, {1.0: 8, 1e-9: 1, 1e9: 1})
@@ -168,6 +174,7 @@ def main() -> int:
     parser.add_argument("--start", type=int, default=0, help="the first seed")
     parser.add_argument("--kernel", default="", help="only the cases whose name holds this")
     parser.add_argument("--summaries", action="store_true", help="also summarise and predict")
+    parser.add_argument("--wide", action="store_true", help="more rows, and less noise")
     parser.add_argument("--traceback", action="store_true")
     options = parser.parse_args()
     warnings.simplefilter("error")
@@ -176,7 +183,9 @@ def main() -> int:
     for seed in range(options.start, options.start + options.fits):
         if options.kernel not in list(CASES)[seed % len(CASES)]:
             continue
-        trial, began = make_trial(seed), time.process_time()
+        trial, began = make_trial(seed, options.wide), time.process_time()
+        if options.wide and not trial.case.kernel.smooth:
+            continue
         signal.setitimer(signal.ITIMER_VIRTUAL, SECONDS)
         try:
             outcomes[judge(trial, options.summaries)] += 1

@@ -45,9 +45,6 @@ class Kernel(Density):
     x_shape: tuple[int, ...] = ()
     """The shape of one x."""
 
-    discrete: bool = False
-    """Whether x takes separate values, so that `logpdf` is a log-probability."""
-
     random_sample: bool = True
     """Whether the exact values are a random sample of z."""
 

@@ -5,13 +5,15 @@ from functools import cached_property
 import numpy as np
 
 from upgradedmix._typing import Array
+from upgradedmix.operators.base import Operator
 from upgradedmix.operators.convolved import FARTHEST, Convolution, ConvolvedOperator
 from upgradedmix.operators.multipole import Profile
+from upgradedmix.operators.stacked import Lines
 from upgradedmix.routes.columns import Columns
 from upgradedmix.routes.density import Density
 from upgradedmix.routes.samples import distinct
 
-_FEW_WIDTHS = 40
+_FEW_WIDTHS, _COARSE = 40, 0.3
 _LEAST_TOTAL = 1e6
 _MOST_SHORTFALL = 300
 
@@ -36,8 +38,18 @@ class ConvolvedColumns(Columns):
     ) -> ConvolvedOperator:
         return self._convolution.operator(points)
 
-    def matrix(self, points: Array) -> ConvolvedOperator:
-        return self.operator(points)
+    def matrix(self, points: Array) -> Lines:
+        return super().matrix(points) if self._are_heaped else self.operator(points)
+
+    def factorable(self, points: Array) -> Operator:
+        return super().operator(points) if self._are_heaped else self.operator(points)
+
+    @cached_property
+    def _are_heaped(self) -> bool:
+        """Whether many fits may tie on the rows' coarse grid, so that a rough factor is no use."""
+        kernel = self.kernel
+        step = np.diff(distinct(kernel.locate(self.x))).min() / np.max(kernel.spread(self.x))
+        return bool(step > _COARSE and (kernel.discrete or np.isfinite(kernel.reach)))
 
 
 def fitted_profile(kernel: Density, x: Array, log_scale: Array, total: float) -> Profile | None:

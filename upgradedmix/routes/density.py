@@ -24,6 +24,9 @@ class Density(ABC):
     smooth: bool = False
     """Whether the density is analytic in x and z at the scale of its width."""
 
+    discrete: bool = False
+    """Whether x takes separate values, so that `logpdf` is a log-probability."""
+
     has_slopes: bool = False
     """Whether `log_slopes` is given, which is quicker than differences."""
 

@@ -110,7 +110,7 @@ def gradient_near(
 ) -> Local:
     """Expand ``D = Kᵀ dual`` at ``points``."""
     if isinstance(columns, ConvolvedColumns):
-        return _in_widths(columns.matrix(points).derivatives(dual), widths)
+        return _in_widths(columns.operator(points).derivatives(dual), widths)
     if columns.kernel.has_slopes:
         sums = np.zeros((3, len(points)))
         for tile in columns.pieces(points):

@@ -63,8 +63,9 @@ class Schedule:
         recent, earlier = errors[-_PATIENCE:], errors[:-_PATIENCE]
         stalled = bool(earlier) and min(recent) > 0.9 * min(earlier)
         if self._tries > 0 and (failed or stalled):
-            # Losing ground over all the steps allowed marks a maximiser that is not unique.
+            # Two marks of a maximiser that is not unique.
             hopeless = exhausted and errors[-1] > min(errors)
+            hopeless |= 2 * len(point.program.free) > len(point.density)
             self._tries -= _MOVING_TRIES if stalled else 3 if hopeless else 1
             if self._tries <= 0:
                 self._errors, stalled = errors[-1:], False
