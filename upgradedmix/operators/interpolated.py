@@ -1,7 +1,6 @@
 """A matrix held at a few nodes, from which its lines at many points are interpolated."""
 
-import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -46,47 +45,55 @@ class Grid:
         return served, sparse.csr_array(entries, (len(places), len(self.nodes)))
 
 
-def selection(chosen: Array, size: int) -> sparse.csr_array:
-    """Return the weights for lines that are those of the ``chosen`` among ``size`` points."""
-    entries = np.ones(len(chosen)), (chosen, np.arange(len(chosen)))
-    return sparse.csr_array(entries, (size, len(chosen)))
+@dataclass(frozen=True)
+class Piece:
+    """The ``operator`` of some ``rows``, whose lines ``weights`` combine for each point."""
+
+    rows: Array
+    operator: Operator
+    weights: sparse.csr_array
+
+    @classmethod
+    def at(cls, rows: Array, operator: Operator, marked: Array) -> "Piece":
+        """Return the piece whose lines are simply those of the ``marked`` points."""
+        starts = np.append(0, np.cumsum(marked))
+        entries = np.ones(starts[-1]), np.arange(starts[-1]), starts
+        return cls(rows, operator, sparse.csr_array(entries, (len(marked), starts[-1])))
+
+    @cached_property
+    def transposed(self) -> sparse.csc_array:
+        return self.weights.T
+
+    def rough(self) -> "Piece":
+        # Each is small, but together they outgrow the cache.
+        if isinstance(self.operator, MatrixOperator):
+            return replace(self, operator=self.operator.single_precision)
+        return replace(self, operator=self.operator.rough())
 
 
 class InterpolatedOperator(Operator):
-    """Each of ``pieces`` has some rows and its own lines, all of which ``weights`` combine."""
+    """The sum of ``pieces``."""
 
     log_scale: Array
 
-    def __init__(
-        self,
-        pieces: list[tuple[Array, Operator]],
-        weights: list[sparse.csr_array],
-        log_scale: Array,
-    ) -> None:
+    def __init__(self, pieces: list[Piece], log_scale: Array) -> None:
         self._pieces, self.log_scale = pieces, log_scale
-        self._ends = np.cumsum([each.shape[1] for each in weights])[:-1]
-        self._weights = sparse.hstack(weights, format="csr")
-        self._transposed = self._weights.T
 
     def dot(self, weights: Array) -> Array:
         fitted = np.zeros((len(self.log_scale), *weights.shape[:-1]))
-        shares = np.split(self._transposed @ weights.T, self._ends)
-        for (rows, operator), share in zip(self._pieces, shares, strict=True):
-            fitted[rows] += operator.dot(share.T).T
+        for piece in self._pieces:
+            fitted[piece.rows] += piece.operator.dot((piece.transposed @ weights.T).T).T
         return fitted.T
 
     def rdot(self, values: Array) -> Array:
-        sums = [operator.rdot(values.take(rows, axis=-1)).T for rows, operator in self._pieces]
-        return (self._weights @ np.concatenate(sums)).T
+        sums = np.zeros((self._pieces[0].weights.shape[0], *values.shape[:-1]))
+        for piece in self._pieces:
+            sums += piece.weights @ piece.operator.rdot(values.take(piece.rows, axis=-1)).T
+        return sums.T
 
     def rough(self) -> Operator:
         return self._rough
 
     @cached_property
     def _rough(self) -> Operator:
-        rough = copy.copy(self)
-        rough._pieces = [
-            (rows, each.single_precision if isinstance(each, MatrixOperator) else each.rough())
-            for rows, each in self._pieces
-        ]
-        return rough
+        return InterpolatedOperator([piece.rough() for piece in self._pieces], self.log_scale)

@@ -22,7 +22,7 @@ ORDER = 16
 
 _TOLERANCE, _ROUGH_TOLERANCE = 1e-10, 1e-4
 # In widths of the function, and in cells. The first that keep the tolerance are the cheapest.
-_CELLS, _RADII = (1.75, 1.5, 1.3, 1.1, 0.85, 0.65, 0.5, 0.35, 0.25), (2, 3, 5, 8)
+_CELLS, _RADII = (1.75, 1.5, 1.3, 1.1, 0.85, 0.65, 0.5, 0.35, 0.25), (2, 3, 4, 6, 8)
 _SHORT_TAIL = 24
 _WINDOWS_IN_CACHE = 256
 _NODES, _TESTS = chebyshev.chebpts1(ORDER), chebyshev.chebpts2(ORDER + 1)[[0, 3, 8, 13, 16]]
@@ -67,7 +67,7 @@ class Profile:
     shape: Callable[[Array], Array]
     cell: float
     floor: float
-    radius: int
+    radius: int = 1
     children: int = 2
     order: int = ORDER
     tolerance: float = _TOLERANCE
@@ -82,14 +82,8 @@ class Profile:
             # With few bits in the cell, a point's place in its cell is exact.
             mantissa, exponent = np.frexp(widths * width)
             cell = float(np.ldexp(np.rint(32 * mantissa), exponent - 5))
-            reach = _reach(shape, cell, _TOLERANCE * floor)
-            choices = [(reach, 1)] if reach < _SHORT_TAIL else [(radius, 2) for radius in _RADII]
-            for radius, children in choices:
-                profile = cls(shape, cell, floor, radius, children)
-                if not profile._is_accurate(0):
-                    break
-                if profile._is_accurate(span / cell):
-                    return profile
+            if profile := cls(shape, cell, floor)._narrowest(span / cell):
+                return profile
         return None
 
     @cached_property
@@ -98,10 +92,24 @@ class Profile:
         if self.order < ORDER:
             return self
         loose = replace(self, floor=1e3 * self.floor, tolerance=_ROUGH_TOLERANCE)
-        if (reach := _reach(self.shape, self.cell, 1e-2 * self.floor)) < _SHORT_TAIL:
-            loose = replace(loose, radius=reach, children=1)
-        shorter = (replace(loose, order=order) for order in range(8, ORDER, 2))
-        return next((each for each in shorter if each._is_accurate(_SHORT_TAIL)), self)
+        shorter = (replace(loose, order=order)._narrowest(100) for order in range(8, ORDER, 2))
+        return next(filter(None, shorter), self)
+
+    def _narrowest(self, cells: float) -> "Profile | None":
+        """Return this profile with the least radius that is accurate up to ``cells`` apart."""
+        reach = _reach(self.shape, self.cell, self._slight)
+        choices = [(reach, 1)] if reach < _SHORT_TAIL else [(radius, 2) for radius in _RADII]
+        for radius, children in choices:
+            profile = replace(self, radius=radius, children=children)
+            if not profile._is_accurate(0):
+                break
+            if profile._is_accurate(cells):
+                return profile
+        return None
+
+    @property
+    def _slight(self) -> float:
+        return self.tolerance * self.floor / 10
 
     def _is_accurate(self, cells: float) -> bool:
         return all(level.is_accurate for level in self.levels(cells))
@@ -121,7 +129,7 @@ class Profile:
             series = fit @ values @ fit.T
             errors = np.abs(check @ series @ check.T - tests) / (tests + self.floor)
             level = _Level(series, self.children, bool(np.all(errors <= self.tolerance)))
-            self._levels[depth] = None if values.max() < self.tolerance * self.floor / 10 else level
+            self._levels[depth] = None if values.max() < self._slight else level
         return self._levels[depth]
 
     def _between(self, depth: int, offsets: Array, local: Array) -> Array:

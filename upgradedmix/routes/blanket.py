@@ -18,6 +18,11 @@ def blanket(search: Search, direct: Direct, total: float) -> tuple[Array, Array]
         return None
     homes, counts = tally(search.homes, np.abs(rows.counts))
     widths = search.lattice.width_at(homes)
+    if rows.kernel.per_row:
+        # The lattice follows the sharpest rows, which are too few to place many atoms.
+        ratios = rows.kernel.spread(rows.x) / search.lattice.width_at(search.homes)
+        usual = np.exp(np.average(np.log(ratios), weights=np.abs(rows.counts)))
+        widths = widths * max(usual / 2, 1)
     starts = run_starts(np.floor(np.cumsum(np.diff(homes, prepend=homes[0]) / widths) / _SPACING))
     if len(starts) < _MANY_CELLS:
         return None

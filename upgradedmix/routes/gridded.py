@@ -8,7 +8,7 @@ from scipy import sparse
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Operator
-from upgradedmix.operators.interpolated import Grid, InterpolatedOperator, selection
+from upgradedmix.operators.interpolated import Grid, InterpolatedOperator, Piece
 from upgradedmix.routes.columns import Columns
 from upgradedmix.routes.density import Density
 from upgradedmix.routes.reduction import sharpest
@@ -109,14 +109,14 @@ class GriddedColumns(Columns):
         if 10 * len(points) < len(self._busy) or not self._bands[0]:
             return super().operator(points, store=store, rough=rough)
         bands, others, columns = self._bands
-        pieces, weights, left = [], [], [(others, columns, np.arange(len(points)))]
+        pieces, left = [], [(others, columns, np.ones(len(points), dtype=bool))]
         for band in bands:
-            served, interpolation = band.weights(points)
-            pieces.append((band.rows, band.operator))
-            weights.append(interpolation)
-            left.append((band.rows, band.columns, np.flatnonzero(~served)))
-        for rows, columns, chosen in left:
-            if len(rows) and len(chosen):
-                pieces.append((rows, columns.operator(points[chosen], store=store, rough=rough)))
-                weights.append(selection(chosen, len(points)))
-        return InterpolatedOperator(pieces, weights, self.log_scale)
+            served, weights = band.weights(points)
+            pieces.append(Piece(band.rows, band.operator, weights))
+            left.append((band.rows, band.columns, ~served))
+        pieces += [
+            Piece.at(rows, columns.operator(points[marked], store=store, rough=rough), marked)
+            for rows, columns, marked in left
+            if len(rows) and marked.any()
+        ]
+        return InterpolatedOperator(pieces, self.log_scale)

@@ -4,7 +4,7 @@ import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Operator
-from upgradedmix.operators.interpolated import InterpolatedOperator, selection
+from upgradedmix.operators.interpolated import InterpolatedOperator, Piece
 from upgradedmix.operators.separable import (
     SeparableOperator,
     lie_thickly,
@@ -39,5 +39,5 @@ class SeparableColumns(Columns):
             return core
         every = np.arange(len(rows))
         others = super().operator(points[~thick], store=store, rough=rough)
-        weights = [selection(np.flatnonzero(part), len(points)) for part in (thick, ~thick)]
-        return InterpolatedOperator([(every, core), (every, others)], weights, self.log_scale)
+        pieces = [Piece.at(every, core, thick), Piece.at(every, others, ~thick)]
+        return InterpolatedOperator(pieces, self.log_scale)

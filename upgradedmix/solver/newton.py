@@ -106,7 +106,7 @@ def ascend(
         errors.append(min(error, errors[-1]))
         stalled = len(errors) > 4 and errors[-1] > 0.7 * errors[-4] and errors[-1] < 1e-11
         # Rounding can put the goal just out of reach, and leaves slopes fewer digits still.
-        stalled |= 0.3 * errors[-2] < error and still < min(100 * goal, 1e-11) and slope < 1e-8
+        stalled |= 0.3 * errors[-2] < error and still < min(100 * goal, 1e-11) and slope < 1e-6
         stalled |= moving and len(errors) > _LOST and errors[-1] == errors[-_LOST]
         if error <= goal or stalled or point.steps >= steps:
             break
