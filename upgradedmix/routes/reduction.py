@@ -24,7 +24,7 @@ _FEW_WHOLE_PAIRS = 4e6
 # Product rules, in units of the panel width: the side of a cell along x, and along the logarithm
 # of a per-row argument, with the nodes on each.
 _CELL, _BAND = 6.0, 2.0
-_CELL_NODES, _BAND_NODES, _MORE_NODES, _FEWER_NODES = 13, 12, 4, 9
+_CELL_NODES, _BAND_NODES, _MORE_NODES, _FEWER_NODES = 13, 12, 4, 7
 
 
 def is_wide(rows: Rows) -> bool:
