@@ -7,7 +7,8 @@ from scipy import stats
 from upgradedmix import UpgradedMixture, kernels
 from upgradedmix.operators.base import Curvature, Information
 from upgradedmix.operators.convolved import ConvolvedOperator
-from upgradedmix.routes.quickest import Use, columns_of
+from upgradedmix.routes.columns import Use
+from upgradedmix.routes.quickest import columns_of
 
 
 def rounded_normal(noise):

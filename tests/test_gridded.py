@@ -8,6 +8,7 @@ from reference import likelihood_matrix
 
 from upgradedmix import UpgradedMixture
 from upgradedmix.operators.interpolated import InterpolatedOperator
+from upgradedmix.routes.columns import Use
 from upgradedmix.routes.gridded import GriddedColumns
 from upgradedmix.routes.reduction import STEP, reduce_rows
 from upgradedmix.routes.samples import Rows, ones
@@ -31,7 +32,7 @@ def test_interpolated_entries_keep_their_digits_even_in_rows_out_of_bounds(name)
     case, x, busy = sampled(name, 1000, 600, NOISES[name])
     homes = np.clip(case.kernel.locate(x), *busy[[30, -30]])
     log_scale = case.kernel.logpdf(x, homes)
-    columns = GriddedColumns(case.kernel, x, log_scale, homes, busy[30:-29], rough=False)
+    columns = GriddedColumns(case.kernel, x, log_scale, homes, Use(busy=busy[30:-29]))
     points = np.linspace(*busy[[30, -30]], 150)
     operator = columns.operator(points)
     assert isinstance(operator, InterpolatedOperator)

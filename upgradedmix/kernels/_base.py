@@ -15,10 +15,10 @@ from upgradedmix.kernels._numerical import discovered_rule, numerical_cdf, numer
 from upgradedmix.kernels._quadrature import XRule, log_integral
 from upgradedmix.operators.base import Operator
 from upgradedmix.routes.base import Route
-from upgradedmix.routes.columns import likeliest
+from upgradedmix.routes.columns import Use, likeliest
 from upgradedmix.routes.density import Density
 from upgradedmix.routes.matrix import MatrixRoute
-from upgradedmix.routes.quickest import Use, columns_of
+from upgradedmix.routes.quickest import columns_of
 from upgradedmix.routes.samples import Direct, Rows, distinct, tally
 
 

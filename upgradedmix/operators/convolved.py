@@ -10,9 +10,10 @@ from scipy import sparse
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap, Operator
 from upgradedmix.operators.chebyshev import chebyshev_table
-from upgradedmix.operators.multipole import ORDER, Profile, Tree
+from upgradedmix.operators.multipole import Tree
 from upgradedmix.operators.near import Band, NearField
 from upgradedmix.operators.panels import run_starts
+from upgradedmix.operators.profile import ORDER, Profile
 
 FARTHEST = 1e15
 """Cells from 0 within which a place has its digits."""
@@ -82,9 +83,11 @@ class _Field:
         return _Field(self._rows, self.tree.rough)
 
     def series(self, stack: Array) -> Array:
-        if not np.array_equal(stack, self._last[0]):
-            self._last = stack.copy(), self.tree.transfer(self.side.moments(stack), to_z=True)
-        return self._last[1]
+        known, series = self._last
+        if not np.array_equal(stack, known):
+            series = self.tree.transfer(self.side.moments(stack), to_z=True)
+            self._last = stack.copy(), series
+        return series
 
 
 class Convolution:

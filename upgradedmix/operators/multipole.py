@@ -1,153 +1,23 @@
 """Sums of a smooth function of ``x - z`` over many z, at many x: a fast multipole method.
 
-The line is cut into equal cells, and between two cells the function is a Chebyshev series in each
-argument. Under a long tail, cells far apart meet through their ancestors in a binary tree.
+The line is cut into equal cells, each of which passes on only a few moments. Under a long tail,
+cells far apart meet through their ancestors in a binary tree.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import count, takewhile
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial import chebyshev
 
 from upgradedmix._typing import Array
-from upgradedmix.operators.chebyshev import chebyshev_table
 from upgradedmix.operators.panels import run_starts
+from upgradedmix.operators.profile import ON_CHILDREN, Level, Profile
 
-ORDER = 16
-"""Terms of the series on a cell."""
-
-_TOLERANCE, _ROUGH_TOLERANCE = 1e-10, 1e-4
-# In widths of the function, and in cells. The first that keep the tolerance are the cheapest.
-_CELLS, _RADII = (1.75, 1.5, 1.3, 1.1, 0.85, 0.65, 0.5, 0.35, 0.25), (2, 3, 4, 6, 8)
-_SHORT_TAIL = 24
 _WINDOWS_IN_CACHE = 256
-_NODES, _TESTS = chebyshev.chebpts1(ORDER), chebyshev.chebpts2(ORDER + 1)[[0, 3, 8, 13, 16]]
-_SERIES = np.linalg.inv(chebyshev_table(_NODES, ORDER).T)
-_AT_TESTS = chebyshev_table(_TESTS, ORDER).T
-# A parent's polynomials, as series on each of its children.
-_RAISE = np.array([_SERIES @ chebyshev_table((_NODES + side) / 2, ORDER).T for side in (-1, 1)])
-
-
-@dataclass(frozen=True)
-class _Level:
-    """The ``series`` between cells of one size, by their offset, for families of ``children``."""
-
-    series: Array
-    children: int
-    is_accurate: bool
-
-    @cached_property
-    def radius(self) -> int:
-        """How many families a window reaches to each side."""
-        return (len(self.series) + 1) // (2 * self.children) - 1
-
-    @cached_property
-    def matrices(self) -> list[Array]:
-        """From the moments of a window to the series on its middle family: to x, and to z."""
-        window = np.arange(self.children * (2 * self.radius + 1))
-        offsets = len(window) - 1 + np.arange(self.children) - window[:, None]
-        return [
-            series[offsets].transpose(0, 3, 1, 2).reshape(len(window) * series.shape[1], -1)
-            for series in (self.series, self.series[::-1].mT)
-        ]
-
-
-@dataclass(frozen=True)
-class Profile:
-    """The function ``shape``, which peaks at about 1, on cells ``cell`` wide.
-
-    Cells meet directly if their families are within ``radius`` of each other. A family has one
-    child if nothing farther matters, and else two. Errors count against the value plus ``floor``.
-    """
-
-    shape: Callable[[Array], Array]
-    cell: float
-    floor: float
-    radius: int = 1
-    children: int = 2
-    order: int = ORDER
-    tolerance: float = _TOLERANCE
-    _levels: dict[int, _Level | None] = field(default_factory=dict, init=False)
-
-    @classmethod
-    def fitted(
-        cls, shape: Callable[[Array], Array], width: float, span: float, floor: float
-    ) -> "Profile | None":
-        """Return the cheapest profile that keeps ten digits up to ``span``, if there is one."""
-        for widths in _CELLS:
-            # With few bits in the cell, a point's place in its cell is exact.
-            mantissa, exponent = np.frexp(widths * width)
-            cell = float(np.ldexp(np.rint(32 * mantissa), exponent - 5))
-            if profile := cls(shape, cell, floor)._narrowest(span / cell):
-                return profile
-        return None
-
-    @cached_property
-    def rough(self) -> "Profile":
-        """A cheaper profile, which is off by a tenth of the floor, or in the fifth digit."""
-        if self.order < ORDER:
-            return self
-        loose = replace(self, floor=1e3 * self.floor, tolerance=_ROUGH_TOLERANCE)
-        shorter = (replace(loose, order=order)._narrowest(100) for order in range(8, ORDER, 2))
-        return next(filter(None, shorter), self)
-
-    def _narrowest(self, cells: float) -> "Profile | None":
-        """Return this profile with the least radius that is accurate up to ``cells`` apart."""
-        reach = _reach(self.shape, self.cell, self._slight)
-        choices = [(reach, 1)] if reach < _SHORT_TAIL else [(radius, 2) for radius in _RADII]
-        for radius, children in choices:
-            profile = replace(self, radius=radius, children=children)
-            if not profile._is_accurate(0):
-                break
-            if profile._is_accurate(cells):
-                return profile
-        return None
-
-    @property
-    def _slight(self) -> float:
-        return self.tolerance * self.floor / 10
-
-    def _is_accurate(self, cells: float) -> bool:
-        return all(level.is_accurate for level in self.levels(cells))
-
-    def levels(self, cells: float) -> list[_Level]:
-        """Return the levels that matter between cells up to so many ``cells`` apart."""
-        depths = takewhile(lambda depth: self.radius * 2**depth < cells, count(1))
-        levels = map(self._level, [0, *depths] if self.children > 1 else [0])
-        return [level for level in takewhile(bool, levels) if level is not None]
-
-    def _level(self, depth: int) -> _Level | None:
-        if depth not in self._levels:
-            farthest = self.children * (self.radius + 1) - 1
-            offsets = np.arange(-farthest, farthest + 1)[:, None, None]
-            values, tests = (self._between(depth, offsets, local) for local in (_NODES, _TESTS))
-            fit, check = _SERIES[: self.order], _AT_TESTS[:, : self.order]
-            series = fit @ values @ fit.T
-            errors = np.abs(check @ series @ check.T - tests) / (tests + self.floor)
-            level = _Level(series, self.children, bool(np.all(errors <= self.tolerance)))
-            self._levels[depth] = None if values.max() < self._slight else level
-        return self._levels[depth]
-
-    def _between(self, depth: int, offsets: Array, local: Array) -> Array:
-        values = self.shape(self.cell * 2**depth * (offsets + np.subtract.outer(local, local) / 2))
-        # Above the leaves, neighbours have already met through their children.
-        values[(np.abs(offsets) <= self.radius).ravel() & (depth > 0)] = 0
-        # Far smaller values would bring denormal numbers, which are slow.
-        return np.where(values < 1e-20 * self.floor, 0, values)
-
-
-def _reach(shape: Callable[[Array], Array], cell: float, slight: float) -> int:
-    """Return within how many cells ``shape`` falls to ``slight``, or else `_SHORT_TAIL`."""
-    offsets = np.arange(-_SHORT_TAIL, _SHORT_TAIL + 0.1, 0.25)
-    return min(int(np.abs(offsets[~(shape(cell * offsets) < slight)]).max()) + 1, _SHORT_TAIL)
 
 
 class _Storey(NamedTuple):
-    level: _Level
+    level: Level
     windows: Array
     """The cells around each family, or one past the last where there is none."""
     places: Array
@@ -159,7 +29,7 @@ class Tree:
 
     def __init__(self, profile: Profile, cells: Array) -> None:
         self.profile, self.cells, self._storeys = profile, cells, []
-        self._raise = _RAISE[:, : profile.order, : profile.order].reshape(-1, profile.order)
+        self._raise = ON_CHILDREN[:, : profile.order, : profile.order].reshape(-1, profile.order)
         radius, children = profile.radius, profile.children
         for level in profile.levels(cells[-1] - cells[0] + 1):
             parents, rank = np.divmod(cells, children)
@@ -190,7 +60,8 @@ class Tree:
         if level.children == 1:
             return series
         if depth + 1 < len(self._storeys):
-            families = moments.take(windows[:, 2 * level.radius : 2 * level.radius + 2], axis=1)
+            middle = 2 * self.profile.radius
+            families = moments.take(windows[:, middle : middle + 2], axis=1)
             raised = np.zeros((vectors, len(windows) + 1, order))
             np.matmul(families.reshape(series.shape), self._raise, raised[:, :-1])
             series += self.transfer(raised, to_z=to_z, depth=depth + 1) @ self._raise.T

@@ -7,7 +7,7 @@ from scipy.linalg import lapack
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.factor import RIDGES, TINY
-from upgradedmix.operators.multipole import Profile
+from upgradedmix.operators.profile import Profile
 
 _TICKS, _RUN = 256, 96
 _PROBES = np.arange(-64, 64.25, 0.25)

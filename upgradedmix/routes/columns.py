@@ -1,6 +1,7 @@
 """The likelihood of some rows at any points: dense, in tiles or recomputed, as size demands."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -13,10 +14,12 @@ from upgradedmix.operators.matrix import (
     MatrixOperator,
     SinglePrecision,
 )
+from upgradedmix.operators.profile import Profile
 from upgradedmix.operators.stacked import Lines
 from upgradedmix.operators.tiled import Tile, TiledOperator
 from upgradedmix.routes.density import Density
-from upgradedmix.routes.tiling import Footprints, Tiling
+from upgradedmix.routes.footprints import Footprints
+from upgradedmix.routes.tiling import Tiling
 
 MAX_ENTRIES = 2e9
 """Size of the largest likelihood matrix that is attempted."""
@@ -31,6 +34,25 @@ _LOG_FLOOR = -100.0
 
 Pattern = list[tuple[Array, Array]]
 """The lines and the rows of each tile."""
+
+
+@dataclass(frozen=True)
+class Use:
+    """What is known of the work that some columns will do."""
+
+    total: float = 0
+    """N, the number of observations."""
+    busy: Array = field(default_factory=lambda: np.empty(0))
+    """The sorted points at which the likelihood is wanted again and again."""
+    rough: bool = False
+    """Whether a few digits will do."""
+    profile: Profile | None = None
+    """The one that was fitted to another rule of the same rows."""
+
+    @property
+    def floor(self) -> float:
+        """The least density of a row, against which the error in a smaller entry counts."""
+        return 1 / max(self.total, 1e6)
 
 
 class Columns:

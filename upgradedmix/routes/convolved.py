@@ -7,18 +7,19 @@ import numpy as np
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.convolved import FARTHEST, Convolution, ConvolvedOperator
-from upgradedmix.operators.multipole import Profile
+from upgradedmix.operators.profile import Profile
 from upgradedmix.operators.stacked import Lines
 from upgradedmix.routes.columns import Columns
 from upgradedmix.routes.density import Density
 from upgradedmix.routes.samples import distinct
 
 _FEW_WIDTHS, _COARSE = 40, 0.3
-_LEAST_TOTAL = 1e6
 _MOST_SHORTFALL = 300
 
 
 class ConvolvedColumns(Columns):
+    """Evaluates the kernel only to fit its ``profile``."""
+
     is_sparse = True
 
     def __init__(
@@ -52,7 +53,7 @@ class ConvolvedColumns(Columns):
         return bool(step > _COARSE and (kernel.discrete or np.isfinite(kernel.reach)))
 
 
-def fitted_profile(kernel: Density, x: Array, log_scale: Array, total: float) -> Profile | None:
+def fitted_profile(kernel: Density, x: Array, log_scale: Array, floor: float) -> Profile | None:
     """Return None where the rows span few widths, or some are too far out of bounds."""
     centres, width, peak = kernel.locate(x), float(np.max(kernel.spread(x))), _log_peak(kernel)
     shortfall, span = max(peak - log_scale.min(), 0), 2 * np.abs(centres).max()
@@ -64,7 +65,7 @@ def fitted_profile(kernel: Density, x: Array, log_scale: Array, total: float) ->
     def shape(offsets: Array) -> Array:
         return np.exp(kernel.logpdf(kernel.place(offsets), np.zeros(1)) - peak)
 
-    return Profile.fitted(shape, width, span, np.exp(-shortfall) / max(total, _LEAST_TOTAL))
+    return Profile.fitted(shape, width, span, floor * np.exp(-shortfall))
 
 
 def _log_peak(kernel: Density) -> float:

@@ -9,12 +9,12 @@ from scipy import sparse
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.interpolated import Grid, InterpolatedOperator, Piece
-from upgradedmix.routes.columns import Columns
+from upgradedmix.routes.columns import Columns, Use
 from upgradedmix.routes.density import Density
 from upgradedmix.routes.reduction import sharpest
 from upgradedmix.routes.samples import spaced
 
-# The order, the steps to try in widths, and the error allowed beside an entry's value plus 1e-6.
+# The order, the steps to try in widths, and the error allowed relative to an entry plus the floor.
 _EXACT, _ROUGH = (24, (0.22, 0.16, 0.11), 1e-9), (12, (0.36, 0.25), 3e-3)
 _FEW_ROWS = 150
 _BAND = 0.5
@@ -32,15 +32,15 @@ class _Band:
     grid: Grid
 
     @classmethod
-    def of(cls, whole: Columns, rows: Array, busy: Array, *, rough: bool) -> "_Band | None":
-        """Return the coarsest band that is accurate at the sorted ``busy`` points, if any is."""
-        columns, (order, steps, tolerance) = whole.take(rows), _ROUGH if rough else _EXACT
+    def of(cls, whole: Columns, rows: Array, use: Use) -> "_Band | None":
+        """Return the coarsest band that is accurate at the busy points, if any is."""
+        if len(rows) < _FEW_ROWS:
+            return None
+        columns, busy = whole.take(rows), use.busy
+        order, steps, tolerance = _ROUGH if use.rough else _EXACT
         ruler = sharpest(columns.kernel, 0.0, busy)
-        by_place = np.argsort(columns.kernel.locate(columns.x))
-        probes, points = (
-            by_place[spaced(len(rows), _PROBED_ROWS)],
-            busy[spaced(len(busy), _PROBED_POINTS)],
-        )
+        probes = np.argsort(columns.kernel.locate(columns.x))[spaced(len(rows), _PROBED_ROWS)]
+        points = busy[spaced(len(busy), _PROBED_POINTS)]
         expected = columns.block(points, probes)
         for step in steps:
             band = cls(rows, columns, ruler, step, Grid.under(_places(ruler, step, busy), order))
@@ -48,7 +48,7 @@ class _Band:
             if not served.any():
                 return None
             errors = np.abs(weights @ columns.block(band.nodes, probes) - expected)
-            if np.all((errors <= tolerance * (expected + 1e-6))[served]):
+            if np.all((errors <= tolerance * (expected + use.floor))[served]):
                 return band
         return None
 
@@ -71,13 +71,11 @@ def _places(ruler: Density, step: float, points: Array) -> Array:
 
 
 class GriddedColumns(Columns):
-    """Has a grid wherever the sorted ``busy`` points are thick, and elsewhere takes each point."""
+    """Has a grid wherever the busy points are thick, and elsewhere takes each point as it is."""
 
-    def __init__(
-        self, kernel: Density, x: Array, log_scale: Array, homes: Array, busy: Array, *, rough: bool
-    ) -> None:
+    def __init__(self, kernel: Density, x: Array, log_scale: Array, homes: Array, use: Use) -> None:
         super().__init__(kernel, x, log_scale)
-        self._homes, self._busy, self._rough = homes, busy, rough
+        self._homes, self._use = homes, use
 
     @cached_property
     def _bands(self) -> tuple[list[_Band], Array, Columns]:
@@ -91,12 +89,7 @@ class GriddedColumns(Columns):
         bands = []
         for label in np.unique(labels):
             rows = np.flatnonzero((labels == label) & ~others)
-            band = (
-                _Band.of(self, rows, self._busy, rough=self._rough)
-                if len(rows) > _FEW_ROWS
-                else None
-            )
-            if band is None:
+            if (band := _Band.of(self, rows, self._use)) is None:
                 others[rows] = True
             else:
                 bands.append(band)
@@ -106,7 +99,7 @@ class GriddedColumns(Columns):
         return super().operator(points)
 
     def operator(self, points: Array, *, store: bool = True, rough: bool = False) -> Operator:
-        if 10 * len(points) < len(self._busy) or not self._bands[0]:
+        if 10 * len(points) < len(self._use.busy) or not self._bands[0]:
             return super().operator(points, store=store, rough=rough)
         bands, others, columns = self._bands
         pieces, left = [], [(others, columns, np.ones(len(points), dtype=bool))]

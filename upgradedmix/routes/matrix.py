@@ -14,20 +14,17 @@ from upgradedmix.routes.reduced import ReducedSample
 from upgradedmix.routes.reduction import (
     STEP,
     first_step,
-    is_wide,
-    pooled_vectors,
     reduce_direct,
     reduce_rows,
     support_panels,
     tally_whole_rows,
 )
+from upgradedmix.routes.rough import rough_samples
 from upgradedmix.routes.samples import Direct, Rows, jumps
 from upgradedmix.routes.search import Search
 
 # The search evaluates every row at this many points or more.
 _SEARCHED = 500
-_MANY_ROWS = 5000
-_STAGE_STEP = 1.5
 
 
 def _reduced(sample: Direct, panels: Panels | None) -> ReducedSample | None:
@@ -64,21 +61,7 @@ class MatrixRoute(PointwiseRoute):
         return route
 
     def stages(self) -> list[Route]:
-        # Most steps go to placing atoms, for which coarser rules will do.
-        kernel, rows, direct = self.rows.kernel, self.rows, self.direct
-        if is_wide(rows):
-            rows = reduce_rows(rows, _STAGE_STEP)
-            direct = reduce_direct(direct, _STAGE_STEP, kernel)
-        elif rows.x.ndim == 1 and kernel.per_row:
-            rows = reduce_rows(rows, self._step, rough=True)
-            direct = reduce_direct(direct, _STAGE_STEP, kernel)
-        elif kernel.normal_precision is not None and len(direct) > max(len(rows) / 5, _SEARCHED):
-            # Pooling takes the same variance from both samples, so they still fit each other.
-            centres, counts = pooled_vectors(kernel, kernel.locate(self._data.x), self._data.counts)
-            rows = Rows(kernel, kernel.place(centres), counts)
-            direct = Direct(*pooled_vectors(kernel, direct.points, direct.counts))
-        elif len(rows) >= _MANY_ROWS and len(direct) <= len(rows) / 5:
-            rows = reduce_rows(rows, 2 * self._step)
+        rows, direct = rough_samples(self._data, self.rows, self.direct, self._step)
         if len(rows) * len(direct) > len(self.rows) * len(self.direct) / 2 or rows is self.rows:
             return []
         return [PointwiseRoute(self.search.for_rows(rows, rough=True), direct)]

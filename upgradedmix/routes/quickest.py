@@ -1,32 +1,13 @@
 """Chooses the form in which the likelihood of some rows is evaluated."""
 
-from dataclasses import dataclass, field
-
-import numpy as np
-
 from upgradedmix._typing import Array
-from upgradedmix.operators.multipole import Profile
-from upgradedmix.routes.columns import Columns
+from upgradedmix.routes.columns import Columns, Use
 from upgradedmix.routes.convolved import ConvolvedColumns, fitted_profile
 from upgradedmix.routes.density import Density
 from upgradedmix.routes.gridded import GriddedColumns
 from upgradedmix.routes.separable import SeparableColumns
 
 _FEW_ROWS, _FEW_ENTRIES = 500, 1e6
-
-
-@dataclass(frozen=True)
-class Use:
-    """What is known of the work that some columns will do."""
-
-    total: float = 0
-    """No row's density falls much below its value at its home over this number."""
-    busy: Array = field(default_factory=lambda: np.empty(0))
-    """The sorted points at which the likelihood is wanted again and again."""
-    rough: bool = False
-    """Whether a few digits will do."""
-    profile: Profile | None = None
-    """The one that was fitted to another rule of the same rows."""
 
 
 def columns_of(kernel: Density, x: Array, log_scale: Array, homes: Array, use: Use) -> Columns:
@@ -36,10 +17,10 @@ def columns_of(kernel: Density, x: Array, log_scale: Array, homes: Array, use: U
     if not (kernel.smooth and kernel.located and kernel.dim == 1):
         return Columns(kernel, x, log_scale)
     if len(x) >= _FEW_ROWS and not kernel.per_row and kernel.shifts:
-        profile = use.profile or fitted_profile(kernel, x, log_scale, use.total)
+        profile = use.profile or fitted_profile(kernel, x, log_scale, use.floor)
         if profile is not None:
             profile = profile.rough if use.rough else profile
             return ConvolvedColumns(kernel, x, log_scale, homes, profile)
     if len(x) * len(use.busy) > _FEW_ENTRIES and set(kernel.per_row) <= {*kernel.row_arguments[:1]}:
-        return GriddedColumns(kernel, x, log_scale, homes, use.busy, rough=use.rough)
+        return GriddedColumns(kernel, x, log_scale, homes, use)
     return Columns(kernel, x, log_scale)

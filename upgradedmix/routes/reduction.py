@@ -9,7 +9,7 @@ from upgradedmix.operators.panels import Panels, run_starts
 from upgradedmix.operators.runs import graded_starts
 from upgradedmix.operators.tensor import Cells
 from upgradedmix.routes.density import Density
-from upgradedmix.routes.samples import Direct, KernelT, Rows, sort_order
+from upgradedmix.routes.samples import Direct, KernelT, Rows
 
 STEP = 0.25
 """Panel width, in kernel widths, at which four Gauss nodes usually hold D to 1e-11."""
@@ -17,7 +17,6 @@ STEP = 0.25
 # Over so many widths the matrix is most of the cost, and D to 1e-9 takes 40% of the entries.
 _WIDE, _WIDE_STEP = 50, 0.4
 
-_BOX = 0.6
 _FEW_POINTS = 300
 _FEW_PAIRS = 6000
 _FEW_WHOLE_PAIRS = 4e6
@@ -140,15 +139,6 @@ def reduce_direct(sample: Direct, step: float, kernel: Density) -> Direct:
         return sample
     rule = panels.rule(sample.counts)
     return Direct(rule.nodes, rule.weights)
-
-
-def pooled_vectors(kernel: Density, points: Array, counts: Array) -> tuple[Array, Array]:
-    """Return the mean and the total count of the ``points`` of z in each small box."""
-    boxes = np.floor(kernel.stabilise(points) / _BOX)
-    order = sort_order(boxes)
-    starts = np.flatnonzero(np.append(True, np.diff(boxes[order], axis=0).any(axis=1)))
-    totals = np.add.reduceat(counts[order], starts)
-    return np.add.reduceat((points * counts[:, None])[order], starts) / totals[:, None], totals
 
 
 def _span(kernel: Density, points: Array) -> float:

@@ -9,12 +9,12 @@ from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
 from upgradedmix.routes.base import ImpossibleRows, Peaks, Tilt
 from upgradedmix.routes.climb import compass_climb, newton_climb
-from upgradedmix.routes.columns import Columns, likeliest
+from upgradedmix.routes.columns import Columns, Use, likeliest
 from upgradedmix.routes.convolved import ConvolvedColumns
 from upgradedmix.routes.corners import Corners
 from upgradedmix.routes.derivatives import Local, differenced, gradient_near
 from upgradedmix.routes.lattice import Lattice
-from upgradedmix.routes.quickest import Use, columns_of
+from upgradedmix.routes.quickest import columns_of
 from upgradedmix.routes.samples import Direct, Rows, distinct
 from upgradedmix.routes.survey import survey
 

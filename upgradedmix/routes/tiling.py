@@ -12,7 +12,6 @@ from upgradedmix.routes.samples import spaced
 
 _FEW_ROWS, _MANY_ROWS, _PROBES = 400, 3000, 150
 _SHORTEST, _LONGEST, _MARK = 128, 1024, 32
-_MANY_WIDTHS = 100
 _TINY = 1e-300
 # With more of the rows within one row's reach, a single dense matrix is quicker.
 _DENSE_SHARE = 0.3
@@ -68,10 +67,8 @@ class Tiling:
     def _around(
         cls, runs: list[Array], low: Array, high: Array, *, is_sparse: bool
     ) -> "Tiling | None":
-        lows, highs = (
-            [low[run].min(axis=0) for run in runs],
-            [high[run].max(axis=0) for run in runs],
-        )
+        lows = [low[run].min(axis=0) for run in runs]
+        highs = [high[run].max(axis=0) for run in runs]
         return cls(runs, np.array(lows), np.array(highs), is_sparse) if len(runs) > 1 else None
 
     def reached(self, points: Array) -> list[Array]:
@@ -91,33 +88,6 @@ class Tiling:
             strip[((low <= points[strip]) & (points[strip] <= high)).all(axis=1)]
             for strip, low, high in zip(strips, self.low, self.high, strict=True)
         ]
-
-
-@dataclass(frozen=True)
-class Footprints:
-    """Runs of ``rows`` that span ``low`` to ``high`` in x, which a z reaches by its footprint."""
-
-    rows: list[Array]
-    low: Array
-    high: Array
-    kernel: Density
-    is_sparse = False
-
-    @classmethod
-    def of(cls, kernel: Density, x: Array) -> "Footprints | None":
-        if len(x) <= _FEW_ROWS or kernel.footprint(kernel.locate(x[:1])) is None:
-            return None
-        if np.ptp(kernel.row_position(x)) < _MANY_WIDTHS:
-            return None
-        runs = np.array_split(np.argsort(x, kind="stable"), len(x) // _SHORTEST)
-        low, high = x[[run[[0, -1]] for run in runs]].T
-        return cls(runs, low, high, kernel)
-
-    def reached(self, points: Array) -> list[Array]:
-        ends = self.kernel.footprint(points)
-        assert ends is not None
-        meets = (ends[0] <= self.high[:, None]) & (ends[1] >= self.low[:, None])
-        return [np.flatnonzero(each) for each in meets]
 
 
 def _leaves(node: KDTree.node) -> list[Array]:
