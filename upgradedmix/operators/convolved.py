@@ -20,6 +20,7 @@ FARTHEST = 1e15
 
 # The series has tiny steps between cells, which must not fall on round numbers, where atoms stand.
 _OFFSET = 0.3183
+_TERM_COST = 200
 _DERIVATIVE = np.vstack([chebyshev.chebder(np.eye(ORDER)), np.zeros(ORDER)])
 
 
@@ -181,7 +182,10 @@ class ConvolvedOperator(Operator):
 
     @cached_property
     def factor_cost(self) -> float:
-        return self.convolution.near.cost(self.places)
+        """The time to factor the curvature, in rough products with it."""
+        tree = self.convolution.field(self.terms.cells)[0].tree.rough
+        product = 2 * tree.cost + _TERM_COST * (self.size + len(self.log_scale))
+        return self.convolution.near.cost(self.places) / product
 
     def above(self, other: "ConvolvedOperator") -> "ConvolvedOperator":
         """Return these lines, which have no rises, then those of ``other``."""

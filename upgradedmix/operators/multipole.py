@@ -13,7 +13,7 @@ from upgradedmix._typing import Array
 from upgradedmix.operators.panels import run_starts
 from upgradedmix.operators.profile import ON_CHILDREN, Level, Profile
 
-_WINDOWS_IN_CACHE = 256
+_WINDOWS_IN_CACHE, _LEVEL_COST = 256, 3e5
 
 
 class _Storey(NamedTuple):
@@ -45,6 +45,14 @@ class Tree:
     @cached_property
     def rough(self) -> "Tree":
         return Tree(self.profile.rough, self.cells)
+
+    @cached_property
+    def cost(self) -> float:
+        """The time of a `transfer`, in multiply-adds of a dense matrix product."""
+        return sum(
+            1.5 * len(windows) * level.matrices[0].size + _LEVEL_COST
+            for level, windows, _ in self._storeys
+        )
 
     def transfer(self, moments: Array, *, to_z: bool, depth: int = 0) -> Array:
         """Turn the moments on each cell into the series of the sums there.

@@ -14,7 +14,6 @@ Lines = MatrixOperator | ConvolvedOperator
 # Costs, in multiply-adds of a dense matrix product: of an entry in a pair of matrix-vector
 # products, and of the interpreter in one iteration.
 _VECTOR_COST, _STEP_OVERHEAD = 10, 1e6
-_CONVOLVED_COST = 1500
 # With row weights this close, each step of conjugate gradients gains most of a digit.
 _DRIFT = 0.2
 
@@ -103,9 +102,9 @@ def join(direct: Operator, size: int, free: Lines, stiffness: float) -> Operator
     steps = min(3 + 3 * np.sqrt(stiffness), 100)
     if isinstance(free, ConvolvedOperator):
         assert isinstance(direct, ConvolvedOperator)
-        step_cost = _CONVOLVED_COST * len(free.log_scale) + 3 * _STEP_OVERHEAD
-        whole = direct.size and direct.factor_cost <= (steps - 6) * step_cost
-        return _Convolved(direct, free, whole=bool(whole))
+        # Direct points among many atoms are nearly free themselves, which takes more steps.
+        spared = steps - 3 + min(free.size / 10, 5)
+        return _Convolved(direct, free, whole=direct.size > 0 and direct.factor_cost <= spared)
     if isinstance(direct, MatrixOperator):
         step_cost = _VECTOR_COST * direct.entries + _STEP_OVERHEAD * (1 + len(direct.tiles) / 8)
         if direct.factor_cost <= steps * step_cost or size <= free.size:
