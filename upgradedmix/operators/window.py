@@ -1,6 +1,6 @@
 """The operator of kernels whose rows each cover one run of the sorted support."""
 
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 from scipy import sparse
@@ -18,9 +18,8 @@ _MAX_BAND_ENTRIES = 2e7
 _MAX_BAND_FLOPS = 1e9
 _MAX_DENSE = 2000
 _MAX_SLIDING = 30_000
-_FEW_FREE = 300
 _BLOCK = 1 << 16
-_SMALL, _NARROW, _WIDE = 300, 12, 120
+_SMALL, _NARROW, _WIDE = 300, 48, 120
 
 
 def slide_starts(low: Array, high: Array, parts: int) -> Array:
@@ -62,9 +61,8 @@ class WindowOperator(OrderedOperator):
 
     @property
     def _suits_pooling(self) -> bool:
-        # Rows that far outnumber the columns tell them apart one by one.
-        scattered = len(self._first) > 100 * self._size or len(self.free) > _FEW_FREE
-        return super()._suits_pooling and (self._slides or not scattered)
+        # Free atoms abound where the rows can tell neighbouring columns apart.
+        return len(self.free) <= self._size // 50
 
     def merging(self, columns: Array) -> Merge:
         size = len(columns)
@@ -118,25 +116,24 @@ class WindowOperator(OrderedOperator):
     def _is_cheap(self) -> bool:
         return self._size <= _SMALL or self._bandwidth <= _NARROW
 
+    def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
+        thorough = super().approximate_inverse
+        if self._is_cheap:
+            return thorough(curvature)
+        # A Newton step has one vector and needs few digits, which does not repay a full factor.
+        for_one = cache(lambda: self._additive_inverse(curvature))
+        for_stack = cache(lambda: thorough(curvature)[0])
+        return (lambda rhs: (for_one if rhs.ndim == 1 else for_stack)()(rhs)), False
+
     def _direct_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
         size, bandwidth = self._size, self._bandwidth
         if bandwidth > _WIDE and _SMALL < size <= _MAX_SLIDING and self._slides:
             return self._sparse_inverse(curvature), True
-        is_wide = 2 * _SMALL < size <= _MAX_BAND_ENTRIES / _WIDE and bandwidth > max(
-            size // 3, 2 * _WIDE
-        )
-        if is_wide and (len(self._first) > 10 * size or self._usual_length <= _WIDE):
-            # Long chords that are weak, or few, act much as their diagonal does.
-            return self._banded_inverse(curvature, _WIDE), False
         if size <= _MAX_DENSE and bandwidth > max(size // 3, _NARROW):
             return self._dense_inverse(curvature), True
-        affordable = min(_MAX_BAND_ENTRIES / size, np.sqrt(_MAX_BAND_FLOPS / size))
-        if bandwidth <= max(affordable, 1):
-            return self._banded_inverse(curvature, bandwidth), True
-        # Each of these two inverses is good where the other is poor: add them.
-        mostly_short = self._usual_length <= affordable
-        banded = self._banded_inverse(curvature, max(int(affordable), 1) if mostly_short else 1)
-        return (lambda rhs: banded(rhs) + rhs / curvature.bound), False
+        if bandwidth <= max(min(_MAX_BAND_ENTRIES / size, np.sqrt(_MAX_BAND_FLOPS / size)), 1):
+            return self._banded_inverse(curvature), True
+        return self._additive_inverse(curvature), False
 
     @cached_property
     def _lengths(self) -> Array:
@@ -144,8 +141,13 @@ class WindowOperator(OrderedOperator):
         return (self._stop - self._first) * (self._stop < self._size)
 
     @cached_property
-    def _usual_length(self) -> float:
-        return float(np.median(self._lengths[self._lengths > 0]))
+    def _adjacent(self) -> Array:
+        """The rows whose chord runs beside an edge of the path."""
+        return np.flatnonzero(self._lengths == 1)
+
+    @cached_property
+    def _has_empty_rows(self) -> bool:
+        return not self._one_sided and bool(np.any(self._first == self._stop))
 
     @cached_property
     def _bandwidth(self) -> int:
@@ -190,7 +192,7 @@ class WindowOperator(OrderedOperator):
     def _laplacian(self, curvature: Curvature) -> tuple[Array, Array, Array]:
         """Return the diagonal in tail sums, and the edges of the path and of the chords."""
         path, rows = self._unscale(self._unscale(curvature.columns)), curvature.rows
-        if not self._one_sided:
+        if self._has_empty_rows:
             rows = rows * (self._first < self._stop)
         diagonal = self._at_ends(rows) + path
         diagonal[1:] += path[:-1]
@@ -202,7 +204,7 @@ class WindowOperator(OrderedOperator):
         if self._one_sided:
             band: Array = np.zeros((self._size, bandwidth + 1), order="F")
         else:
-            cells = self._first * (bandwidth + 1) + self._lengths * (self._lengths <= bandwidth)
+            cells = self._first * (bandwidth + 1) + self._lengths
             entries = np.bincount(cells, -rows, (self._size + 1) * (bandwidth + 1))
             band = entries.reshape(-1, bandwidth + 1)[:-1]
         band[:-1, 1] -= path
@@ -215,9 +217,20 @@ class WindowOperator(OrderedOperator):
         upper = band.ravel()[: self._size**2].reshape(self._size, -1)
         return self._from_tails(dense_inverse(upper, diagonal))
 
-    def _banded_inverse(self, curvature: Curvature, bandwidth: int) -> LinearMap:
-        """Factor the Laplacian, keeping only the diagonal of chords longer than ``bandwidth``."""
-        return self._from_tails(_factor_band(*self._band(curvature, bandwidth)))
+    def _banded_inverse(self, curvature: Curvature) -> LinearMap:
+        return self._from_tails(_factor_band(*self._band(curvature, self._bandwidth)))
+
+    def _additive_inverse(self, curvature: Curvature) -> LinearMap:
+        """Add two rough inverses, of which each is good where the other is poor.
+
+        Keeping only the diagonal of the longer chords suits moves of mass within a window, and the
+        curvature of the complete data suits moves between windows.
+        """
+        (diagonal, path, rows), short = self._laplacian(curvature), self._adjacent
+        band = np.zeros((self._size, 2), order="F")
+        band[:-1, 1] = -path - self._tally(self._first[short], rows[short])[:-1]
+        local = self._from_tails(_factor_band(band, diagonal))
+        return lambda rhs: local(rhs) + rhs / curvature.bound
 
     def _sparse_inverse(self, curvature: Curvature) -> LinearMap:
         (diagonal, path, rows), chords = self._laplacian(curvature), self._lengths > 0

@@ -12,7 +12,6 @@ from upgradedmix.routes.pooled import Pooled, pool
 from upgradedmix.solver.newton import Iterate, ascend
 
 _COUPLING = Coupling(3e-2, averaged=64)
-_FEW_ATOMS = 20
 
 
 def cycled(
@@ -30,9 +29,6 @@ def cycled(
         heights = program.counts / point.weights
         heights += gradient
         error = float(max(heights.max() / route.total - 1, 1 - heights.min() / route.total))
-        if point is start and len(program.free) > _FEW_ATOMS and error > 1e-3:
-            # Until the support is settled, solving on it exactly is wasted.
-            goal = max(goal, 1e-4 * min(error, 10))
         if error <= goal:
             return replace(point, error=error)
         if pooled is None or error > errors[-1] / 5:

@@ -33,7 +33,10 @@ class Schedule:
     @property
     def aim(self) -> float:
         """The error at which this round's Newton steps end."""
-        if self.moving or len(self._route.direct) > _LARGE:
+        route = self._route
+        # With about as many direct points as rows, the first round is usually the only one.
+        is_last = not self.rounds and 4 * len(route.direct) > len(route.rows)
+        if self.moving or (len(route.direct) > _LARGE and (route.movable or is_last)):
             return self._goal
         # Until the support is settled, solving on it exactly is wasted.
         return max(self._goal, min(1e-3, self._gap / 100))
