@@ -11,53 +11,59 @@ from upgradedmix.operators.ordered import Merge, OrderedOperator
 from upgradedmix.operators.panels import run_starts
 from upgradedmix.operators.runs import union
 
-_ALWAYS_FACTOR = 10_000
+_ALWAYS_FACTOR = 20_000
 _RUNS_PER_SCALE = 8
 
 # Points closer than this are solved for as if this far apart: rounding would cost more.
 _CLOSEST = 1e-9
 
-# Over a longer stretch the exponentials that rescale a running sum would overflow.
-_RESCALABLE = 1000.0
+# Further from the middle the exponentials that rescale a running sum would overflow.
+_RESCALABLE = 500.0
 
 
 class Sweep:
     """Running sums that decay by ``exp(-distance)`` along sorted ``points``.
 
     Times ``growth`` such a sum is a plain cumulative one, which is several times faster than the
-    recursion that a long stretch needs.
+    recursion that the points far from the middle need.
     """
 
     def __init__(self, points: Array) -> None:
-        self._points = points
-        self._is_plain = bool(len(points)) and points[-1] - points[0] < _RESCALABLE
-        self.anchors, self.growth = points, np.broadcast_to(1.0, len(points))
-        """``growth`` is ``exp(points - anchors)``."""
-        if self._is_plain:
-            self.anchors = np.broadcast_to((points[0] + points[-1]) / 2, len(points))
-            growth = points - self.anchors
-            self.growth = np.exp(growth, out=growth)
+        middle = points[len(points) // 2] if len(points) else 0.0
+        low, high = np.searchsorted(points, [middle - _RESCALABLE, middle + _RESCALABLE], "right")
+        self._plain = slice(min(low, len(points) // 2), high)
+        self.anchors = np.broadcast_to(middle, len(points))
+        if high - low < len(points):
+            self.anchors = points.copy()
+            self.anchors[self._plain] = middle
+        growth = points - self.anchors
+        self.growth = np.exp(growth, out=growth)
+        """``exp(points - anchors)``."""
 
     @cached_property
-    def _band(self) -> Array:
-        band = np.zeros((2, len(self._points)), order="F")
-        band[1, :-1] = -np.exp(-np.diff(self._points))
-        return band
+    def _tails(self) -> list[tuple[slice, Array]]:
+        """The points either side, with the nearest plain one, and the band of their recursion."""
+        tails = []
+        for part in slice(self._plain.start + 1), slice(self._plain.stop - 1, None):
+            band = np.zeros((2, len(self.anchors[part])), order="F")
+            band[1, :-1] = -np.exp(-np.diff(self.anchors[part]))
+            tails.append((part, band))
+        return tails
 
     def rightward(self, grown: Array) -> Array:
         """Turn ``growth`` times some values into ``growth`` times their sums from the left."""
-        if self._is_plain:
-            return np.cumsum(grown, axis=-1, out=grown)
-        return self._recur(grown, "N")
+        return self._summed(grown, 1)
 
     def leftward(self, shrunk: Array) -> Array:
         """The same from the right, with ``1 / growth``. Both work in place."""
-        if self._is_plain:
-            return np.cumsum(shrunk[..., ::-1], axis=-1, out=shrunk[..., ::-1])[..., ::-1]
-        return self._recur(shrunk, "T")
+        return self._summed(shrunk, -1)
 
-    def _recur(self, values: Array, trans: str) -> Array:
-        values[...] = lapack.dtbtrs(self._band, values.T, "L", trans, "U", True)[0].T
+    def _summed(self, values: Array, way: int) -> Array:
+        before, after = self._tails[::way]
+        _recur(values, *before, way)
+        plain = values[..., self._plain][..., ::way]
+        np.cumsum(plain, axis=-1, out=plain)
+        _recur(values, *after, way)
         return values
 
     def from_left(self, values: Array) -> Array:
@@ -67,6 +73,12 @@ class Sweep:
     def from_right(self, values: Array) -> Array:
         sums = self.leftward(values / self.growth)
         return np.multiply(sums, self.growth, out=sums)
+
+
+def _recur(values: Array, part: slice, band: Array, way: int) -> None:
+    if band.shape[1] > 1:
+        solved = lapack.dtbtrs(band, values[..., part].T, "L", "N" if way > 0 else "T", "U", True)
+        values[..., part] = solved[0].T
 
 
 def _exponents(x: Array, points: Array, cells: Array) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ import numpy as np
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.laplace import LaplaceOperator, Sweep
-from upgradedmix.operators.panels import Panels
+from upgradedmix.operators.panels import Panels, Rule, ranges
 from upgradedmix.operators.runs import union
 from upgradedmix.routes.base import Functions, Route
 from upgradedmix.routes.candidates import CandidateRoute, count_below
@@ -18,6 +18,7 @@ from upgradedmix.routes.samples import Direct, Rows, tally
 
 _STAGE_WIDTHS = (1 / 64, 1 / 8)
 _MANY_DIRECT = 20_000
+_PANEL_ROWS = 4096
 
 
 class LaplaceRoute(CandidateRoute):
@@ -61,10 +62,38 @@ class LaplaceRoute(CandidateRoute):
         counts = self.rows.counts
         if 20 * len(points) > len(counts) or 20 * len(self._panels.starts) > len(counts):
             return self._on_all_rows(points, atoms), counts
-        # Between support points the likelihood is smooth in x.
+        nodes, weights = self._rule(atoms)
         scaled = points / self._scale
-        rule = self._panels.cut(np.searchsorted(self._x, scaled)).rule(counts)
-        return self._between(rule.nodes, scaled, np.searchsorted(scaled, rule.nodes)), rule.weights
+        return self._between(nodes, scaled, count_below(scaled, nodes)), weights
+
+    def _cuts(self, points: Array) -> Array:
+        cuts = np.searchsorted(self._x, points / self._scale)
+        return cuts[cuts < len(self._x)]
+
+    @cached_property
+    def _between_direct(self) -> tuple[Panels, Rule]:
+        regular = np.arange(0, len(self._x), _PANEL_ROWS)
+        panels = Panels(
+            self._x, union(self._panels.starts, regular, self._cuts(self.direct.points))
+        )
+        return panels, panels.rule(self.rows.counts)
+
+    def _rule(self, atoms: Array) -> tuple[Array, Array]:
+        """Return Gauss nodes and weights between support points, where the likelihood is smooth.
+
+        Only the panels that ``atoms`` cut need a new rule.
+        """
+        (panels, rule), cuts = self._between_direct, self._cuts(atoms)
+        is_cut = np.zeros(len(panels.starts), dtype=bool)
+        is_cut[panels.panel_of(cuts)] = True
+        if not is_cut.any():
+            return rule.nodes, rule.weights
+        rows, kept = ranges(panels.starts[is_cut], panels.sizes[is_cut]), ~is_cut[rule.panel]
+        pieces = Panels(self._x[rows], np.searchsorted(rows, union(panels.starts[is_cut], cuts)))
+        new = pieces.rule(self.rows.counts[rows])
+        nodes = np.concatenate([rule.nodes[kept], new.nodes])
+        order = np.argsort(nodes, kind="stable")
+        return nodes[order], np.concatenate([rule.weights[kept], new.weights])[order]
 
     def stages(self) -> list[Route]:
         # Gauss rules on short panels keep the sparse tails, where the atoms stand, as they are.
@@ -96,7 +125,7 @@ class LaplaceRoute(CandidateRoute):
         # Between support points the density is a falling exponential plus a rising one.
         x, scaled, growth = self._x, program.points / self._scale, self._growth
         starts = union(self._panels.starts, np.searchsorted(x, scaled[scaled < x[-1]], "right"))
-        operator = self._between(x[starts], scaled, np.searchsorted(scaled, x[starts]))
+        operator = self._between(x[starts], scaled, count_below(scaled, x[starts]))
         (below, above), sizes = operator.sides(weights), np.diff(starts, append=len(x))
         falling, rising = (
             (below * growth[starts]).repeat(sizes),

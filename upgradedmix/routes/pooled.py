@@ -32,7 +32,7 @@ def pool(
     rows = np.square(density)
     np.divide(program.row_counts, rows, out=rows)
     starts = operator.uncoupled_runs(rows, _variances(program, weights, 0.0), coupling)
-    return Pooled(program, starts) if 4 * len(starts) < len(weights) else None
+    return Pooled(program, starts) if 2 * len(starts) < len(weights) else None
 
 
 def _variances(program: Program, weights: Array, at_free: float) -> Array:
