@@ -60,7 +60,8 @@ class UniformScale(UniformKernel, ScaleKernel):
     @staticmethod
     def height(z: Array) -> Array:
         # A profile may put mass at or next to 0, where no row looks.
-        return 1 / np.where(z > 1e-100, z, 1.0)
+        heights = np.where(z > 1e-100, z, 1.0)
+        return np.divide(1, heights, out=heights)
 
     def ends(self, x: Array) -> tuple[Array, Array]:
         return x, np.broadcast_to(np.inf, x.shape)

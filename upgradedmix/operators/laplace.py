@@ -8,8 +8,8 @@ from scipy.linalg import lapack
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap
 from upgradedmix.operators.ordered import Merge, OrderedOperator
-from upgradedmix.operators.panels import run_starts
-from upgradedmix.operators.runs import union
+from upgradedmix.operators.panels import Panels, run_starts
+from upgradedmix.operators.runs import blocks, union
 
 _ALWAYS_FACTOR = 20_000
 _RUNS_PER_SCALE = 8
@@ -123,9 +123,8 @@ class LaplaceOperator(OrderedOperator):
 
     def merging(self, columns: Array) -> Merge:
         points = self._points[columns]
-        runs = union(
-            run_starts(np.floor(self._x * 2 * _RUNS_PER_SCALE)), np.searchsorted(self._x, points)
-        )
+        panels = Panels.of_width(self._x, self._x, 0.5 / _RUNS_PER_SCALE)
+        runs = union(panels.starts, np.searchsorted(self._x, points))
         runs = runs[runs < len(self._x)]
         first, cells = self._x[runs], np.searchsorted(points, self._x[runs], "right")
         growth = first.repeat(np.diff(runs, append=len(self._x)))
@@ -133,7 +132,9 @@ class LaplaceOperator(OrderedOperator):
 
         def merge(values: Array) -> tuple[OrderedOperator, Array]:
             # From outside, a run of rows is exactly one row, at the right place between them.
-            up, down = (np.add.reduceat(v, runs) for v in (values * growth, values / growth))
+            grown = values * growth
+            up = np.add.reduceat(grown, runs)
+            down = np.add.reduceat(np.divide(values, growth, out=grown), runs)
             x = first + np.log(up / down) / 2
             return LaplaceOperator(x, points, cells, rescale=self._rescale), np.sqrt(up * down)
 
@@ -141,29 +142,42 @@ class LaplaceOperator(OrderedOperator):
 
     def _contrasts(self, rows: Array) -> Array:
         # The kernel has no jump, so a gap counts for only a fraction of its length.
-        seen = self.rdot(rows / 8)
-        return (seen[1:] + seen[:-1]) * np.diff(self._points)
+        seen, points = self.rdot(rows), self._points
+        contrasts = seen[:-1]
+        for part in blocks(len(contrasts)):
+            contrasts[part] += seen[1:][part]
+            contrasts[part] *= (points[1:][part] - points[:-1][part]) / 8
+        return contrasts
 
-    def sides(self, weights: Array) -> tuple[Array, Array]:
-        """Return the parts of ``K w`` from the points below each row, and from the others."""
-        sweep, sums = self._sweep, np.zeros((*weights.shape[:-1], self._size + 1))
+    def above(self, weights: Array) -> Array:
+        """Return the part of ``K w`` from the points that are not below each row."""
+        sweep, sums = self._sweep, self._sums_for(weights)
+        sums[..., -1] = 0.0
         sweep.leftward(np.divide(weights, sweep.growth, out=sums[..., :-1]))
-        above = sums.take(self._cells, axis=-1)
-        # The first sum is left over, but meets only factors of 0.
+        fitted = sums.take(self._cells, axis=-1)
+        return np.multiply(fitted, self._right, out=fitted)
+
+    def add_below(self, weights: Array, fitted: Array) -> Array:
+        """Add the other part to ``fitted``."""
+        sweep, sums = self._sweep, self._sums_for(weights)
+        sums[..., 0] = 0.0
         sweep.rightward(np.multiply(weights, sweep.growth, out=sums[..., 1:]))
-        below = sums.take(self._cells, axis=-1)
-        return np.multiply(below, self._left, out=below), np.multiply(above, self._right, out=above)
+        for rows in blocks(len(self._cells)):
+            fitted[..., rows] += sums.take(self._cells[rows], axis=-1) * self._left[rows]
+        return fitted
 
     def dot(self, weights: Array) -> Array:
-        below, above = self.sides(weights)
-        return np.add(below, above, out=below)
+        return self.add_below(weights, self.above(weights))
 
     def rdot(self, values: Array) -> Array:
         if values.ndim > 1:
             return np.stack([self.rdot(vector) for vector in values])
-        sweep, weighted = self._sweep, values * self._left
-        total = sweep.leftward(self._tally(weighted)[1:])
-        below = sweep.rightward(self._tally(np.multiply(values, self._right, out=weighted))[:-1])
+        sweep, total, below = self._sweep, np.zeros(self._size + 1), self._scratch
+        below.fill(0.0)
+        for rows in blocks(len(values)):
+            np.add.at(total, self._cells[rows], values[rows] * self._left[rows])
+            np.add.at(below, self._cells[rows], values[rows] * self._right[rows])
+        total, below = sweep.leftward(total[1:]), sweep.rightward(below[:-1])
         total *= sweep.growth
         total += np.divide(below, sweep.growth, out=below)
         return total

@@ -6,8 +6,10 @@ import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.panels import run_starts
+from upgradedmix.operators.runs import union
 
 _CELLS_PER_ROW = 8
+_LARGEST = np.finfo(float).max
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,42 @@ class Labels:
 
 def rising(values: Array) -> bool:
     return bool(np.all(values[1:] >= values[:-1]))
+
+
+def sorting(values: Array) -> Array | slice:
+    """Return the order that sorts ``values``.
+
+    Sorting them with the index in their last bits is twice as quick as `np.argsort`, and more so
+    beyond the cache. That is left with the few values that differ only in those bits.
+    """
+    if rising(values):
+        return slice(None)
+    keys, width = np.clip(values, -_LARGEST, _LARGEST), len(values).bit_length()
+    bits, mask, order = keys.view(np.int64), (1 << width) - 1, np.arange(len(values))
+    bits &= ~mask
+    bits |= order
+    keys.sort()
+    np.bitwise_and(bits, mask, out=order)
+    bits >>= width
+    same = np.pad(bits[1:] == bits[:-1], 1)
+    close = np.flatnonzero(same[1:] | same[:-1])
+    order[close] = order[close][np.argsort(values[order[close]])]
+    return order
+
+
+def merged_sliding(
+    low: Array, high: Array, points: Array, *, closed: bool
+) -> tuple[Array, Array, Runs]:
+    """Do the job of `merged` on sorted ``points`` without a pass over windows whose ends both rise.
+
+    The windows hold their ``low`` ends, and their ``high`` ends if they are ``closed``.
+    """
+    passed = np.searchsorted(low, points, "right")
+    reached = np.searchsorted(high, points, "left" if closed else "right")
+    starts = union(np.zeros(1, dtype=int), passed, reached)
+    starts = starts[starts < len(low)]
+    first, stop = (np.searchsorted(rows, starts, "right") for rows in (passed, reached))
+    return first, stop, Runs(starts, len(low))
 
 
 def merged(first: Array, stop: Array, size: int) -> tuple[Array, Array, Runs | Labels]:

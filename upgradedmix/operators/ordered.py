@@ -34,6 +34,14 @@ class OrderedOperator(Operator):
     def _contrasts(self, rows: Array) -> Array:
         """Return the information, from rows of this curvature, that parts each two neighbours."""
 
+    @cached_property
+    def _scratch(self) -> Array:
+        return np.empty(self._size + 1)
+
+    def _sums_for(self, vectors: Array) -> Array:
+        """Return room for running sums along ``vectors``, which the next product overwrites."""
+        return self._scratch if vectors.ndim == 1 else np.empty((len(vectors), self._size + 1))
+
     @property
     def _cheap_runs(self) -> int:
         """So many runs cost little to solve for, next to a product with this operator."""

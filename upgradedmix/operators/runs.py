@@ -7,6 +7,8 @@ import numpy as np
 from upgradedmix._typing import Array
 from upgradedmix.operators.panels import run_starts
 
+_BLOCK = 1 << 15
+
 
 class Coupling(NamedTuple):
     """A limit on what the rows may say within a run, next to what the direct sample says."""
@@ -14,6 +16,14 @@ class Coupling(NamedTuple):
     most: float
     averaged: int = 1
     """The limit grows with half the run's length up to this factor, as errors average out."""
+
+
+def blocks(size: int) -> list[slice]:
+    """Cut a long array into parts that stay in cache.
+
+    Fresh memory for a temporary as long as the data costs more than the arithmetic on it.
+    """
+    return [slice(start, start + _BLOCK) for start in range(0, size, _BLOCK)]
 
 
 def graded_starts(size: int, groups: int) -> Array:
@@ -42,14 +52,15 @@ def uncoupled_starts(contrasts: Array, variances: Array, limit: Coupling, spare:
     The coupling is the total of the ``contrasts`` between a run's neighbouring points, times that
     of its ``variances``. Differences of running totals would lose the small ones, so sum by pairs.
     """
-    inside = np.zeros(len(variances))
+    inside = np.broadcast_to(0.0, len(variances))
     levels: list[Array] = []
     while len(inside) > 1:
         half = 1 << len(levels)
         inside, variances = _paired(inside), _paired(variances)
         between = contrasts[half - 1 :: 2 * half]
         inside[: len(between)] += between
-        levels.append((inside * variances)[: len(between)] / min(half, limit.averaged))
+        levels.append((inside * variances)[: len(between)])
+        levels[-1] /= min(half, limit.averaged)
     # The long runs alone give a floor, which saves ranking most of the short ones.
     floor = np.sort(np.concatenate([each for each in levels if len(each) <= 4 * spare]))[-spare:]
     highest = np.concatenate(

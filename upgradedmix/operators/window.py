@@ -9,16 +9,15 @@ from scipy.linalg import lapack
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap
 from upgradedmix.operators.factor import dense_inverse, sparse_inverse
-from upgradedmix.operators.merging import Labels, Runs, merged, rising
+from upgradedmix.operators.merging import Labels, Runs, merged, merged_sliding, rising
 from upgradedmix.operators.ordered import Merge, OrderedOperator
 from upgradedmix.operators.panels import run_starts
-from upgradedmix.operators.runs import union
+from upgradedmix.operators.runs import blocks, union
 
 _MAX_BAND_ENTRIES = 2e7
 _MAX_BAND_FLOPS = 1e9
 _MAX_DENSE = 2000
 _MAX_SLIDING = 30_000
-_BLOCK = 1 << 16
 _SMALL, _NARROW, _WIDE = 300, 48, 120
 
 
@@ -66,8 +65,13 @@ class WindowOperator(OrderedOperator):
 
     def merging(self, columns: Array) -> Merge:
         size = len(columns)
-        ranks = np.arange(size + 1).repeat(np.diff(columns + 1, prepend=0, append=self._size + 1))
-        first, stop, groups = merged(ranks.take(self._first), ranks.take(self._stop), size)
+        groups: Runs | Labels
+        if self._slides:
+            first, stop, groups = merged_sliding(self._first, self._stop, columns, closed=False)
+        else:
+            sizes = np.diff(columns + 1, prepend=0, append=self._size + 1)
+            ranks = np.arange(size + 1).repeat(sizes)
+            first, stop, groups = merged(ranks.take(self._first), ranks.take(self._stop), size)
         heights = None if self._heights is None else self._heights[columns]
         covering = np.flatnonzero(first < stop)
         operator = WindowOperator(first[covering], stop[covering], size, heights)
@@ -84,31 +88,28 @@ class WindowOperator(OrderedOperator):
         if self._heights is None:
             return ends[1:]
         # A change of height shows in every row that covers it.
-        seen, changes = self.rdot(rows), np.diff(self._heights)
-        np.abs(changes, out=changes)
-        changes *= np.maximum(seen[1:], seen[:-1])
-        ends *= np.square(self._heights, out=seen)
-        return np.add(changes, ends[1:], out=changes)
+        seen, heights, contrasts = self.rdot(rows), self._heights, ends[1:]
+        for part in blocks(len(contrasts)):
+            before, after = heights[:-1][part], heights[1:][part]
+            contrasts[part] *= np.square(after)
+            contrasts[part] += np.abs(after - before) * np.maximum(seen[:-1][part], seen[1:][part])
+        return contrasts
 
     def dot(self, weights: Array) -> Array:
-        tails = np.empty((*weights.shape[:-1], self._size + 1))
+        tails = self._sums_for(weights)
         tails[..., -1] = 0.0
-        # Memory for a long array costs more than filling it does, so make as few as can be.
         if self._heights is not None:
             weights = np.multiply(weights, self._heights, out=tails[..., :-1])
         np.cumsum(weights[..., ::-1], axis=-1, out=tails[..., -2::-1])
         fitted = tails.take(self._first, axis=-1)
-        for start in () if self._one_sided else range(0, len(self._stop), _BLOCK):
-            rows = slice(start, start + _BLOCK)
+        for rows in () if self._one_sided else blocks(len(self._stop)):
             fitted[..., rows] -= tails.take(self._stop[rows], axis=-1)
         return fitted
 
     def rdot(self, values: Array) -> Array:
         if values.ndim > 1:
             return np.stack([self.rdot(vector) for vector in values])
-        jumps = self._opening(values)
-        if not self._one_sided:
-            jumps -= self._tally(self._stop, values)
+        jumps = self._at_ends(values, np.subtract)
         totals = np.cumsum(jumps, out=jumps)
         return totals if self._heights is None else np.multiply(totals, self._heights, out=totals)
 
@@ -161,9 +162,6 @@ class WindowOperator(OrderedOperator):
     def _unscale(self, vectors: Array) -> Array:
         return vectors if self._heights is None else vectors / self._heights
 
-    def _tally(self, columns: Array, values: Array) -> Array:
-        return np.bincount(columns, values, self._size + 1)[:-1].astype(float, copy=False)
-
     @cached_property
     def _is_sorted(self) -> bool:
         return rising(self._first)
@@ -174,20 +172,17 @@ class WindowOperator(OrderedOperator):
         crowded = len(self._first) > 8 * self._size and self._is_sorted
         return run_starts(self._first) if crowded else None
 
-    def _opening(self, values: Array) -> Array:
-        """Return the total of the rows' ``values`` by their first column."""
-        starts = self._openings
+    def _at_ends(self, values: Array, closing: np.ufunc = np.add) -> Array:
+        """Total the rows that begin at each column, and by ``closing`` those that stop there."""
+        totals, starts = np.zeros(self._size + 1), self._openings
         if starts is None:
-            return self._tally(self._first, values)
-        # Counting into one bin time after time waits on memory.
-        return self._tally(self._first[starts], np.add.reduceat(values, starts))
-
-    def _at_ends(self, values: Array) -> Array:
-        """Return the total of the rows that begin at each column, or stop just before it."""
-        totals = self._opening(values)
+            np.add.at(totals, self._first, values)
+        else:
+            # Counting into one bin time after time waits on memory.
+            totals[self._first[starts]] = np.add.reduceat(values, starts)
         if not self._one_sided:
-            totals += self._tally(self._stop, values)
-        return totals
+            closing.at(totals, self._stop, values)
+        return totals[:-1]
 
     def _laplacian(self, curvature: Curvature) -> tuple[Array, Array, Array]:
         """Return the diagonal in tail sums, and the edges of the path and of the chords."""
@@ -228,7 +223,8 @@ class WindowOperator(OrderedOperator):
         """
         (diagonal, path, rows), short = self._laplacian(curvature), self._adjacent
         band = np.zeros((self._size, 2), order="F")
-        band[:-1, 1] = -path - self._tally(self._first[short], rows[short])[:-1]
+        band[:-1, 1] = -path
+        np.subtract.at(band[:, 1], self._first[short], rows[short])
         local = self._from_tails(_factor_band(band, diagonal))
         return lambda rhs: local(rhs) + rhs / curvature.bound
 

@@ -8,13 +8,13 @@ import numpy as np
 from upgradedmix._typing import Array
 from upgradedmix.operators.ordered import OrderedOperator
 from upgradedmix.operators.panels import run_starts
-from upgradedmix.operators.runs import Coupling, graded_starts, middles_of, union
+from upgradedmix.operators.runs import Coupling, blocks, graded_starts, middles_of, union
 from upgradedmix.routes.base import Functions, Peaks, Route, Tilt
 from upgradedmix.routes.pooled import pool
 from upgradedmix.routes.program import Measure, Program
 from upgradedmix.routes.samples import Direct, Rows, tally
 
-_LONG, _BLOCK = 10_000, 1 << 15
+_LONG = 10_000
 _MANY_POINTS = 200_000
 _COUPLING = Coupling(5e-5)
 """Pooling then moves a standard error by under 1e-4 of itself, as conjugate gradients do."""
@@ -25,13 +25,13 @@ def count_below(points: Array, values: Array, *, or_equal: bool = False) -> Arra
     """Return how many of the sorted ``points`` lie below each of the sorted ``values``."""
     side: Literal["left", "right"] = "right" if or_equal else "left"
     if len(values) and values[0] == values[-1]:
-        return np.full(len(values), np.searchsorted(points, values[0], side))
+        return np.broadcast_to(np.searchsorted(points, values[0], side), len(values))
     if 4 * len(points) > len(values) > _LONG and len(points) < 4 * len(values):
         counts = np.empty(len(values), dtype=int)
-        for start in range(0, len(values), _BLOCK):
-            block = values[start : start + _BLOCK]
+        for part in blocks(len(values)):
+            block = values[part]
             low, high = np.searchsorted(points, block[[0, -1]], side)
-            counts[start : start + _BLOCK] = low + _merged_ranks(points[low:high], block, or_equal)
+            counts[part] = low + _merged_ranks(points[low:high], block, or_equal)
         return counts
     if 4 * len(points) > len(values):
         return np.searchsorted(points, values, side)
@@ -62,12 +62,14 @@ class CandidateRoute(Route):
     def program(self, atoms: Array) -> Program:
         order = np.argsort(atoms, kind="stable")
         places = np.searchsorted(self.direct.points, atoms[order])
-        points = np.insert(self.direct.points, places, atoms[order])
+        points, counts = self.direct.points, self.direct.counts
+        if len(atoms):
+            points, counts = np.insert(points, places, atoms[order]), np.insert(counts, places, 0)
         free = np.empty(len(atoms), dtype=int)
         free[order] = places + np.arange(len(atoms))
         operator, row_counts = self._operator(points, atoms[order])
         operator.free = free
-        return Program(operator, row_counts, points, np.insert(self.direct.counts, places, 0), free)
+        return Program(operator, row_counts, points, counts, free)
 
     def keeping(self, program: Program, atoms: Array) -> Program:
         assert isinstance(program.operator, OrderedOperator)

@@ -126,7 +126,8 @@ class LaplaceRoute(CandidateRoute):
         x, scaled, growth = self._x, program.points / self._scale, self._growth
         starts = union(self._panels.starts, np.searchsorted(x, scaled[scaled < x[-1]], "right"))
         operator = self._between(x[starts], scaled, count_below(scaled, x[starts]))
-        (below, above), sizes = operator.sides(weights), np.diff(starts, append=len(x))
+        below, above = operator.add_below(weights, np.zeros(len(starts))), operator.above(weights)
+        sizes = np.diff(starts, append=len(x))
         falling, rising = (
             (below * growth[starts]).repeat(sizes),
             (above / growth[starts]).repeat(sizes),

@@ -4,6 +4,7 @@ Within a run the rows can hardly tell the columns apart, so the direct sample al
 mass. Only the masses of the runs need the costly solve.
 """
 
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -16,7 +17,7 @@ from upgradedmix.routes.base import Functions, Route
 from upgradedmix.routes.program import Program
 
 _FEWEST_COLUMNS = 5000
-_BLOCK = 1 << 13
+_BLOCK = 1 << 14
 
 
 def pool(
@@ -64,6 +65,7 @@ class Pooled:
         operator.free = self._free
         return operator, totals
 
+    @cached_property
     def _blocks(self) -> list[tuple[slice, slice]]:
         """Return whole runs, and their columns, in blocks that stay in cache."""
         edges = np.append(self._starts, len(self._full.points))
@@ -92,14 +94,17 @@ class Pooled:
         full, fixed = self._full, self._counts > 0
         middles = self._middles[fixed]
         levels = total + gradient[middles] - small.gradient(masses)[fixed]
-        slack = np.interp(full.points, full.points[middles], levels)
-        slack -= gradient
+        places, weights = full.points[middles], np.empty(len(gradient))
         # Far from the optimum D can pass N, so no weight may be ten times the mean of its run.
         least = 0.1 * np.where(fixed, self._counts, 1.0) / masses
-        np.maximum(slack, least.repeat(self._sizes), out=slack)
-        weights = np.divide(full.counts, slack, out=slack)
-        weights[full.free] = 1.0
-        weights *= (masses / self._totals(weights)).repeat(self._sizes)
+        for runs, columns in self._blocks:
+            sizes, starts = self._sizes[runs], self._starts[runs] - columns.start
+            slack = np.interp(full.points[columns], places, levels) - gradient[columns]
+            np.maximum(slack, least[runs].repeat(sizes), out=slack)
+            shares = np.divide(full.counts[columns], slack, out=slack)
+            shares[starts[~fixed[runs]]] = 1.0
+            scales = masses[runs] / np.add.reduceat(shares, starts)
+            np.multiply(shares, scales.repeat(sizes), out=weights[columns])
         return weights
 
     def inverse_form(self, weights: Array, density: Array, functions: Functions) -> Array | None:
@@ -112,7 +117,7 @@ class Pooled:
             return None
         variances = _variances(self._full, weights, 1.0)
         totals, means, within = self._totals(variances), [], np.zeros(1)
-        for runs, columns in self._blocks():
+        for runs, columns in self._blocks:
             values, starts = functions(self._full.points[columns]), self._starts[runs]
             weighted = values * variances[columns]
             means.append(np.add.reduceat(weighted, starts - starts[0], axis=1) / totals[runs])

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
-from upgradedmix.operators.merging import merged, rising
+from upgradedmix.operators.merging import Labels, Runs, merged, merged_sliding, sorting
 from upgradedmix.operators.panels import run_starts
+from upgradedmix.operators.runs import blocks
 from upgradedmix.operators.window import WindowOperator, slide_starts
 from upgradedmix.routes.base import ImpossibleRows, Route
 from upgradedmix.routes.candidates import CandidateRoute, count_below
@@ -19,6 +19,8 @@ from upgradedmix.routes.program import Program
 from upgradedmix.routes.samples import Direct, Rows, spaced
 
 _MANY_DIRECT = 100_000
+
+_Ranks = tuple[Array, Array]
 
 
 @dataclass(frozen=True)
@@ -51,22 +53,24 @@ class WindowRoute(CandidateRoute):
         rows = rows.tallied() if rows.x.ndim == 1 else rows
         low, high = shape.ends(rows)
         low, high = np.maximum(low, bounds[0]), np.minimum(high, bounds[1])
-        by_low = _order(low)
+        by_low = sorting(low)
         self.rows, self._low, high = rows.take(by_low), low[by_low], high[by_low]
-        self._by_high = _order(high)
+        self._by_high = sorting(high)
         self._high = high[self._by_high]
         self._first = count_below(sample.points, self._low)
         self._stop = count_below(sample.points, self._high, or_equal=True)
-        self.candidates = self._corners() if grid is None else np.unique(grid)
-        if grid is not None or shape.stand == "search":
-            self.candidates = self._one_per_stretch(self.candidates)
+        self._row_stop = self._in_row_order(self._stop)
+        self.candidates, self._ranks = (
+            self._corners() if grid is None else self._one_per_stretch(np.unique(grid))
+        )
         self._heights = shape.heights(self.candidates)
         self._row_high = high
-        empty = np.flatnonzero(self._first >= self._in_row_order(self._stop))
+        empty = np.flatnonzero(self._first >= self._row_stop)
         if grid is None:
             impossible = self._low[empty] > high[empty]
         else:
-            impossible = np.greater_equal(*self._candidates_in(empty))
+            first = np.searchsorted(self.candidates, self._low[empty])
+            impossible = first >= np.searchsorted(self.candidates, high[empty], "right")
         if impossible.any():
             raise ImpossibleRows(self.rows.x[empty[impossible]])
 
@@ -77,35 +81,41 @@ class WindowRoute(CandidateRoute):
         values[self._by_high] = by_high
         return values
 
-    def _corners(self) -> Array:
-        """Return a best point from each stretch on which D can be largest."""
+    def _corners(self) -> tuple[Array, _Ranks]:
+        """Return a best point from each stretch on which D can be largest, and its `_rank`."""
         low, high, stand = self._low, self._high, self._shape.stand
         if self._shape.height is not None and stand == "left":
-            return low[run_starts(low)]
+            starts = run_starts(low)
+            points = low if len(starts) == len(low) else low[starts]
+            return points, (np.append(starts[1:], len(low)), count_below(high, points))
         if stand == "search":
-            return self._peaks_of_height(low[np.isfinite(low)], high[np.isfinite(high)])
+            points = self._peaks_of_height(low[np.isfinite(low)], high[np.isfinite(high)])
+            return self._one_per_stretch(points)
         # Turnbull's innermost intervals: a left end that a right end directly follows.
         opened = count_below(low, high, or_equal=True)
-        inner = np.flatnonzero(np.diff(opened, prepend=0) > 0)
+        inner = run_starts(opened)
         inner = inner[self._first[opened[inner] - 1] >= self._stop[inner]]
-        left, right = low[opened[inner] - 1], high[inner]
+        ranks = opened[inner], inner
+        left, right = low[ranks[0] - 1], high[inner]
         if stand == "middle":
             with np.errstate(invalid="ignore"):
                 middle = left / 2 + right / 2
-            return np.clip(np.where(np.isnan(middle), right, middle), left, right)
-        return right if stand == "right" else np.where(np.isinf(right), right, left)
+            return np.clip(np.where(np.isnan(middle), right, middle), left, right), ranks
+        return right if stand == "right" else np.where(np.isinf(right), right, left), ranks
 
-    def _one_per_stretch(self, points: Array) -> Array:
+    def _one_per_stretch(self, points: Array) -> tuple[Array, _Ranks]:
         """Of the sorted ``points`` that the same windows cover, keep the highest or by the rule."""
         opened, closed = self._rank(points)
         starts = run_starts(opened + closed)
         if len(starts) == len(points):
-            return points
+            return points, (opened, closed)
         sizes, heights = np.diff(starts, append=len(points)), self._shape.heights(points)
         if heights is not None:
-            return points[np.lexsort((-heights, opened + closed))[starts]]
-        share = {"left": 0, "middle": 0.5}.get(self._shape.stand, 1)
-        return points[starts + (share * (sizes - 1)).astype(int)]
+            kept = np.lexsort((-heights, opened + closed))[starts]
+        else:
+            share = {"left": 0, "middle": 0.5}.get(self._shape.stand, 1)
+            kept = starts + (share * (sizes - 1)).astype(int)
+        return points[kept], (opened[kept], closed[kept])
 
     def _peaks_of_height(self, low: Array, high: Array) -> Array:
         """Return left ends if the height ever falls, right ends if it rises, and its own peaks."""
@@ -124,32 +134,25 @@ class WindowRoute(CandidateRoute):
         points = np.sort(np.concatenate(parts or [low, high]), kind="stable")
         return points[run_starts(points)]
 
-    def _rank(self, points: Array) -> tuple[Array, Array]:
+    def _rank(self, points: Array) -> _Ranks:
         """Count the windows that have opened, and those that have closed, at sorted ``points``."""
         return count_below(self._low, points, or_equal=True), count_below(self._high, points)
 
-    @cached_property
-    def _ranks(self) -> tuple[Array, Array]:
-        return self._rank(self.candidates)
-
-    def _candidates_in(self, rows: Array) -> tuple[Array, Array]:
-        first = np.searchsorted(self.candidates, self._low[rows])
-        return first, np.searchsorted(self.candidates, self._row_high[rows], "right")
-
     def _operator(self, points: Array, atoms: Array) -> tuple[WindowOperator, Array]:
-        first, stop = self._first, self._stop
-        if len(atoms):
-            first = first + count_below(atoms, self._low)
-            stop = stop + count_below(atoms, self._high, or_equal=True)
-        stop = self._in_row_order(stop)
-        counts, size = self.rows.counts, len(points)
-        groups = None
-        if 3 * size < len(first):
-            first, stop, groups = merged(first, stop, size)
-            counts = groups.totals(counts)
+        first, stop, size = self._first, self._row_stop, len(points)
+        merges = 3 * size < len(first)
+        groups: Runs | Labels | None = None
+        if merges and isinstance(self._by_high, slice):
+            first, stop, groups = merged_sliding(self._low, self._high, points, closed=True)
+        else:
+            if len(atoms):
+                first = first + count_below(atoms, self._low)
+                stop = stop + self._in_row_order(count_below(atoms, self._high, or_equal=True))
+            if merges:
+                first, stop, groups = merged(first, stop, size)
         operator = WindowOperator(first, stop, size, self._shape.heights(points))
         operator.groups = groups
-        return operator, counts
+        return operator, self.rows.counts if groups is None else groups.totals(self.rows.counts)
 
     def stages(self) -> list[Route]:
         # On a short support the rows merge, and a stage would be no smaller.
@@ -174,9 +177,12 @@ class WindowRoute(CandidateRoute):
         return fitted / self._shape.height(np.clip(self._low, *self.candidates[[0, -1]]))
 
     def homes(self, rows: Array) -> Array:
-        first, stop = self._candidates_in(rows)
-        first, last = first[first < stop], stop[first < stop] - 1
+        last = np.searchsorted(self.candidates, self._row_high[rows], "right") - 1
+        low, last = self._low[rows[last >= 0]], last[last >= 0]
+        inside = self.candidates[last] >= low
+        last = last[inside]
         if self._heights is not None:
+            first = np.searchsorted(self.candidates, low[inside])
             last = np.where(self._heights[first] > self._heights[last], first, last)
         return self.candidates[last]
 
@@ -185,9 +191,11 @@ class WindowRoute(CandidateRoute):
         opened = _running_total(dual)
         closed = opened if isinstance(self._by_high, slice) else _running_total(dual[self._by_high])
 
-        def at(ranks: tuple[Array, Array], heights: Array | None) -> Array:
-            covering = opened[ranks[0]] - closed[ranks[1]]
-            return covering if heights is None else covering * heights
+        def at(ranks: _Ranks, heights: Array | None) -> Array:
+            covering = opened.take(ranks[0])
+            for part in blocks(len(covering)):
+                covering[part] -= closed.take(ranks[1][part])
+            return covering if heights is None else np.multiply(covering, heights, out=covering)
 
         return at(self._ranks, self._heights), at(self._rank(extra), self._shape.heights(extra))
 
@@ -199,7 +207,3 @@ def _running_total(values: Array) -> Array:
     totals = np.zeros(len(values) + 1)
     np.cumsum(values, out=totals[1:])
     return totals
-
-
-def _order(values: Array) -> Array | slice:
-    return slice(None) if rising(values) else np.argsort(values)

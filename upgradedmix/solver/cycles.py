@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from upgradedmix._typing import Array
-from upgradedmix.operators.runs import Coupling
+from upgradedmix.operators.runs import Coupling, blocks
 from upgradedmix.routes.base import Route
 from upgradedmix.routes.pooled import Pooled, pool
 from upgradedmix.solver.newton import Iterate, ascend
@@ -26,9 +26,7 @@ def cycled(
         program = point.program
         dual = program.row_counts / point.density
         gradient = program.operator.rdot(dual)
-        heights = program.counts / point.weights
-        heights += gradient
-        error = float(max(heights.max() / route.total - 1, 1 - heights.min() / route.total))
+        error = _largest_excess(point, gradient, route.total) / route.total
         if error <= goal:
             return replace(point, error=error)
         if pooled is None or error > errors[-1] / 5:
@@ -45,6 +43,12 @@ def cycled(
         point = _widened(route, point, pooled, small, solved, gradient)
         if point.program is not program:
             pooled = None
+
+
+def _largest_excess(point: Iterate, gradient: Array, total: float) -> float:
+    counts, weights = point.program.counts, point.weights
+    heights = (counts[part] / weights[part] + gradient[part] for part in blocks(len(weights)))
+    return float(np.max([(each.max() - total, total - each.min()) for each in heights]))
 
 
 def _widened(
