@@ -43,7 +43,8 @@ class Window(UniformKernel):
     def _height(self, z: Array) -> Array:
         # A profile may put mass where no row looks, and the weight need not be defined there.
         heights = _evaluated(self.weight, z)
-        return np.where((heights > 0) & (heights < np.inf), heights, 1.0)
+        valid = (heights > 0) & (heights < np.inf)
+        return heights if valid.all() else np.where(valid, heights, 1.0)
 
     def _checked_weight(self, z: Array) -> Array:
         heights = _evaluated(self.weight or 1.0, z)

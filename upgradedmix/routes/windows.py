@@ -56,7 +56,7 @@ class WindowRoute(CandidateRoute):
         by_low = sorting(low)
         self.rows, self._low, high = rows.take(by_low), low[by_low], high[by_low]
         self._by_high = sorting(high)
-        self._high = high[self._by_high]
+        self._high, self._slides = high[self._by_high], isinstance(self._by_high, slice)
         self._first = count_below(sample.points, self._low)
         self._stop = count_below(sample.points, self._high, or_equal=True)
         self._row_stop = self._in_row_order(self._stop)
@@ -75,7 +75,7 @@ class WindowRoute(CandidateRoute):
             raise ImpossibleRows(self.rows.x[empty[impossible]])
 
     def _in_row_order(self, by_high: Array) -> Array:
-        if isinstance(self._by_high, slice):
+        if self._slides:
             return by_high
         values = np.empty_like(by_high)
         values[self._by_high] = by_high
@@ -142,7 +142,7 @@ class WindowRoute(CandidateRoute):
         first, stop, size = self._first, self._row_stop, len(points)
         merges = 3 * size < len(first)
         groups: Runs | Labels | None = None
-        if merges and isinstance(self._by_high, slice):
+        if merges and self._slides:
             first, stop, groups = merged_sliding(self._low, self._high, points, closed=True)
         else:
             if len(atoms):
@@ -156,11 +156,9 @@ class WindowRoute(CandidateRoute):
 
     def stages(self) -> list[Route]:
         # On a short support the rows merge, and a stage would be no smaller.
-        return super().stages() if len(self.direct) > _MANY_DIRECT else []
+        return super().stages() if self._slides and len(self.direct) > _MANY_DIRECT else []
 
     def _stage_cuts(self) -> tuple[Array, Array]:
-        if not isinstance(self._by_high, slice):
-            return super()._stage_cuts()
         # This leaves the sparse tails, where the atoms stand, as they are.
         rows = slide_starts(self._low, self._high, 32)
         return rows, np.append(self._first[rows], self._stop[rows])
@@ -174,7 +172,9 @@ class WindowRoute(CandidateRoute):
         fitted = self._fitted(program, weights)
         if self._shape.height is None or not len(self.candidates):
             return fitted
-        return fitted / self._shape.height(np.clip(self._low, *self.candidates[[0, -1]]))
+        for part in blocks(len(fitted)):
+            fitted[part] /= self._shape.height(np.clip(self._low[part], *self.candidates[[0, -1]]))
+        return fitted
 
     def homes(self, rows: Array) -> Array:
         last = np.searchsorted(self.candidates, self._row_high[rows], "right") - 1
@@ -189,7 +189,7 @@ class WindowRoute(CandidateRoute):
     def _gradient(self, program: Program, weights: Array, extra: Array) -> tuple[Array, Array]:
         dual = self.rows.counts / self._fitted(program, weights)
         opened = _running_total(dual)
-        closed = opened if isinstance(self._by_high, slice) else _running_total(dual[self._by_high])
+        closed = opened if self._slides else _running_total(dual[self._by_high])
 
         def at(ranks: _Ranks, heights: Array | None) -> Array:
             covering = opened.take(ranks[0])
