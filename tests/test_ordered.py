@@ -7,7 +7,7 @@ from reference import two_bumps
 from upgradedmix import UpgradedMixture, kernels
 from upgradedmix.operators.base import Curvature, Information
 from upgradedmix.operators.laplace import LaplaceOperator
-from upgradedmix.operators.merging import merged
+from upgradedmix.operators.merging import merged, merged_sliding, sorting
 from upgradedmix.operators.runs import Coupling, uncoupled_starts
 from upgradedmix.operators.window import WindowOperator
 from upgradedmix.routes import candidates, pooled
@@ -46,6 +46,40 @@ def test_merged_windows_stand_for_their_rows(size, longest, ordered):
     firsts, stops, groups = merged(first, stop, size)
     np.testing.assert_array_equal([groups.spread(firsts), groups.spread(stops)], [first, stop])
     assert groups.totals(np.ones(5000)) @ stops == stop.sum()
+
+
+@pytest.mark.parametrize("closed", [False, True])
+def test_sliding_windows_merge_as_any_others_do(closed):
+    rng = np.random.default_rng(0)
+    low, points = np.sort(rng.integers(500, size=3000)), np.unique(rng.integers(-9, 560, size=60))
+    high = low + np.sort(rng.integers(30, size=3000))
+    first, stop, groups = merged_sliding(low, high, points, closed=closed)
+    np.testing.assert_array_equal(groups.spread(first), np.searchsorted(points, low))
+    np.testing.assert_array_equal(
+        groups.spread(stop), np.searchsorted(points, high, "right" if closed else "left")
+    )
+
+
+def test_sorting_parts_values_that_differ_in_their_last_bits():
+    rng, largest = np.random.default_rng(0), np.finfo(float).max
+    close = np.outer([-1, 1e-320, 1], 1 + rng.integers(9000, size=999) * 2.0**-52)
+    odd = np.repeat([-np.inf, -largest, -0.0, 0.0, largest, np.inf], 5)
+    values = rng.permutation(np.concatenate([close.ravel(), odd, rng.normal(size=999)]))
+    order = sorting(values)
+    np.testing.assert_array_equal(np.sort(order), np.arange(len(values)))
+    np.testing.assert_array_equal(values[order], np.sort(values))
+
+
+@pytest.mark.parametrize("ends", [(-900, 900), (-900, 300), (0, 900), (0, 9)])
+def test_laplace_products_cross_from_the_middle_to_the_tails(ends):
+    rng = np.random.default_rng(0)
+    points = np.sort(np.append(rng.uniform(*ends, 60), rng.normal(size=70)))
+    x = np.sort(rng.choice(points, 40_000) + rng.laplace(size=40_000))
+    operator, matrix = laplace(points, x)
+    weights, values = rng.random((2, 130)), rng.random(40_000)
+    np.testing.assert_allclose(operator.dot(weights), weights @ matrix, rtol=1e-11)
+    np.testing.assert_allclose(operator.dot(weights[1]), weights[1] @ matrix, rtol=1e-11)
+    np.testing.assert_allclose(operator.rdot(values), matrix @ values, rtol=1e-11)
 
 
 @pytest.mark.parametrize("kind", ["windows", "laplace", "laplace over a vast range"])
@@ -101,6 +135,28 @@ def test_a_crowd_of_long_windows_is_solved_from_its_short_ones():
     np.testing.assert_allclose(solved, np.linalg.solve(matrix, rhs), atol=1e-7)
 
 
+@pytest.mark.parametrize("shape", [(500,), (2, 500)])
+@pytest.mark.parametrize("slides", [False, True])
+def test_wide_windows_are_solved_for_one_vector_as_for_several(slides, shape):
+    rng = np.random.default_rng(0)
+    operator, matrix = windows(rng, 500, 3000, 200)
+    if slides:
+        first = np.arange(-130, 500).repeat(2)
+        ends, at = np.clip([first, first + 130], 0, 500), np.arange(500)[:, None]
+        operator, matrix = (
+            WindowOperator(*ends, 500, None),
+            1.0 * ((ends[0] <= at) & (at < ends[1])),
+        )
+    rows, columns, rhs = rng.random(matrix.shape[1]), rng.random(500), rng.normal(size=shape)
+    operator.free = np.arange(0, 500, 3)
+    columns[operator.free] = 0.0
+    information = (matrix * rows) @ matrix.T + np.diag(columns)
+    solved = Information(operator, Curvature(rows, columns, information.sum(axis=1))).solve(
+        rhs, 1e-11
+    )
+    np.testing.assert_allclose(solved, np.linalg.solve(information, rhs.T).T, atol=1e-7)
+
+
 @pytest.mark.parametrize("or_equal", [False, True])
 def test_counting_in_blocks_is_bisection(or_equal):
     points, values = np.sort(np.random.default_rng(0).integers(9000, size=(2, 80_000))) / 7
@@ -119,6 +175,25 @@ def test_laplace_densities_come_back_from_reduced_rows(scale):
     assert len(program.row_counts) < 1000
     expected = weights @ np.exp(-np.abs(x - program.points[:, None]) / scale)
     np.testing.assert_allclose(route.densities(program, weights), expected, rtol=1e-11)
+    gradient = np.exp(-np.abs(x - program.points[:, None]) / scale) @ (1 / expected)
+    np.testing.assert_allclose(program.gradient(weights), gradient, rtol=1e-9)
+
+
+@pytest.mark.parametrize("width", [0.02, np.inf])
+def test_censored_intervals_that_slide_start_from_a_stage(width, monkeypatch):
+    monkeypatch.setattr("upgradedmix.routes.windows._MANY_DIRECT", 0)
+    monkeypatch.setattr(candidates, "_STAGE_ROWS", 100)
+    monkeypatch.setattr(candidates, "_STAGE_POINTS", 50)
+    monkeypatch.setattr("upgradedmix.routes.windows.slide_starts", lambda *_: np.zeros(1, int))
+    rng = np.random.default_rng(0)
+    left, z = rng.normal(size=1500), rng.normal(size=600)
+    res = UpgradedMixture(np.c_[left, left + width], z, kernels.Censored()).fit(method="newton")
+    support, weights = res.distribution.support, res.distribution.weights
+    points = np.append(support, left + width)[:, None]
+    covers = (left < points) & (points <= left + width)
+    heights = covers @ (1 / (weights @ covers[: len(support)]))
+    heights[: len(support)] += np.isin(support, z) / weights
+    assert heights.max() < 2100 * (1 + 1e-8)
 
 
 @pytest.mark.parametrize(("m", "n"), [(40_000, 40_000), (3, 6000)])
