@@ -135,9 +135,9 @@ def test_a_crowd_of_long_windows_is_solved_from_its_short_ones():
     np.testing.assert_allclose(solved, np.linalg.solve(matrix, rhs), atol=1e-7)
 
 
-@pytest.mark.parametrize("shape", [(500,), (2, 500)])
+@pytest.mark.parametrize(("barrier", "shape"), [(0, 500), (1e-6, 500), (1e-6, (2, 500))])
 @pytest.mark.parametrize("slides", [False, True])
-def test_wide_windows_are_solved_for_one_vector_as_for_several(slides, shape):
+def test_wide_windows_are_solved_with_a_barrier_or_without(slides, barrier, shape):
     rng = np.random.default_rng(0)
     operator, matrix = windows(rng, 500, 3000, 200)
     if slides:
@@ -149,7 +149,7 @@ def test_wide_windows_are_solved_for_one_vector_as_for_several(slides, shape):
         )
     rows, columns, rhs = rng.random(matrix.shape[1]), rng.random(500), rng.normal(size=shape)
     operator.free = np.arange(0, 500, 3)
-    columns[operator.free] = 0.0
+    columns[operator.free] = barrier
     information = (matrix * rows) @ matrix.T + np.diag(columns)
     solved = Information(operator, Curvature(rows, columns, information.sum(axis=1))).solve(
         rhs, 1e-11

@@ -1,6 +1,6 @@
 """The operator of kernels whose rows each cover one run of the sorted support."""
 
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
@@ -61,7 +61,7 @@ class WindowOperator(OrderedOperator):
     @property
     def _suits_pooling(self) -> bool:
         # Free atoms abound where the rows can tell neighbouring columns apart.
-        return len(self.free) <= self._size // 50
+        return len(self.free) <= (self._size // 50 if self._size > _MAX_DENSE else 0)
 
     def merging(self, columns: Array) -> Merge:
         size = len(columns)
@@ -118,13 +118,10 @@ class WindowOperator(OrderedOperator):
         return self._size <= _SMALL or self._bandwidth <= _NARROW
 
     def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
-        thorough = super().approximate_inverse
-        if self._is_cheap:
-            return thorough(curvature)
-        # A Newton step has one vector and needs few digits, which does not repay a full factor.
-        for_one = cache(lambda: self._additive_inverse(curvature))
-        for_stack = cache(lambda: thorough(curvature)[0])
-        return (lambda rhs: (for_one if rhs.ndim == 1 else for_stack)()(rhs)), False
+        if self._is_cheap or self._suits_pooling or not curvature.columns[self.free].any():
+            return super().approximate_inverse(curvature)
+        # A barrier on the free atoms marks a Newton step, whose few digits do not repay a factor.
+        return self._additive_inverse(curvature), False
 
     def _direct_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
         size, bandwidth = self._size, self._bandwidth
