@@ -1,13 +1,15 @@
 """The likelihood maximised under linear constraints on the distribution."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 
+from upgradedmix._blocks import blocks, blockwise
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.inference.distribution import Distribution, mixed
 from upgradedmix.inference.estimator import Restrictions
-from upgradedmix.inference.linear import Function
+from upgradedmix.inference.linear import Function, cuts_of
 from upgradedmix.routes.base import Functions
 from upgradedmix.routes.samples import distinct, jumps, sort_order, spaced
 from upgradedmix.solver.constrained import Constraints, Restricted, fit_restricted
@@ -37,13 +39,18 @@ class Profile:
         decode: Callable[[Array], Array],
         fitted: Distribution,
         linear: bool,
+        origin: Array | float,
     ) -> None:
         self._solution, self._decode, self._fitted = solution, decode, fitted
-        self._points, self._linear = points, linear
+        self._points, self._linear, self._origin = points, linear, origin
         self._latest: Restricted | None = None
-        finite = points[np.isfinite(points)] if points.ndim == 1 else points
         self._hull = points.min(axis=0), points.max(axis=0)
-        self._probes = _probes(finite if len(finite) else np.zeros(1), solution.route.bounds)
+
+    @cached_property
+    def _probes(self) -> Array:
+        points = self._points
+        finite = points[np.isfinite(points)] if points.ndim == 1 else points
+        return _probes(finite if len(finite) else np.zeros(1), self._solution.route.bounds)
 
     def __call__(self, restrictions: Restrictions, level: float | None) -> float:
         with self._solution.route.threads():
@@ -55,19 +62,26 @@ class Profile:
 
     def _relinearised(self, restrictions: Restrictions, level: float | None) -> Restricted | None:
         """Fit under the tangent at a distribution, and move that to the fit, until they agree."""
-        anchor = self._fitted if self._latest is None else self._distribution(self._latest.point)
-        functions = restrictions(anchor)
-        restricted = self._fit(functions, level)
+        latest, functions = self._latest, restrictions(self._fitted)
+        anchor, distances = self._fitted, _integrals(functions, self._fitted)
+
+        def offsets_on(restricted: Restricted) -> Array:
+            # A reduced support moves a functional a little; measure every change from there.
+            if not restricted.route.is_reduced:
+                return np.zeros(len(distances))
+            optimum = self._distribution(restricted.optimum)
+            return _integrals(restrictions(optimum), optimum) - distances
+
+        if latest is not None:
+            anchor = self._distribution(latest.point)
+            functions = restrictions(anchor)
+        restricted = self._fit(functions, level, None if latest is None else offsets_on(latest))
         if restricted is None:
             return None
-        distances = _integrals(restrictions(self._fitted), self._fitted)
-        # The reduced support moves a functional a little; measure every change from there.
-        optimum = self._distribution(restricted.optimum)
-        offsets = _integrals(restrictions(optimum), optimum) - distances
         damping, deviances = _Damping(), [restricted.deviance]
         for _ in range(_MAX_RELINEARISATIONS):
             reached = self._distribution(restricted.point)
-            following = restrictions(reached)
+            following, offsets = restrictions(reached), offsets_on(restricted)
             missed = _integrals(following, reached) - offsets
             settled = len(deviances) > 2 and np.ptp(deviances[-3:]) < 1e-3 * (1 + deviances[-1])
             if settled or np.all(np.abs(missed) <= _MET * np.abs(distances)):
@@ -103,7 +117,7 @@ class Profile:
     ) -> Restricted | None:
         shift = np.zeros(len(functions)) if offsets is None else offsets
 
-        def raw(points: Array) -> Array:
+        def at(points: Array) -> Array:
             if not len(points):
                 return np.empty((len(functions), 0))
             with np.errstate(all="ignore"):
@@ -112,14 +126,24 @@ class Profile:
                     - shift[:, None]
                 )
 
-        route = self._solution.route
-        edges = self._points[:0] if route.grid is not None else _edges(raw, self._probes)
+        route, cuts = self._solution.route, cuts_of(functions)
+        are_polynomials = cuts is not None and not len(cuts)
+        if route.grid is not None or are_polynomials:
+            edges = self._points[:0]
+        elif cuts is None:
+            edges = _edges(at, self._probes)
+        else:
+            edges = _beside(at, cuts, self._origin, route.bounds)
         # The solver judges how far a constraint is missed against a spread of 1.
-        scale = np.sqrt(np.square(raw(self._points)) @ self._fitted.weights)[:, None]
+        points, weights = self._points, self._fitted.weights
+        squares = [np.square(at(points[block])) @ weights[block] for block in blocks(len(points))]
+        scale = np.sqrt(np.sum(squares, axis=0))[:, None]
         scale[~((scale > 0) & (scale < np.inf))] = 1.0
         reach = np.concatenate([np.array(self._hull), edges if route.grid is None else route.grid])
         bounds = reach.min(axis=0), reach.max(axis=0)
-        constraints = Constraints(lambda points: raw(points) / scale, edges, bounds)
+        constraints = Constraints(
+            partial(blockwise, lambda z: at(z) / scale), edges, bounds, are_polynomials
+        )
         restricted = fit_restricted(self._solution, constraints, self._latest, level)
         if restricted is not None and restricted.deviance < _FAR:
             self._latest = restricted
@@ -163,6 +187,18 @@ def _probes(points: Array, bounds: Bounds) -> Array:
             *bounds,
         )
     )
+
+
+def _beside(functions: Functions, cuts: Array, origin: Array | float, bounds: Bounds) -> Array:
+    """Do the job of `_edges` for functions that can jump only at the user's values ``cuts``."""
+    cuts = cuts[np.isfinite(cuts)]
+    # Coding and decoding each round, and near 0 a kernel may divide by z.
+    margin = 4 * np.spacing(np.abs(cuts) + np.abs(origin) + 1e-100)
+    points = np.clip(cuts - origin + np.outer([-1, 0, 1], margin), *bounds)
+    values = functions(points.ravel()).reshape(-1, *points.shape)
+    steps = np.abs(np.diff(values, axis=1)).sum(axis=0)
+    jumping = np.flatnonzero(steps.max(axis=0) > 0)
+    return distinct(points[steps.argmax(axis=0)[jumping] + [[0], [1]], jumping].ravel())
 
 
 def _edges(functions: Functions, probes: Array) -> Array:

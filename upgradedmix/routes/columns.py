@@ -16,7 +16,7 @@ from upgradedmix.operators.matrix import (
 from upgradedmix.operators.stacked import Lines
 from upgradedmix.operators.tiled import Tile, TiledOperator
 from upgradedmix.routes.density import Density
-from upgradedmix.routes.tiling import Tiling
+from upgradedmix.routes.tiling import Footprints, Tiling
 
 MAX_ENTRIES = 2e9
 """Size of the largest likelihood matrix that is attempted."""
@@ -39,6 +39,13 @@ class Columns:
     def __init__(self, kernel: Density, x: Array, log_scale: Array) -> None:
         self.kernel, self.x, self.log_scale = kernel, x, log_scale
 
+    def take(self, rows: Array) -> "Columns":
+        return Columns(self.kernel.take(rows), self.x[rows], self.log_scale[rows])
+
+    def factorable(self, points: Array) -> Operator:
+        """Return the `operator`, in a form whose curvature can be factored if there is one."""
+        return self.operator(points)
+
     def operator(self, points: Array, *, store: bool = True, rough: bool = False) -> Operator:
         """Return the operator at ``points``; ``store=False`` suits one that is used once.
 
@@ -46,15 +53,16 @@ class Columns:
         """
         pattern = self._pattern(points)
         entries = _entries(pattern)
-        fast = self.kernel.fast_operator(self.x, points, self.log_scale, min(entries, MAX_ENTRIES))
-        if fast is not None:
-            return fast
         if rough and _FEW_ENTRIES < entries <= _MAX_STORED:
             return SinglePrecision(self._held(points, pattern, np.float32))
         if entries <= (_MAX_STORED if store else _PIECE_ENTRIES):
             return self._held(points, pattern)
         refuse_above(MAX_ENTRIES, len(self.x), len(points), entries)
         return TiledOperator(lambda: self._recomputed(points, pattern), len(points), self.log_scale)
+
+    def entries(self, points: Array) -> int:
+        """Return how many entries the tiles at ``points`` hold."""
+        return _entries(self._pattern(points))
 
     def pieces(self, points: Array) -> Iterator[Tile]:
         """Yield the matrix at ``points`` in small tiles."""
@@ -109,8 +117,8 @@ class Columns:
         return MatrixOperator(tiles, len(points), self.log_scale)
 
     @cached_property
-    def _tiling(self) -> Tiling | None:
-        return Tiling.of(self.kernel, self.x, self.log_scale)
+    def _tiling(self) -> Tiling | Footprints | None:
+        return Tiling.of(self.kernel, self.x, self.log_scale) or Footprints.of(self.kernel, self.x)
 
     @property
     def is_sparse(self) -> bool:

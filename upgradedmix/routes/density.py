@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 
 from upgradedmix._typing import Array, Bounds
-from upgradedmix.operators.base import Operator
 
 NEGLIGIBLE = 45.0
 """How far the log-likelihood falls within a kernel's `Density.reach`."""
@@ -77,6 +76,10 @@ class Density(ABC):
         """Return a scalar z on the scale where the kernel's width is 1 everywhere."""
         return z / self.width
 
+    def destabilise(self, position: Array) -> Array:
+        """Invert `stabilise`, smoothly even beyond its range."""
+        return position / self.stabilise(np.ones(1))
+
     def row_position(self, x: Array) -> Array:
         """Return a scalar x on the scale where the kernel's width is 1 everywhere."""
         return self.stabilise(self.locate(x))
@@ -87,10 +90,18 @@ class Density(ABC):
         distance = self.reach * self.spread(x) * drop / NEGLIGIBLE
         return distance, distance
 
+    def footprint(self, z: Array) -> tuple[Array, Array] | None:
+        """Return the ends of the scalar x that each z can give, where z itself sets the width."""
+        return None
+
     def search_seeds(self, x: Array, bounds: Bounds) -> tuple[Array, Array]:
         """Return points near which the likelihoods can peak, and the widths there."""
         centres = self.locate(x)
         return centres, np.broadcast_to(self.spread(x), centres.shape)
+
+    def small_counts(self, x: Array) -> Array | None:
+        """Mark the rows that are counts with so few neighbours that none need be interpolated."""
+        return None
 
     def kinks(self, x: Array) -> Array:
         """Return the values of z at which a likelihood that is not smooth may have a corner.
@@ -98,12 +109,6 @@ class Density(ABC):
         Values of another shape than z's are ignored.
         """
         return self.locate(x)
-
-    def fast_operator(
-        self, x: Array, points: Array, log_scale: Array, entries: float
-    ) -> Operator | None:
-        """Return an operator that exploits this density's form, if it beats holding ``entries``."""
-        return None
 
     @property
     def per_row(self) -> dict[str, Array]:

@@ -7,14 +7,14 @@ import numpy as np
 
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
-from upgradedmix.operators.multipole import Profile
 from upgradedmix.routes.base import ImpossibleRows, Peaks, Tilt
 from upgradedmix.routes.climb import compass_climb, newton_climb
 from upgradedmix.routes.columns import Columns, likeliest
-from upgradedmix.routes.convolved import ConvolvedColumns, columns_of
+from upgradedmix.routes.convolved import ConvolvedColumns
 from upgradedmix.routes.corners import Corners
 from upgradedmix.routes.derivatives import Local, differenced, gradient_near
 from upgradedmix.routes.lattice import Lattice
+from upgradedmix.routes.quickest import Use, columns_of
 from upgradedmix.routes.samples import Direct, Rows, distinct
 from upgradedmix.routes.survey import survey
 
@@ -34,10 +34,7 @@ class Search:
     """An allowed point at which each row is at, or near, its likeliest."""
     edges: Array
     """Points at which a likelihood was found to end."""
-    total: float
-    """N, the number of observations."""
-    profile: Profile | None = None
-    """The one fitted to another rule of the same rows."""
+    use: Use
 
     @classmethod
     def of(cls, rows: Rows, direct: Direct, bounds: Bounds, grid: Array | None) -> "Search":
@@ -54,18 +51,17 @@ class Search:
             lattice = lattice.restricted_to(grid)
             allowed = np.concatenate([lattice.points, direct.points])
             homes = allowed[likeliest(kernel, rows.x, allowed)[1]]
-        total = rows.counts.sum() + direct.counts.sum()
-        return cls(rows, bounds, grid is not None, lattice, homes, edges, total)
+        use = Use(rows.counts.sum() + direct.counts.sum(), direct.points)
+        return cls(rows, bounds, grid is not None, lattice, homes, edges, use)
 
     def for_rows(self, rows: Rows, *, rough: bool = False) -> "Search":
         """Return this search for another rule of the same smooth rows."""
         homes = np.clip(rows.kernel.locate(rows.x), *self.bounds)
         if self.on_grid:
             homes = self.homes[likeliest(rows.kernel, rows.x, self.homes)[1]]
-        profile = None
-        if isinstance(self.columns, ConvolvedColumns):
-            profile = self.columns.profile.rough if rough else self.columns.profile
-        return replace(self, rows=rows, homes=homes, profile=profile)
+        profile = self.columns.profile if isinstance(self.columns, ConvolvedColumns) else None
+        use = replace(self.use, rough=rough, profile=profile)
+        return replace(self, rows=rows, homes=homes, use=use)
 
     @cached_property
     def columns(self) -> Columns:
@@ -80,7 +76,7 @@ class Search:
             )
         if not np.all(log_scale > -np.inf):
             raise ImpossibleRows(x[~(log_scale > -np.inf)])
-        return columns_of(kernel, x, log_scale, self.homes, self.total, self.profile)
+        return columns_of(kernel, x, log_scale, self.homes, self.use)
 
     @cached_property
     def _on_lattice(self) -> Operator:

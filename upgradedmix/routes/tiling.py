@@ -6,11 +6,14 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from upgradedmix._typing import Array
+from upgradedmix.operators.panels import run_starts
 from upgradedmix.routes.density import NEGLIGIBLE, Density
 from upgradedmix.routes.samples import spaced
 
 _FEW_ROWS, _MANY_ROWS, _PROBES = 400, 3000, 150
-_SHORTEST, _LONGEST = 128, 1024
+_SHORTEST, _LONGEST, _MARK = 128, 1024, 32
+_MANY_WIDTHS = 100
+_TINY = 1e-300
 # With more of the rows within one row's reach, a single dense matrix is quicker.
 _DENSE_SHARE = 0.3
 
@@ -29,6 +32,10 @@ class Tiling:
         """Return None where most rows reach most points."""
         if len(x) <= _FEW_ROWS or not np.isfinite(kernel.reach):
             return None
+        if kernel.dim == 1 and all(
+            each.max() <= 2 * each.min() for each in kernel.per_row.values()
+        ):
+            return cls._along_a_line(*_boxes(kernel, x, log_scale))
         probes = spaced(len(x), _PROBES)
         centres, low, high = _boxes(kernel.take(probes), x[probes], log_scale[probes])
         within = (low[:, None] <= centres) & (centres <= high[:, None])
@@ -38,27 +45,41 @@ class Tiling:
             return None
         centres, low, high = _boxes(kernel, x, log_scale)
         length = np.clip(share * len(x) / 2**kernel.dim, _SHORTEST, _LONGEST)
-        if kernel.dim == 1 and not kernel.per_row:
-            runs = np.array_split(np.argsort(centres[:, 0], kind="stable"), len(x) // int(length))
-        else:
-            # The tree halves the rows at each level, by the side of their boxes that varies most.
-            sides = np.clip(np.hstack([centres, low, high]), centres.min(), centres.max())
-            depth = int(np.log2(len(x) / length) + 0.5)
-            runs = _leaves(KDTree(sides, leafsize=len(x) // 2**depth + 1).tree)
-            runs.sort(key=lambda run: low[run, 0].min())
-        if len(runs) == 1:
+        # The tree halves the rows at each level, by the side of their boxes that varies most.
+        sides = np.clip(np.hstack([centres, low, high]), centres.min(), centres.max())
+        depth = int(np.log2(len(x) / length) + 0.5)
+        runs = _leaves(KDTree(sides, leafsize=len(x) // 2**depth + 1).tree)
+        runs.sort(key=lambda run: low[run, 0].min())
+        return cls._around(runs, low, high, is_sparse=bool(share <= _DENSE_SHARE))
+
+    @classmethod
+    def _along_a_line(cls, centres: Array, low: Array, high: Array) -> "Tiling | None":
+        """Cut rows, whose neighbours have like boxes, into runs far shorter than those boxes."""
+        order = np.argsort(centres[:, 0], kind="stable")
+        marks = order[::_MARK]
+        spans = np.diff(centres[marks, 0]) / np.maximum(high - low, _TINY)[marks[1:], 0]
+        if np.minimum(spans, 1).sum() < 1 / _DENSE_SHARE - 1:
             return None
-        return cls(
-            runs,
-            np.array([low[run].min(axis=0) for run in runs]),
-            np.array([high[run].max(axis=0) for run in runs]),
-            bool(share <= _DENSE_SHARE),
+        filled = np.cumsum(np.clip(spans / _DENSE_SHARE, _MARK / _LONGEST, _MARK / _SHORTEST))
+        runs = np.split(order, _MARK * run_starts(np.floor(filled))[1:])
+        return cls._around(runs, low, high, is_sparse=True)
+
+    @classmethod
+    def _around(
+        cls, runs: list[Array], low: Array, high: Array, *, is_sparse: bool
+    ) -> "Tiling | None":
+        lows, highs = (
+            [low[run].min(axis=0) for run in runs],
+            [high[run].max(axis=0) for run in runs],
         )
+        return cls(runs, np.array(lows), np.array(highs), is_sparse) if len(runs) > 1 else None
 
     def reached(self, points: Array) -> list[Array]:
         """Return for each run the indices of the ``points`` in its box."""
-        if not self.is_sparse and len(points) > _MANY_ROWS:
-            return [np.arange(len(points))] * len(self.rows)
+        if len(points) > _MANY_ROWS and not self.is_sparse:
+            probed = self.reached(points[spaced(len(points), _PROBES)])
+            if np.mean([len(each) for each in probed]) > _PROBES / 2:
+                return [np.arange(len(points))] * len(self.rows)
         points = points.reshape(len(points), self.low.shape[1])
         order = np.argsort(points[:, 0], kind="stable")
         first = points[order, 0].searchsorted(self.low[:, 0]).tolist()
@@ -70,6 +91,33 @@ class Tiling:
             strip[((low <= points[strip]) & (points[strip] <= high)).all(axis=1)]
             for strip, low, high in zip(strips, self.low, self.high, strict=True)
         ]
+
+
+@dataclass(frozen=True)
+class Footprints:
+    """Runs of ``rows`` that span ``low`` to ``high`` in x, which a z reaches by its footprint."""
+
+    rows: list[Array]
+    low: Array
+    high: Array
+    kernel: Density
+    is_sparse = False
+
+    @classmethod
+    def of(cls, kernel: Density, x: Array) -> "Footprints | None":
+        if len(x) <= _FEW_ROWS or kernel.footprint(kernel.locate(x[:1])) is None:
+            return None
+        if np.ptp(kernel.row_position(x)) < _MANY_WIDTHS:
+            return None
+        runs = np.array_split(np.argsort(x, kind="stable"), len(x) // _SHORTEST)
+        low, high = x[[run[[0, -1]] for run in runs]].T
+        return cls(runs, low, high, kernel)
+
+    def reached(self, points: Array) -> list[Array]:
+        ends = self.kernel.footprint(points)
+        assert ends is not None
+        meets = (ends[0] <= self.high[:, None]) & (ends[1] >= self.low[:, None])
+        return [np.flatnonzero(each) for each in meets]
 
 
 def _leaves(node: KDTree.node) -> list[Array]:
