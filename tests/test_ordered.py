@@ -12,7 +12,9 @@ from upgradedmix.operators.runs import Coupling, uncoupled_starts
 from upgradedmix.operators.window import WindowOperator
 from upgradedmix.routes import candidates, pooled
 from upgradedmix.routes.candidates import count_below
+from upgradedmix.routes.program import Measure
 from upgradedmix.routes.samples import Direct, Rows, ones
+from upgradedmix.solver.newton import Iterate, ascend
 
 KERNELS = {
     "Laplace": kernels.Laplace(0.3),
@@ -211,6 +213,20 @@ def test_pooling_changes_neither_the_fit_nor_its_errors(name, m, n, monkeypatch)
     assert quick.llf == pytest.approx(plain.llf, abs=1e-6)
     np.testing.assert_allclose(quick.params, plain.params, rtol=1e-7)
     np.testing.assert_allclose(errors, plain.bse, rtol=1e-4)
+
+
+def test_vanished_atoms_are_dropped_though_they_are_not_seen_to_fade():
+    rng = np.random.default_rng(0)
+    kernel = kernels.Laplace(rng.uniform(0.1, 0.4, 100))
+    x, z = kernel.rvs(rng.normal(size=100), rng), np.sort(rng.normal(size=3))
+    route = kernel.route(Rows(kernel, x, ones(100)), Direct(z, ones(3)), (-9.0, 9.0), None)
+    start = Iterate.at(route, Measure(np.full(3, 0.01), x, np.full(100, 0.01)))
+    held = ascend(route, start, 1e-8).measure
+    # Next to the others' barrier these twins are too light, and so at first they grow.
+    point = ascend(route, Iterate.at(route, held.adding(x, 1e-30)), 1e-10, steps=2)
+    weights = np.append(point.measure.direct, point.measure.masses)
+    matrix = np.exp(-np.abs(x - np.append(z, point.measure.atoms)[:, None]) / kernel.scale)
+    np.testing.assert_allclose(matrix[3:] @ (1 / (weights @ matrix)), 103, rtol=1e-8)
 
 
 def test_a_windows_ends_are_inverted_to_the_last_bit():
