@@ -5,11 +5,12 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack
 
+from upgradedmix._blocks import blocks
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap
 from upgradedmix.operators.ordered import Merge, OrderedOperator
 from upgradedmix.operators.panels import Panels, run_starts
-from upgradedmix.operators.runs import blocks, union
+from upgradedmix.operators.runs import union
 
 _ALWAYS_FACTOR = 20_000
 _RUNS_PER_SCALE = 8
@@ -151,19 +152,19 @@ class LaplaceOperator(OrderedOperator):
 
     def above(self, weights: Array) -> Array:
         """Return the part of ``K w`` from the points that are not below each row."""
-        sweep, sums = self._sweep, self._sums_for(weights)
-        sums[..., -1] = 0.0
-        sweep.leftward(np.divide(weights, sweep.growth, out=sums[..., :-1]))
-        fitted = sums.take(self._cells, axis=-1)
+        with self._sums_for(weights) as sums:
+            sums[..., -1] = 0.0
+            self._sweep.leftward(np.divide(weights, self._sweep.growth, out=sums[..., :-1]))
+            fitted = sums.take(self._cells, axis=-1)
         return np.multiply(fitted, self._right, out=fitted)
 
     def add_below(self, weights: Array, fitted: Array) -> Array:
         """Add the other part to ``fitted``."""
-        sweep, sums = self._sweep, self._sums_for(weights)
-        sums[..., 0] = 0.0
-        sweep.rightward(np.multiply(weights, sweep.growth, out=sums[..., 1:]))
-        for rows in blocks(len(self._cells)):
-            fitted[..., rows] += sums.take(self._cells[rows], axis=-1) * self._left[rows]
+        with self._sums_for(weights) as sums:
+            sums[..., 0] = 0.0
+            self._sweep.rightward(np.multiply(weights, self._sweep.growth, out=sums[..., 1:]))
+            for rows in blocks(len(self._cells)):
+                fitted[..., rows] += sums.take(self._cells[rows], axis=-1) * self._left[rows]
         return fitted
 
     def dot(self, weights: Array) -> Array:
@@ -172,14 +173,15 @@ class LaplaceOperator(OrderedOperator):
     def rdot(self, values: Array) -> Array:
         if values.ndim > 1:
             return np.stack([self.rdot(vector) for vector in values])
-        sweep, total, below = self._sweep, np.zeros(self._size + 1), self._scratch
-        below.fill(0.0)
-        for rows in blocks(len(values)):
-            np.add.at(total, self._cells[rows], values[rows] * self._left[rows])
-            np.add.at(below, self._cells[rows], values[rows] * self._right[rows])
-        total, below = sweep.leftward(total[1:]), sweep.rightward(below[:-1])
-        total *= sweep.growth
-        total += np.divide(below, sweep.growth, out=below)
+        sweep, total = self._sweep, np.zeros(self._size + 1)
+        with self._sums_for(values) as sums:
+            sums.fill(0.0)
+            for rows in blocks(len(values)):
+                np.add.at(total, self._cells[rows], values[rows] * self._left[rows])
+                np.add.at(sums, self._cells[rows], values[rows] * self._right[rows])
+            total, below = sweep.leftward(total[1:]), sweep.rightward(sums[:-1])
+            total *= sweep.growth
+            total += np.divide(below, sweep.growth, out=below)
         return total
 
     def _tally(self, values: Array) -> Array:

@@ -1,7 +1,8 @@
 """Operators on a sorted support, whose neighbouring columns are nearly equal."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
@@ -34,13 +35,16 @@ class OrderedOperator(Operator):
     def _contrasts(self, rows: Array) -> Array:
         """Return the information, from rows of this curvature, that parts each two neighbours."""
 
-    @cached_property
-    def _scratch(self) -> Array:
-        return np.empty(self._size + 1)
-
-    def _sums_for(self, vectors: Array) -> Array:
-        """Return room for running sums along ``vectors``, which the next product overwrites."""
-        return self._scratch if vectors.ndim == 1 else np.empty((len(vectors), self._size + 1))
+    @contextmanager
+    def _sums_for(self, vectors: Array) -> Iterator[Array]:
+        """Lend room for running sums along ``vectors``. While it is out, no other thread has it."""
+        if vectors.ndim > 1:
+            yield np.empty((*vectors.shape[:-1], self._size + 1))
+            return
+        spare = vars(self).pop("_spare", None)
+        sums = np.empty(self._size + 1) if spare is None else spare
+        yield sums
+        self._spare = sums
 
     @property
     def _cheap_runs(self) -> int:

@@ -7,8 +7,6 @@ import numpy as np
 from upgradedmix._typing import Array
 from upgradedmix.operators.panels import run_starts
 
-_BLOCK = 1 << 15
-
 
 class Coupling(NamedTuple):
     """A limit on what the rows may say within a run, next to what the direct sample says."""
@@ -16,14 +14,6 @@ class Coupling(NamedTuple):
     most: float
     averaged: int = 1
     """The limit grows with half the run's length up to this factor, as errors average out."""
-
-
-def blocks(size: int) -> list[slice]:
-    """Cut a long array into parts that stay in cache.
-
-    Fresh memory for a temporary as long as the data costs more than the arithmetic on it.
-    """
-    return [slice(start, start + _BLOCK) for start in range(0, size, _BLOCK)]
 
 
 def graded_starts(size: int, groups: int) -> Array:

@@ -6,13 +6,14 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
+from upgradedmix._blocks import blocks
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap
 from upgradedmix.operators.factor import dense_inverse, sparse_inverse
 from upgradedmix.operators.merging import Labels, Runs, merged, merged_sliding, rising
 from upgradedmix.operators.ordered import Merge, OrderedOperator
 from upgradedmix.operators.panels import run_starts
-from upgradedmix.operators.runs import blocks, union
+from upgradedmix.operators.runs import union
 
 _MAX_BAND_ENTRIES = 2e7
 _MAX_BAND_FLOPS = 1e9
@@ -96,14 +97,14 @@ class WindowOperator(OrderedOperator):
         return contrasts
 
     def dot(self, weights: Array) -> Array:
-        tails = self._sums_for(weights)
-        tails[..., -1] = 0.0
-        if self._heights is not None:
-            weights = np.multiply(weights, self._heights, out=tails[..., :-1])
-        np.cumsum(weights[..., ::-1], axis=-1, out=tails[..., -2::-1])
-        fitted = tails.take(self._first, axis=-1)
-        for rows in () if self._one_sided else blocks(len(self._stop)):
-            fitted[..., rows] -= tails.take(self._stop[rows], axis=-1)
+        with self._sums_for(weights) as tails:
+            tails[..., -1] = 0.0
+            if self._heights is not None:
+                weights = np.multiply(weights, self._heights, out=tails[..., :-1])
+            np.cumsum(weights[..., ::-1], axis=-1, out=tails[..., -2::-1])
+            fitted = tails.take(self._first, axis=-1)
+            for rows in () if self._one_sided else blocks(len(self._stop)):
+                fitted[..., rows] -= tails.take(self._stop[rows], axis=-1)
         return fitted
 
     def rdot(self, values: Array) -> Array:

@@ -5,10 +5,11 @@ from typing import Literal
 
 import numpy as np
 
+from upgradedmix._blocks import blocks
 from upgradedmix._typing import Array
 from upgradedmix.operators.ordered import OrderedOperator
 from upgradedmix.operators.panels import run_starts
-from upgradedmix.operators.runs import Coupling, blocks, graded_starts, middles_of, union
+from upgradedmix.operators.runs import Coupling, graded_starts, middles_of, union
 from upgradedmix.routes.base import Functions, Peaks, Route, Tilt
 from upgradedmix.routes.pooled import pool
 from upgradedmix.routes.program import Measure, Program

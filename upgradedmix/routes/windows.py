@@ -6,11 +6,11 @@ from typing import Literal
 
 import numpy as np
 
+from upgradedmix._blocks import blocks
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.merging import Labels, Runs, merged, merged_sliding, sorting
 from upgradedmix.operators.panels import run_starts
-from upgradedmix.operators.runs import blocks
 from upgradedmix.operators.window import WindowOperator, slide_starts
 from upgradedmix.routes.base import ImpossibleRows, Route
 from upgradedmix.routes.candidates import CandidateRoute, count_below

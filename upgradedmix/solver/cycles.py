@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from upgradedmix._blocks import blocks
 from upgradedmix._typing import Array
-from upgradedmix.operators.runs import Coupling, blocks
+from upgradedmix.operators.runs import Coupling
 from upgradedmix.routes.base import Route
 from upgradedmix.routes.pooled import Pooled, pool
 from upgradedmix.solver.newton import Iterate, ascend
