@@ -62,7 +62,7 @@ class WindowOperator(OrderedOperator):
     @property
     def _suits_pooling(self) -> bool:
         # Free atoms abound where the rows can tell neighbouring columns apart.
-        return len(self.free) <= (self._size // 50 if self._size > _MAX_DENSE else 0)
+        return len(self.free) <= (self._size // 200 if self._size > _MAX_DENSE else 0)
 
     def merging(self, columns: Array) -> Merge:
         size = len(columns)
