@@ -61,6 +61,9 @@ class WindowOperator(OrderedOperator):
 
     @property
     def _suits_pooling(self) -> bool:
+        # Unless they slide, short windows would fall inside the runs.
+        if not self._slides and 20 * self._bandwidth < self._size:
+            return False
         # Free atoms abound where the rows can tell neighbouring columns apart.
         return len(self.free) <= (self._size // 200 if self._size > _MAX_DENSE else 0)
 
