@@ -7,12 +7,14 @@ from reference import two_bumps
 from upgradedmix import UpgradedMixture, kernels
 from upgradedmix.operators.base import Curvature, Information
 from upgradedmix.operators.laplace import LaplaceOperator
-from upgradedmix.operators.merging import merged
+from upgradedmix.operators.merging import merged, merged_sliding, sorting
 from upgradedmix.operators.runs import Coupling, uncoupled_starts
 from upgradedmix.operators.window import WindowOperator
 from upgradedmix.routes import candidates, pooled
 from upgradedmix.routes.candidates import count_below
+from upgradedmix.routes.program import Measure
 from upgradedmix.routes.samples import Direct, Rows, ones
+from upgradedmix.solver.newton import Iterate, ascend
 
 KERNELS = {
     "Laplace": kernels.Laplace(0.3),
@@ -46,6 +48,40 @@ def test_merged_windows_stand_for_their_rows(size, longest, ordered):
     firsts, stops, groups = merged(first, stop, size)
     np.testing.assert_array_equal([groups.spread(firsts), groups.spread(stops)], [first, stop])
     assert groups.totals(np.ones(5000)) @ stops == stop.sum()
+
+
+@pytest.mark.parametrize("closed", [False, True])
+def test_sliding_windows_merge_as_any_others_do(closed):
+    rng = np.random.default_rng(0)
+    low, points = np.sort(rng.integers(500, size=3000)), np.unique(rng.integers(-9, 560, size=60))
+    high = low + np.sort(rng.integers(30, size=3000))
+    first, stop, groups = merged_sliding(low, high, points, closed=closed)
+    np.testing.assert_array_equal(groups.spread(first), np.searchsorted(points, low))
+    np.testing.assert_array_equal(
+        groups.spread(stop), np.searchsorted(points, high, "right" if closed else "left")
+    )
+
+
+def test_sorting_parts_values_that_differ_in_their_last_bits():
+    rng, largest = np.random.default_rng(0), np.finfo(float).max
+    close = np.outer([-1, 1e-320, 1], 1 + rng.integers(9000, size=999) * 2.0**-52)
+    odd = np.repeat([-np.inf, -largest, -0.0, 0.0, largest, np.inf], 5)
+    values = rng.permutation(np.concatenate([close.ravel(), odd, rng.normal(size=999)]))
+    order = sorting(values)
+    np.testing.assert_array_equal(np.sort(order), np.arange(len(values)))
+    np.testing.assert_array_equal(values[order], np.sort(values))
+
+
+@pytest.mark.parametrize("ends", [(-900, 900), (-900, 300), (0, 900), (0, 9)])
+def test_laplace_products_cross_from_the_middle_to_the_tails(ends):
+    rng = np.random.default_rng(0)
+    points = np.sort(np.append(rng.uniform(*ends, 60), rng.normal(size=70)))
+    x = np.sort(rng.choice(points, 40_000) + rng.laplace(size=40_000))
+    operator, matrix = laplace(points, x)
+    weights, values = rng.random((2, 130)), rng.random(40_000)
+    np.testing.assert_allclose(operator.dot(weights), weights @ matrix, rtol=1e-11)
+    np.testing.assert_allclose(operator.dot(weights[1]), weights[1] @ matrix, rtol=1e-11)
+    np.testing.assert_allclose(operator.rdot(values), matrix @ values, rtol=1e-11)
 
 
 @pytest.mark.parametrize("kind", ["windows", "laplace", "laplace over a vast range"])
@@ -101,6 +137,28 @@ def test_a_crowd_of_long_windows_is_solved_from_its_short_ones():
     np.testing.assert_allclose(solved, np.linalg.solve(matrix, rhs), atol=1e-7)
 
 
+@pytest.mark.parametrize(("barrier", "shape"), [(0, 500), (1e-6, 500), (1e-6, (2, 500))])
+@pytest.mark.parametrize("slides", [False, True])
+def test_wide_windows_are_solved_with_a_barrier_or_without(slides, barrier, shape):
+    rng = np.random.default_rng(0)
+    operator, matrix = windows(rng, 500, 3000, 200)
+    if slides:
+        first = np.arange(-130, 500).repeat(2)
+        ends, at = np.clip([first, first + 130], 0, 500), np.arange(500)[:, None]
+        operator, matrix = (
+            WindowOperator(*ends, 500, None),
+            1.0 * ((ends[0] <= at) & (at < ends[1])),
+        )
+    rows, columns, rhs = rng.random(matrix.shape[1]), rng.random(500), rng.normal(size=shape)
+    operator.free = np.arange(0, 500, 3)
+    columns[operator.free] = barrier
+    information = (matrix * rows) @ matrix.T + np.diag(columns)
+    solved = Information(operator, Curvature(rows, columns, information.sum(axis=1))).solve(
+        rhs, 1e-11
+    )
+    np.testing.assert_allclose(solved, np.linalg.solve(information, rhs.T).T, atol=1e-7)
+
+
 @pytest.mark.parametrize("or_equal", [False, True])
 def test_counting_in_blocks_is_bisection(or_equal):
     points, values = np.sort(np.random.default_rng(0).integers(9000, size=(2, 80_000))) / 7
@@ -119,6 +177,25 @@ def test_laplace_densities_come_back_from_reduced_rows(scale):
     assert len(program.row_counts) < 1000
     expected = weights @ np.exp(-np.abs(x - program.points[:, None]) / scale)
     np.testing.assert_allclose(route.densities(program, weights), expected, rtol=1e-11)
+    gradient = np.exp(-np.abs(x - program.points[:, None]) / scale) @ (1 / expected)
+    np.testing.assert_allclose(program.gradient(weights), gradient, rtol=1e-9)
+
+
+@pytest.mark.parametrize("width", [0.02, np.inf])
+def test_censored_intervals_that_slide_start_from_a_stage(width, monkeypatch):
+    monkeypatch.setattr("upgradedmix.routes.windows._MANY_DIRECT", 0)
+    monkeypatch.setattr(candidates, "_STAGE_ROWS", 100)
+    monkeypatch.setattr(candidates, "_STAGE_POINTS", 50)
+    monkeypatch.setattr("upgradedmix.routes.windows.slide_starts", lambda *_: np.zeros(1, int))
+    rng = np.random.default_rng(0)
+    left, z = rng.normal(size=1500), rng.normal(size=600)
+    res = UpgradedMixture(np.c_[left, left + width], z, kernels.Censored()).fit(method="newton")
+    support, weights = res.distribution.support, res.distribution.weights
+    points = np.append(support, left + width)[:, None]
+    covers = (left < points) & (points <= left + width)
+    heights = covers @ (1 / (weights @ covers[: len(support)]))
+    heights[: len(support)] += np.isin(support, z) / weights
+    assert heights.max() < 2100 * (1 + 1e-8)
 
 
 @pytest.mark.parametrize(("m", "n"), [(40_000, 40_000), (3, 6000)])
@@ -136,6 +213,20 @@ def test_pooling_changes_neither_the_fit_nor_its_errors(name, m, n, monkeypatch)
     assert quick.llf == pytest.approx(plain.llf, abs=1e-6)
     np.testing.assert_allclose(quick.params, plain.params, rtol=1e-7)
     np.testing.assert_allclose(errors, plain.bse, rtol=1e-4)
+
+
+def test_vanished_atoms_are_dropped_though_they_are_not_seen_to_fade():
+    rng = np.random.default_rng(0)
+    kernel = kernels.Laplace(rng.uniform(0.1, 0.4, 100))
+    x, z = kernel.rvs(rng.normal(size=100), rng), np.sort(rng.normal(size=3))
+    route = kernel.route(Rows(kernel, x, ones(100)), Direct(z, ones(3)), (-9.0, 9.0), None)
+    start = Iterate.at(route, Measure(np.full(3, 0.01), x, np.full(100, 0.01)))
+    held = ascend(route, start, 1e-8).measure
+    # Next to the others' barrier these twins are too light, and so at first they grow.
+    point = ascend(route, Iterate.at(route, held.adding(x, 1e-30)), 1e-10, steps=2)
+    weights = np.append(point.measure.direct, point.measure.masses)
+    matrix = np.exp(-np.abs(x - np.append(z, point.measure.atoms)[:, None]) / kernel.scale)
+    np.testing.assert_allclose(matrix[3:] @ (1 / (weights @ matrix)), 103, rtol=1e-8)
 
 
 def test_a_windows_ends_are_inverted_to_the_last_bit():

@@ -5,59 +5,66 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack
 
+from upgradedmix._blocks import blocks
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap
 from upgradedmix.operators.ordered import Merge, OrderedOperator
-from upgradedmix.operators.panels import run_starts
+from upgradedmix.operators.panels import Panels, run_starts
 from upgradedmix.operators.runs import union
 
-_ALWAYS_FACTOR = 10_000
+_ALWAYS_FACTOR = 20_000
 _RUNS_PER_SCALE = 8
 
 # Points closer than this are solved for as if this far apart: rounding would cost more.
 _CLOSEST = 1e-9
 
-# Over a longer stretch the exponentials that rescale a running sum would overflow.
-_RESCALABLE = 1000.0
+# Further from the middle the exponentials that rescale a running sum would overflow.
+_RESCALABLE = 500.0
 
 
 class Sweep:
     """Running sums that decay by ``exp(-distance)`` along sorted ``points``.
 
     Times ``growth`` such a sum is a plain cumulative one, which is several times faster than the
-    recursion that a long stretch needs.
+    recursion that the points far from the middle need.
     """
 
     def __init__(self, points: Array) -> None:
-        self._points = points
-        self._is_plain = bool(len(points)) and points[-1] - points[0] < _RESCALABLE
-        self.anchors, self.growth = points, np.broadcast_to(1.0, len(points))
-        """``growth`` is ``exp(points - anchors)``."""
-        if self._is_plain:
-            self.anchors = np.broadcast_to((points[0] + points[-1]) / 2, len(points))
-            growth = points - self.anchors
-            self.growth = np.exp(growth, out=growth)
+        middle = points[len(points) // 2] if len(points) else 0.0
+        low, high = np.searchsorted(points, [middle - _RESCALABLE, middle + _RESCALABLE], "right")
+        self._plain = slice(min(low, len(points) // 2), high)
+        self.anchors = np.broadcast_to(middle, len(points))
+        if high - low < len(points):
+            self.anchors = points.copy()
+            self.anchors[self._plain] = middle
+        growth = points - self.anchors
+        self.growth = np.exp(growth, out=growth)
+        """``exp(points - anchors)``."""
 
     @cached_property
-    def _band(self) -> Array:
-        band = np.zeros((2, len(self._points)), order="F")
-        band[1, :-1] = -np.exp(-np.diff(self._points))
-        return band
+    def _tails(self) -> list[tuple[slice, Array]]:
+        """The points either side, with the nearest plain one, and the band of their recursion."""
+        tails = []
+        for part in slice(self._plain.start + 1), slice(self._plain.stop - 1, None):
+            band = np.zeros((2, len(self.anchors[part])), order="F")
+            band[1, :-1] = -np.exp(-np.diff(self.anchors[part]))
+            tails.append((part, band))
+        return tails
 
     def rightward(self, grown: Array) -> Array:
         """Turn ``growth`` times some values into ``growth`` times their sums from the left."""
-        if self._is_plain:
-            return np.cumsum(grown, axis=-1, out=grown)
-        return self._recur(grown, "N")
+        return self._summed(grown, 1)
 
     def leftward(self, shrunk: Array) -> Array:
         """The same from the right, with ``1 / growth``. Both work in place."""
-        if self._is_plain:
-            return np.cumsum(shrunk[..., ::-1], axis=-1, out=shrunk[..., ::-1])[..., ::-1]
-        return self._recur(shrunk, "T")
+        return self._summed(shrunk, -1)
 
-    def _recur(self, values: Array, trans: str) -> Array:
-        values[...] = lapack.dtbtrs(self._band, values.T, "L", trans, "U", True)[0].T
+    def _summed(self, values: Array, way: int) -> Array:
+        before, after = self._tails[::way]
+        _recur(values, *before, way)
+        plain = values[..., self._plain][..., ::way]
+        np.cumsum(plain, axis=-1, out=plain)
+        _recur(values, *after, way)
         return values
 
     def from_left(self, values: Array) -> Array:
@@ -67,6 +74,12 @@ class Sweep:
     def from_right(self, values: Array) -> Array:
         sums = self.leftward(values / self.growth)
         return np.multiply(sums, self.growth, out=sums)
+
+
+def _recur(values: Array, part: slice, band: Array, way: int) -> None:
+    if band.shape[1] > 1:
+        solved = lapack.dtbtrs(band, values[..., part].T, "L", "N" if way > 0 else "T", "U", True)
+        values[..., part] = solved[0].T
 
 
 def _exponents(x: Array, points: Array, cells: Array) -> tuple[Array, Array]:
@@ -111,9 +124,8 @@ class LaplaceOperator(OrderedOperator):
 
     def merging(self, columns: Array) -> Merge:
         points = self._points[columns]
-        runs = union(
-            run_starts(np.floor(self._x * 2 * _RUNS_PER_SCALE)), np.searchsorted(self._x, points)
-        )
+        panels = Panels.of_width(self._x, self._x, 0.5 / _RUNS_PER_SCALE)
+        runs = union(panels.starts, np.searchsorted(self._x, points))
         runs = runs[runs < len(self._x)]
         first, cells = self._x[runs], np.searchsorted(points, self._x[runs], "right")
         growth = first.repeat(np.diff(runs, append=len(self._x)))
@@ -121,7 +133,9 @@ class LaplaceOperator(OrderedOperator):
 
         def merge(values: Array) -> tuple[OrderedOperator, Array]:
             # From outside, a run of rows is exactly one row, at the right place between them.
-            up, down = (np.add.reduceat(v, runs) for v in (values * growth, values / growth))
+            grown = values * growth
+            up = np.add.reduceat(grown, runs)
+            down = np.add.reduceat(np.divide(values, growth, out=grown), runs)
             x = first + np.log(up / down) / 2
             return LaplaceOperator(x, points, cells, rescale=self._rescale), np.sqrt(up * down)
 
@@ -129,31 +143,45 @@ class LaplaceOperator(OrderedOperator):
 
     def _contrasts(self, rows: Array) -> Array:
         # The kernel has no jump, so a gap counts for only a fraction of its length.
-        seen = self.rdot(rows / 8)
-        return (seen[1:] + seen[:-1]) * np.diff(self._points)
+        seen, points = self.rdot(rows), self._points
+        contrasts = seen[:-1]
+        for part in blocks(len(contrasts)):
+            contrasts[part] += seen[1:][part]
+            contrasts[part] *= (points[1:][part] - points[:-1][part]) / 8
+        return contrasts
 
-    def sides(self, weights: Array) -> tuple[Array, Array]:
-        """Return the parts of ``K w`` from the points below each row, and from the others."""
-        sweep, sums = self._sweep, np.zeros((*weights.shape[:-1], self._size + 1))
-        sweep.leftward(np.divide(weights, sweep.growth, out=sums[..., :-1]))
-        above = sums.take(self._cells, axis=-1)
-        # The first sum is left over, but meets only factors of 0.
-        sweep.rightward(np.multiply(weights, sweep.growth, out=sums[..., 1:]))
-        below = sums.take(self._cells, axis=-1)
-        return np.multiply(below, self._left, out=below), np.multiply(above, self._right, out=above)
+    def above(self, weights: Array) -> Array:
+        """Return the part of ``K w`` from the points that are not below each row."""
+        with self._sums_for(weights) as sums:
+            sums[..., -1] = 0.0
+            self._sweep.leftward(np.divide(weights, self._sweep.growth, out=sums[..., :-1]))
+            fitted = sums.take(self._cells, axis=-1)
+        return np.multiply(fitted, self._right, out=fitted)
+
+    def add_below(self, weights: Array, fitted: Array) -> Array:
+        """Add the other part to ``fitted``."""
+        with self._sums_for(weights) as sums:
+            sums[..., 0] = 0.0
+            self._sweep.rightward(np.multiply(weights, self._sweep.growth, out=sums[..., 1:]))
+            for rows in blocks(len(self._cells)):
+                fitted[..., rows] += sums.take(self._cells[rows], axis=-1) * self._left[rows]
+        return fitted
 
     def dot(self, weights: Array) -> Array:
-        below, above = self.sides(weights)
-        return np.add(below, above, out=below)
+        return self.add_below(weights, self.above(weights))
 
     def rdot(self, values: Array) -> Array:
         if values.ndim > 1:
             return np.stack([self.rdot(vector) for vector in values])
-        sweep, weighted = self._sweep, values * self._left
-        total = sweep.leftward(self._tally(weighted)[1:])
-        below = sweep.rightward(self._tally(np.multiply(values, self._right, out=weighted))[:-1])
-        total *= sweep.growth
-        total += np.divide(below, sweep.growth, out=below)
+        sweep, total = self._sweep, np.zeros(self._size + 1)
+        with self._sums_for(values) as sums:
+            sums.fill(0.0)
+            for rows in blocks(len(values)):
+                np.add.at(total, self._cells[rows], values[rows] * self._left[rows])
+                np.add.at(sums, self._cells[rows], values[rows] * self._right[rows])
+            total, below = sweep.leftward(total[1:]), sweep.rightward(sums[:-1])
+            total *= sweep.growth
+            total += np.divide(below, sweep.growth, out=below)
         return total
 
     def _tally(self, values: Array) -> Array:

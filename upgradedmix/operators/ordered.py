@@ -1,7 +1,8 @@
 """Operators on a sorted support, whose neighbouring columns are nearly equal."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
@@ -33,6 +34,17 @@ class OrderedOperator(Operator):
     @abstractmethod
     def _contrasts(self, rows: Array) -> Array:
         """Return the information, from rows of this curvature, that parts each two neighbours."""
+
+    @contextmanager
+    def _sums_for(self, vectors: Array) -> Iterator[Array]:
+        """Lend room for running sums along ``vectors``. While it is out, no other thread has it."""
+        if vectors.ndim > 1:
+            yield np.empty((*vectors.shape[:-1], self._size + 1))
+            return
+        spare = vars(self).pop("_spare", None)
+        sums = np.empty(self._size + 1) if spare is None else spare
+        yield sums
+        self._spare = sums
 
     @property
     def _cheap_runs(self) -> int:
