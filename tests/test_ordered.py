@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from reference import two_bumps
+from scipy import stats
 
 from upgradedmix import UpgradedMixture, kernels
 from upgradedmix.operators.base import Curvature, Information
@@ -95,6 +96,13 @@ def test_merged_rows_keep_the_gradient(kind):
     columns, values = np.arange(3, 300, 11), rng.lognormal(size=4000)
     small, totals = operator.merging(columns)(values)
     np.testing.assert_allclose(small.rdot(totals), matrix[columns] @ values, rtol=1e-11)
+
+
+def test_an_atom_with_no_mass_and_no_shortfall_goes_in_few_steps():
+    kernel, x = kernels.Censored(), np.array([[0.0, 1], [0, 3], [2, 5], [4, 5]])
+    route = kernel.route(Rows(kernel, x, ones(4)), Direct(np.empty(0), ones(0)), (0.0, 5.0), None)
+    start = Iterate.at(route, Measure(np.empty(0), np.array([1.0, 3, 5]), np.full(3, 1 / 3)))
+    assert ascend(route, start, 1e-10, steps=16).error <= 1e-10
 
 
 def test_runs_are_as_long_as_their_coupling_allows():
@@ -227,6 +235,22 @@ def test_vanished_atoms_are_dropped_though_they_are_not_seen_to_fade():
     weights = np.append(point.measure.direct, point.measure.masses)
     matrix = np.exp(-np.abs(x - np.append(z, point.measure.atoms)[:, None]) / kernel.scale)
     np.testing.assert_allclose(matrix[3:] @ (1 / (weights @ matrix)), 103, rtol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("noise", "convex"),
+    [
+        (stats.triang(0.3), True),
+        (stats.expon(scale=1e-3), True),
+        (stats.laplace_asymmetric(2), True),
+        (stats.trapezoid(0.2, 0.6), False),
+        (stats.gamma(1.0001), False),
+        (stats.gennorm(1.01), False),
+        (stats.halfnorm(), False),
+    ],
+)
+def test_noise_is_convex_only_if_it_can_peak_nowhere_but_at_its_kinks(noise, convex):
+    assert kernels.Additive(noise).convex == convex
 
 
 def test_a_windows_ends_are_inverted_to_the_last_bit():

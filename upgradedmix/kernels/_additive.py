@@ -19,6 +19,7 @@ from upgradedmix.routes.samples import Direct, Rows, spaced
 
 _LEVELS = np.linspace(0.001, 0.999, 400)
 _CHEBYSHEV = np.polynomial.chebyshev.chebpts1(12)
+_TAILS = np.geomspace(1e-12, 0.1, 200)
 _MAX_CORNERS = 2000
 _PROBED = np.geomspace(1, 1000, 50)
 
@@ -66,6 +67,21 @@ class Additive(LocationKernel):
             mass = density @ lengths + self.noise.cdf(edges[0]) + self._sf(edges[-1])
         falls = np.diff(density) * np.sign(nodes[1:] - self._modes[0]) < 1e-300
         return bool(abs(mass - 1) < 1e-9 and np.sum(~falls) <= 1)
+
+    @cached_property
+    def convex(self) -> bool:  # type: ignore[override]
+        if self.smooth:
+            return False
+        corners, tails = self._corners, self._quantile(np.append(_TAILS, 1 - _TAILS))
+        beside = corners[:, None] + self.width * np.append(_TAILS, -_TAILS)
+        at = np.unique(np.concatenate([self._quantiles, tails, beside], axis=None))
+        # Corners are found to some ten digits.
+        at = at[np.abs(at - corners[:, None]).min(axis=0) > 1e-9 * self.width]
+        density, piece = np.exp(self._noise_logpdf(at)), np.searchsorted(corners, at)
+        share = (at[1:-1] - at[:-2]) / (at[2:] - at[:-2])
+        chords = density[:-2] + share * (density[2:] - density[:-2])
+        below = density[1:-1] <= chords * (1 + 1e-11) + 1e-14 * density.max()
+        return bool(np.all(below | (piece[2:] != piece[:-2])))
 
     def _quantile(self, levels: Array) -> Array:
         return (self.noise.ppf if hasattr(self.noise, "ppf") else self.noise.icdf)(levels)

@@ -91,7 +91,7 @@ class Laplace(NoiseKernel):
     """
 
     smooth = has_slopes = False
-    reach = 44.0
+    convex, reach = True, 44.0
 
     def noise_logpdf(self, noise: Array) -> Array:
         return -np.abs(noise) - np.log(2)

@@ -97,9 +97,7 @@ class CandidateRoute(Route):
 
     def stages(self) -> list[Route]:
         rows, direct = self.rows, self.direct
-        # On a grid, pooling could drop the only direct value that can produce some row.
-        poolable = not rows.kernel.per_row and self.grid is None
-        if not poolable or len(rows) + len(direct) < 6 * _STAGE_ROWS:
+        if rows.kernel.per_row or len(rows) + len(direct) < 6 * _STAGE_ROWS:
             return []
         row_cuts, cuts = self._stage_cuts()
         row_middles, row_counts = _pooled(rows.counts, _STAGE_ROWS, row_cuts)

@@ -12,7 +12,8 @@ from upgradedmix.routes.columns import Columns
 from upgradedmix.routes.lattice import Lattice
 from upgradedmix.routes.samples import spaced
 
-_HELD_ENTRIES, _MAX_ENTRIES = 3e7, 1e9
+# Where they are all there is to search, the corners' matrix is used in every round.
+_HELD_ENTRIES, _HELD_IF_CONVEX, _MAX_ENTRIES = 3e7, 1.2e8, 1e9
 # A climb without derivatives evaluates D about this often.
 _CLIMB_COST = 100
 
@@ -31,23 +32,28 @@ class Corners:
         return self.points.ndim == 1 and len(self.points) < _CLIMB_COST * climbs
 
     def peaks(self, dual: Array, total: float) -> Peaks:
-        points, rows = self.points, len(dual)
-        if len(points) * rows <= _HELD_ENTRIES:
+        points, rows, complete = self.points, len(dual), True
+        if self._operator is not None:
             heights = self._operator.rdot(dual)
         else:
             if points.ndim == 1:
                 points = points[self._roughly(dual, total) > 0.8 * total]
-            if not self.columns.is_sparse:
+            complete = self.columns.is_sparse or len(points) * rows <= _MAX_ENTRIES
+            if not complete:
                 points = points[spaced(len(points), int(_MAX_ENTRIES / rows))]
             heights = self.columns.weighted_sums(points, dual)
         if not len(points):
             return Peaks(points, heights)
         summits = Lattice(points, self.lattice.width_at(points)).summits(heights)
-        return Peaks(points[summits], heights[summits])
+        return Peaks(points[summits], heights[summits], complete)
 
     @cached_property
-    def _operator(self) -> Operator:
-        return self.columns.operator(self.points)
+    def _operator(self) -> Operator | None:
+        columns, most = (
+            self.columns,
+            _HELD_IF_CONVEX if self.columns.kernel.convex else _HELD_ENTRIES,
+        )
+        return columns.operator(self.points) if columns.entries(self.points) <= most else None
 
     def _roughly(self, dual: Array, total: float) -> Array:
         """Interpolate D from the lattice, but for the lonely rows, each of which makes it jump."""

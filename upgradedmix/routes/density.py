@@ -27,6 +27,9 @@ class Density(ABC):
     discrete: bool = False
     """Whether x takes separate values, so that `logpdf` is a log-probability."""
 
+    convex: bool = False
+    """Whether the likelihood is convex between its `kinks`, so that D peaks only at them."""
+
     has_slopes: bool = False
     """Whether `log_slopes` is given, which is quicker than differences."""
 

@@ -93,7 +93,7 @@ class PointwiseRoute(Route):
 
     @property
     def movable(self) -> bool:
-        return self.grid is None
+        return self.grid is None and not self.rows.kernel.convex
 
     def motion(self, program: Program, weights: Array, dual: Array) -> Motion:
         assert isinstance(program, _MatrixProgram)
@@ -140,7 +140,8 @@ class PointwiseRoute(Route):
         return PointwiseRoute(Search.of(rows, sample, self.bounds, self.grid), sample)
 
     def certify(self, program: Program, weights: Array, peaks: Peaks) -> Certificate:
-        if not self.rows.kernel.smooth and self.grid is None:
+        kernel = self.rows.kernel
+        if self.grid is None and not (kernel.smooth or (kernel.convex and peaks.complete)):
             dual, atoms = self.dual(program, weights), program.points[program.free]
             if not peaks.complete:
                 peaks = self.search.peaks(dual, self.total, atoms, hasty=False)

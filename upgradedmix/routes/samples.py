@@ -94,7 +94,13 @@ class Rows(Generic[KernelT]):
         return len(self.x)
 
     def take(self, rows: Array | slice) -> "Rows[KernelT]":
-        return Rows(self.kernel.take(rows), self.x[rows], self.counts[rows])
+        # Indexing a matrix by an array is six times slower than `take`.
+        if isinstance(rows, np.ndarray) and rows.dtype != bool:
+            x = self.x.take(rows, axis=0)
+        else:
+            x = self.x[rows]
+        counts = ones(len(x)) if are_ones(self.counts) else self.counts[rows]
+        return Rows(self.kernel.take(rows), x, counts)
 
     def tallied(self) -> "Rows[KernelT]":
         """Return the rows in order of x, with ties collapsed where they share a kernel."""

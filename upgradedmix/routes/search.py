@@ -93,6 +93,8 @@ class Search:
         hasty: bool = True,
     ) -> Peaks:
         """Return the peaks of ``D = Kᵀ dual``, less any tilt, that come anywhere near ``total``."""
+        if hasty and self.rows.kernel.convex and tilt is None and not self.on_grid:
+            return self.corners.peaks(dual, total)
         points, heights = self.lattice.points, self._on_lattice.rdot(dual)
         if tilt is not None:
             heights = tilt.net(points, heights)

@@ -35,8 +35,8 @@ class Fit:
 def fit(route: Route, tol: float, solver: str | None) -> Fit:
     """Maximise the likelihood, starting from the cone program unless ``solver`` is None."""
     with Progress("fit", "Newton steps") as progress:
-        coarse, measure, cone = sketch_start(route, solver)
-        first, *others = *route.stages(), route
+        (coarse, *stages), measure, cone = sketch_start(route, solver)
+        first, *others = *stages, route
         measure = carried(measure, coarse.direct, first.direct)
         if first.movable:
             measure = placed(first, measure)

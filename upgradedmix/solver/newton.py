@@ -116,6 +116,8 @@ def ascend(
             duals, before, errors = None, None, [np.inf]
             continue
         duals = duals or _first_duals(point, excess)
+        if before is not None and not moving and 0.4 < errors[-1] / errors[-2] < 0.6:
+            duals.slack[free[_is_tied(point, excess, before)]] *= _SHRINK
         barrier = centring * (weights[free] @ duals.slack[free]) / max(len(free), 1)
         step = _Step(route, point, duals, gradient, barrier, sides, motion, kept)
         step.aim(excess, pull, rtol=max(min(0.03, error), 0.1 * goal / error))
@@ -157,6 +159,17 @@ def _alive(
     dying |= masses * total < np.minimum(1e-8, shortfall / total)
     # Restating a program costs about a step, so wait until few others will follow.
     return ~dying if dying.any() and dying.sum() >= 0.5 * fading.sum() else None
+
+
+def _is_tied(point: Iterate, excess: Array, before: tuple[Array, Array]) -> Array:
+    """Mark the atoms whose mass and shortfall both halved.
+
+    Such an atom has no mass at the optimum, yet D = N. Unless its slack is cut, it would go on
+    halving for tens of steps.
+    """
+    free = point.program.free
+    halved = np.abs(point.weights[free] / before[0] - 0.5) < 0.1
+    return halved & (np.abs(excess[free] - before[1] / 2) < -0.1 * before[1])
 
 
 def _first_duals(point: Iterate, excess: Array) -> _Duals:

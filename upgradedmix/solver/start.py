@@ -24,21 +24,26 @@ def cold_start(route: Route, grid_size: int) -> Iterate:
     return covered(route, Measure(route.direct.counts / route.total, atoms, masses))
 
 
-def sketch_start(route: Route, solver: str | None) -> tuple[Route, Measure, ConeSolution | None]:
-    """Return a sketch of the route and its optimum: the cone program's, given a ``solver``."""
+def sketch_start(
+    route: Route, solver: str | None
+) -> tuple[list[Route], Measure, ConeSolution | None]:
+    """Return a sketch and the stages of the route, and the sketch's optimum.
+
+    That is the cone program's, given a ``solver``.
+    """
     try:
-        sketch = route.sketch()
+        sketch, stages = route.sketch(), route.stages()
         point = cold_start(sketch, SKETCH_SIZE)
     except ImpossibleRows:
-        # On a grid, the sketch may lack the only direct value that can produce some row.
-        return route, cold_start(route, SKETCH_SIZE).measure, None
+        # On a grid, a thinned sample may lack the only direct value that can produce some row.
+        return [route], cold_start(route, SKETCH_SIZE).measure, None
     cone = None if solver is None else solve_cone(point.program, point.weights, solver)
     if cone is None or cone.weights is None or not cone.weights.sum() > 0:
-        return sketch, ascend(sketch, point, 1e-4).measure, cone
+        return [sketch, *stages], ascend(sketch, point, 1e-4).measure, cone
     solved = point.program.measure(cone.weights / cone.weights.sum())
     direct = np.maximum(solved.direct, sketch.direct.counts / sketch.total)
     held = solved.masses > min(1e-4, 0.1 / sketch.total) + 1e-7
-    return sketch, Measure(direct, solved.atoms, solved.masses).keeping(held), cone
+    return [sketch, *stages], Measure(direct, solved.atoms, solved.masses).keeping(held), cone
 
 
 def placed(route: Route, measure: Measure) -> Measure:
