@@ -133,7 +133,7 @@ def test_gauss_rules_keep_eight_moments_with_positive_weights(seed, size, heapin
     points = rng.normal(size=size)
     points = np.unique(np.round(points, 1) + heaping * rng.random(size) if heaping else points)
     weights = rng.lognormal(sigma=2, size=len(points))
-    rule = Panels.of_width(points, points, 0.25).rule(weights)
+    rule = Panels.of_width(points, 0.25).rule(weights)
     assert rule.weights.min() > 0
     assert np.all(np.diff(rule.nodes) >= 0)
     for power in range(8):
@@ -143,7 +143,7 @@ def test_gauss_rules_keep_eight_moments_with_positive_weights(seed, size, heapin
 
 def test_panels_interpolate_a_smooth_function_and_project_a_rough_one():
     points = np.sort(np.random.default_rng(0).normal(size=50_000))
-    panels, weights = Panels.of_width(points, points, 0.25), np.exp(-points)
+    panels, weights = Panels.of_width(points, 0.25), np.exp(-points)
     np.testing.assert_allclose(panels.interpolate(np.sin), np.sin(points), atol=1e-12)
     rule = panels.rule(weights)
     masses, (step,), remainder = panels.project(rule, weights, lambda z: 1.0 * (z < 0.1)[None])
@@ -197,3 +197,10 @@ def test_a_normal_likelihoods_moments_are_its_derivatives(dim):
         np.testing.assert_allclose(local.slope[k], expected, atol=1e-8)
         expected = approx_hess3(point, gradient) * np.outer(width, width)
         np.testing.assert_allclose(local.hessian[k], expected, atol=1e-5)
+
+
+@given(st.integers(1, 300), st.floats(1e-3, 10))
+def test_panels_begin_wherever_the_position_passes_a_multiple(size, width):
+    points = np.sort(np.random.default_rng(size).lognormal(size=size))
+    expected = np.unique(np.floor(np.log(points) * (1 / width)), return_index=True)[1]
+    np.testing.assert_array_equal(Panels.of_width(points, width, np.log).starts, expected)

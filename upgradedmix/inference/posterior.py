@@ -87,7 +87,7 @@ def _mixture(
     order = np.argsort(x)
     x, results = x.take(order), np.empty((len(stack), len(x)))
     if kernel.smooth and kernel.located:
-        found = Panels.of_width(x, kernel.row_position(x), STEP / 2).interpolate(evaluate)
+        found = Panels.of_width(x, STEP / 2, kernel.row_position).interpolate(evaluate)
     elif np.all(x[1:] > x[:-1]):
         found = evaluate(x)
     else:

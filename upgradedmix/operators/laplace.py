@@ -124,7 +124,7 @@ class LaplaceOperator(OrderedOperator):
 
     def merging(self, columns: Array) -> Merge:
         points = self._points[columns]
-        panels = Panels.of_width(self._x, self._x, 0.5 / _RUNS_PER_SCALE)
+        panels = Panels.of_width(self._x, 0.5 / _RUNS_PER_SCALE)
         runs = union(panels.starts, np.searchsorted(self._x, points))
         runs = runs[runs < len(self._x)]
         first, cells = self._x[runs], np.searchsorted(points, self._x[runs], "right")

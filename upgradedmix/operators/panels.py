@@ -13,7 +13,7 @@ from upgradedmix.operators.gauss import gauss_rules
 ORDER = 4
 """Nodes of the Gauss rule on a panel. A panel with no more points than this keeps them."""
 
-_BLOCK = 1 << 15
+_BLOCK, _STRETCH = 1 << 15, 32
 _CHEBYSHEV = np.cos(np.pi * (np.arange(8) + 0.5) / 8)
 _POWERS_FROM_VALUES = np.linalg.inv(np.vander(_CHEBYSHEV, increasing=True))
 
@@ -54,10 +54,19 @@ class Panels:
         self._half = np.where(self.high > self.low, (self.high - self.low) / 2, 1.0)
 
     @classmethod
-    def of_width(cls, points: Array, position: Array, width: float) -> "Panels":
+    def of_width(
+        cls, points: Array, width: float, position: Callable[[Array], Array] = np.asarray
+    ) -> "Panels":
         """Cut wherever ``position``, which is monotone in the points, passes a multiple."""
-        cells = position * (1 / width)
-        return cls(points, run_starts(np.floor(cells, out=cells)))
+
+        def cells(indices: Array) -> Array:
+            return np.floor(position(points.take(indices, mode="clip")) * (1 / width))
+
+        # Only the stretches whose ends differ are looked into.
+        marks = np.arange(0, len(points) + _STRETCH, _STRETCH)
+        changing = marks[run_starts(cells(marks))[1:] - 1]
+        looked = np.append(0, changing[:, None] + np.arange(1, _STRETCH + 1))
+        return cls(points, looked[run_starts(cells(looked))])
 
     @cached_property
     def kept(self) -> Array:

@@ -49,10 +49,8 @@ class Corners:
 
     @cached_property
     def _operator(self) -> Operator | None:
-        columns, most = (
-            self.columns,
-            _HELD_IF_CONVEX if self.columns.kernel.convex else _HELD_ENTRIES,
-        )
+        columns = self.columns
+        most = _HELD_IF_CONVEX if columns.kernel.convex else _HELD_ENTRIES
         return columns.operator(self.points) if columns.entries(self.points) <= most else None
 
     def _roughly(self, dual: Array, total: float) -> Array:

@@ -52,7 +52,7 @@ class LaplaceRoute(CandidateRoute):
 
     @cached_property
     def _panels(self) -> Panels:
-        return Panels.of_width(self._x, self._x, STEP)
+        return Panels.of_width(self._x, STEP)
 
     @cached_property
     def _sweep(self) -> Sweep:
@@ -99,7 +99,7 @@ class LaplaceRoute(CandidateRoute):
         # Gauss rules on short panels keep the sparse tails, where the atoms stand, as they are.
         rows, direct = self.rows, self.direct
         for width in _STAGE_WIDTHS if len(direct) > _MANY_DIRECT else ():
-            panels = [Panels.of_width(v, v, width * self._scale) for v in (rows.x, direct.points)]
+            panels = [Panels.of_width(v, width * self._scale) for v in (rows.x, direct.points)]
             if 20 * sum(len(each.starts) for each in panels) < len(rows) + len(direct):
                 x, z = panels[0].rule(rows.counts), panels[1].rule(direct.counts)
                 reduced = Rows(rows.kernel, x.nodes, x.weights), Direct(z.nodes, z.weights)

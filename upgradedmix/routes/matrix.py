@@ -64,6 +64,8 @@ class MatrixRoute(PointwiseRoute):
         rows, direct = rough_samples(self._data, self.rows, self.direct, self._step)
         if len(rows) * len(direct) > len(self.rows) * len(self.direct) / 2 or rows is self.rows:
             return []
+        # Work past the limit is refused here, before any is spent on a stage.
+        self.program(self.direct.points[:0])
         return [PointwiseRoute(self.search.for_rows(rows, rough=True), direct)]
 
     def restated(self, rows: Rows, sample: Direct) -> "MatrixRoute":

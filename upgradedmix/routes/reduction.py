@@ -54,9 +54,8 @@ def reduce_rows(
     if rows.x.ndim == 1 and not kernel.per_row:
         if len(rows) <= _FEW_POINTS and not always:
             return rows
-        rule = Panels.of_width(
-            rows.x, kernel.row_position(rows.x), step / 2 if finer else step
-        ).rule(rows.counts)
+        panels = Panels.of_width(rows.x, step / 2 if finer else step, kernel.row_position)
+        rule = panels.rule(rows.counts)
         return Rows(kernel, rule.nodes, rule.weights)
     plane = plane_nodes(kernel, rows.x, step, finer=finer, rough=rough)
     if plane is None:
@@ -128,8 +127,8 @@ def support_panels(
     # The few sharpest rows add little to D, so they can do with panels a few times coarser.
     sharp, finest = (sharpest(kernel, share, points) for share in (0.1, 0.0))
     if sharp is finest or 4 * _span(sharp, points) >= _span(finest, points):
-        return Panels.of_width(points, sharp.stabilise(points), step)
-    return Panels.of_width(points, finest.stabilise(points), 4 * step)
+        return Panels.of_width(points, step, sharp.stabilise)
+    return Panels.of_width(points, 4 * step, finest.stabilise)
 
 
 def reduce_direct(sample: Direct, step: float, kernel: Density) -> Direct:

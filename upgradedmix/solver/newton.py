@@ -115,7 +115,7 @@ def ascend(
             point = replace(Iterate.at(route, motion.split(point.measure)), steps=point.steps)
             duals, before, errors = None, None, [np.inf]
             continue
-        duals = duals or _first_duals(point, excess)
+        duals = duals or _first_duals(point, excess, 0.03 if route.movable else 0.003)
         if before is not None and not moving and 0.4 < errors[-1] / errors[-2] < 0.6:
             duals.slack[free[_is_tied(point, excess, before)]] *= _SHRINK
         barrier = centring * (weights[free] @ duals.slack[free]) / max(len(free), 1)
@@ -172,13 +172,14 @@ def _is_tied(point: Iterate, excess: Array, before: tuple[Array, Array]) -> Arra
     return halved & (np.abs(excess[free] - before[1] / 2) < -0.1 * before[1])
 
 
-def _first_duals(point: Iterate, excess: Array) -> _Duals:
+def _first_duals(point: Iterate, excess: Array, caution: float) -> _Duals:
+    """Start the barrier at ``caution`` times the mean violation among the atoms."""
     program, weights = point.program, point.weights
     free = program.free
     centred = program.counts / weights
     slack = np.clip(centred - excess, 0.1 * centred, 10 * centred)
     if len(free):
-        barrier = 0.03 * (weights[free] @ np.abs(excess[free])) / len(free) + 1e-30
+        barrier = caution * (weights[free] @ np.abs(excess[free])) / len(free) + 1e-30
         slack[free] = np.maximum(-excess[free], barrier / weights[free])
     return _Duals(slack, program.row_counts / point.density)
 
