@@ -11,9 +11,9 @@ from upgradedmix.operators.panels import run_starts
 
 # exp(-(x - t)² / 2) is the integral over g of exp(-(x - g)² - (t - g)²) √(2/π). By step of the
 # trapezoid rule, the precision to work in, and the distance past which a point needs no node:
-# to 5e-11 for values, and to 3e-5 for the curvature.
+# to 5e-11 for values, and to 3e-4 for the curvature.
 _EXACT = (0.45, np.float64, 6.0)
-_ROUGH = (0.67, np.float32, 4.6)
+_ROUGH = (0.75, np.float32, 3.8)
 _MARGIN = 3.3
 _REACH = 8.0
 _TILE_SIDES, _TILE_COST = (4.0, 8.0, 16.0, 32.0), 40_000

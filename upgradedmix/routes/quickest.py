@@ -16,11 +16,14 @@ def columns_of(kernel: Density, x: Array, log_scale: Array, homes: Array, use: U
         return SeparableColumns(kernel, x, log_scale)
     if not (kernel.smooth and kernel.located and kernel.dim == 1):
         return Columns(kernel, x, log_scale)
-    if len(x) >= _FEW_ROWS and not kernel.per_row and kernel.shifts:
+    entries = len(x) * len(use.busy)
+    # The probability of a rounded value takes ten times as long as a density.
+    is_costly = len(x) >= _FEW_ROWS or (kernel.discrete and 10 * entries > _FEW_ENTRIES)
+    if is_costly and not kernel.per_row and kernel.shifts:
         profile = use.profile or fitted_profile(kernel, x, log_scale, use.floor)
         if profile is not None:
             profile = profile.rough if use.rough else profile
             return ConvolvedColumns(kernel, x, log_scale, homes, profile)
-    if len(x) * len(use.busy) > _FEW_ENTRIES and set(kernel.per_row) <= {*kernel.row_arguments[:1]}:
+    if entries > _FEW_ENTRIES and set(kernel.per_row) <= {*kernel.row_arguments[:1]}:
         return GriddedColumns(kernel, x, log_scale, homes, use)
     return Columns(kernel, x, log_scale)
