@@ -14,6 +14,7 @@ from upgradedmix.solver import constrained
 
 KERNEL = kernels.Normal(scale=0.5)
 CRITICAL = stats.chi2.ppf(0.95, 1)
+QUARTILES = [0.25, 0.5, 0.75]
 
 
 @pytest.fixture(scope="module")
@@ -40,13 +41,26 @@ def test_an_event_never_seen_has_the_binomial_upper_limit():
     np.testing.assert_allclose(res.conf_int().iloc[0], [0, 1 - np.exp(-CRITICAL / 80)], atol=2e-4)
 
 
-def test_a_quantile_of_z_alone_inverts_the_binomial_likelihood_ratio():
-    z = np.sort(normal_data(0, 60)[1])
-    below = np.arange(61)
-    ratios = 2 * (special.rel_entr(below, 30) + special.rel_entr(60 - below, 30))
-    accepted = below[ratios <= CRITICAL]
-    interval = UpgradedMixture(None, z, KERNEL).fit(fn.Quantile(0.5)).conf_int(method="profile")
-    np.testing.assert_array_equal(interval.iloc[0], z[[accepted[0] - 1, accepted[-1]]])
+@pytest.mark.parametrize("n", [20, 26, 44, 60, 98, 1000, 20_000])
+def test_a_quantile_of_z_alone_inverts_the_binomial_likelihood_ratio(n):
+    z, below = np.sort(normal_data(0, n, seed=n)[1]), np.arange(n + 1)
+    intervals = (
+        UpgradedMixture(None, z, KERNEL).fit().quantile(QUARTILES).conf_int(method="profile")
+    )
+    for p, interval in zip(QUARTILES, intervals.to_numpy(), strict=True):
+        ratios = 2 * (special.rel_entr(below, n * p) + special.rel_entr(n - below, n - n * p))
+        accepted = below[ratios <= CRITICAL]
+        np.testing.assert_array_equal(interval, z[[accepted[0] - 1, accepted[-1]]])
+
+
+@pytest.mark.parametrize(("m", "scale", "seed"), [(2000, 0.5, 3), (100, 2, 0), (100, 2, 1)])
+def test_a_quantile_interval_ends_in_the_gap_where_the_test_first_rejects(m, scale, seed):
+    model = UpgradedMixture(*normal_data(m, 30, seed, scale), kernels.Normal(scale))
+    res = model.fit(method="newton")
+    for name, ends in res.conf_int().iloc[2:].iterrows():
+        for end, outward in zip(ends, np.ptp(ends) * np.array([-0.02, 0.02]), strict=True):
+            inside, outside = (res.lr_test(f"{name} = {t}") for t in (end - outward, end + outward))
+            assert inside.statistic < CRITICAL < outside.statistic
 
 
 @pytest.mark.parametrize(

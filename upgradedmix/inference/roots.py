@@ -31,7 +31,8 @@ def interval_end(
     """Return where the root of ``deviance`` reaches ``critical``, first trying one ``step`` out.
 
     The root is nearly linear, so the secant method needs few fits. A quantile's deviance rises
-    just past each of the sorted ``jumps``; those are tried first, since most ends lie on one.
+    just past each of the sorted ``jumps``. Most ends lie on one, so those are tried first, until
+    none is left in the bracket.
     """
     if step < 0:
         mirrored = None if jumps is None else -jumps[::-1]
@@ -53,11 +54,17 @@ def interval_end(
         if jumps is None and last.root > 0:
             guess = _parabola(estimate, last, trial, critical) or guess
         last = trial if np.isfinite(trial.root) else inner
-        if abs(trial.root - critical) < near:
-            return guess if jumps is None and np.isfinite(guess) else at
         distance, width = inner.at - estimate, outer.at - inner.at
-        if width < narrow * max(distance, 0.03 * step):
-            break
+        is_near, leeway = abs(trial.root - critical) < near, narrow * max(distance, 0.03 * step)
+        if jumps is None:
+            if is_near:
+                return guess if np.isfinite(guess) else at
+            if width < leeway:
+                break
+        elif bracketed and not _has_jump(inner.at, outer.at, jumps):
+            # The deviance can be flat here, so a root near its goal does not yet place the end.
+            if width < leeway or (is_near and abs(guess - at) < leeway / 3):
+                return guess if np.isfinite(guess) else outer.at
         if outer.at == limit:
             guess = guess + near * distance if guess > at else np.inf
             at = min(guess, estimate + max(4 * distance, step), inner.at + 0.9 * width)
@@ -89,6 +96,10 @@ def _parabola(estimate: float, first: _Trial, second: _Trial, critical: float) -
     slope = first.root / near - bend * near
     square = slope**2 + 4 * bend * critical
     return estimate + 2 * critical / (slope + np.sqrt(square)) if min(slope, square) > 0 else None
+
+
+def _has_jump(inner: float, outer: float, jumps: Array) -> bool:
+    return bool(np.searchsorted(jumps, inner) < np.searchsorted(jumps, outer))
 
 
 def _towards_a_jump(at: float, inner: float, outer: float, jumps: Array) -> float:
