@@ -8,6 +8,8 @@ from scipy import stats
 from statsmodels.tools.numdiff import approx_fprime, approx_hess3
 
 from upgradedmix import kernels
+from upgradedmix.kernels._quadrature import between, edges_around
+from upgradedmix.operators import base
 from upgradedmix.operators.base import Curvature, Information
 from upgradedmix.operators.laplace import LaplaceOperator
 from upgradedmix.operators.matrix import MatrixOperator
@@ -111,6 +113,51 @@ def test_products_and_solves_match_the_matrix(name):
         information.solve(weights, 1e-11), expected, atol=rtol * expected.max()
     )
     np.testing.assert_allclose(information.inverse_form(weights), weights @ expected.T, rtol=1e-4)
+
+
+@pytest.mark.parametrize("heights", [False, True])
+@pytest.mark.parametrize("stack", [(), (3,)])
+def test_many_sorted_windows_multiply_a_stack_as_the_gram_matrix_does(heights, stack):
+    rng = np.random.default_rng(0)
+    operator, matrix = windows(rng, 30, 20, heights, sliding=True)
+    rows, vectors = rng.random(300), rng.normal(size=(*stack, 30))
+    operator.dot = None  # the product must not fall back on the two plain passes
+    expected = vectors @ (matrix * rows) @ matrix.T
+    np.testing.assert_allclose(operator.gram_map(rows)(vectors), expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("entries", [10**6, 150, 1])
+def test_rough_solves_give_an_accurate_form_in_any_number_of_stacks(entries, monkeypatch):
+    monkeypatch.setattr(base, "_STACK_ENTRIES", entries)
+    rng = np.random.default_rng(0)
+    operator, matrix = held(rng, "recomputed")
+    rows, columns, vectors = rng.random(300), rng.uniform(20, 60, 60), rng.normal(size=(7, 60))
+    # Two vectors nearly alike, in different stacks, as are those of a distribution function.
+    vectors[-1] = vectors[0] + 0.1 * vectors[-1]
+    expected = vectors @ np.linalg.solve((matrix * rows) @ matrix.T + np.diag(columns), vectors.T)
+    form = Information(operator, Curvature(rows, columns, columns)).inverse_form(vectors)
+    np.testing.assert_allclose(form, expected, atol=1e-4 * expected.max())
+
+
+@pytest.mark.parametrize("exposure", [0.01, 3.0])
+def test_a_poisson_rule_skips_only_the_counts_that_no_point_produces(exposure):
+    means = np.array([0, 0.3, 40, 9999, 1e6, 1e9])
+    nodes, lengths = kernels.Poisson(exposure).x_rule(means / exposure)
+    assert len(nodes) < 1e6 and np.all(np.diff(nodes) >= 1) and np.all(lengths == 1)
+    gaps = np.flatnonzero(np.diff(nodes) > 1)
+    firsts, lasts = nodes[np.append(0, gaps + 1), None], nodes[np.append(gaps, -1), None]
+    covered = stats.poisson.cdf(lasts, means) - stats.poisson.cdf(firsts - 1, means)
+    np.testing.assert_allclose(covered.sum(axis=0), 1, rtol=1e-12)
+
+
+@pytest.mark.parametrize("df", [1, 3])
+def test_edges_around_far_points_integrate_each_ones_heavy_tails(df):
+    points = np.array([-1e7, -300, 0, 0.2, 13, 40, 1e4])
+    edges = edges_around(points, 0.5, (-6, 6), 1e12)
+    nodes, lengths = between(edges)
+    np.testing.assert_allclose(stats.t.pdf(nodes - points[:, None], df) @ lengths, 1, rtol=1e-6)
+    # Only the outermost points have tails beyond the range of the others.
+    assert np.sum(edges > 1e5) == np.sum(edges_around(points[-1:], 0.5, (-6, 6), 1e12) > 1e5)
 
 
 @pytest.mark.parametrize("name", ["short windows", "laplace"])
