@@ -169,9 +169,10 @@ class FunctionalEstimates(Estimates):
         step = max(guess, critical * np.nan_to_num(self.covariance[index, index]) ** 0.5)
         step = step or self._smallest_step(index)
         lean, ends = self._lean(index, step, critical), []
+        jumps = linear.jumps(np.sqrt(self.influence_covariance[index, index]))
         for first, limit in zip((-step / lean, step * lean), linear.limits, strict=True):
             trials = partial(deviance, self.estimator.profile(linear=functional.is_linear))
-            ends.append(interval_end(trials, linear.value, first, limit, critical, linear.jumps))
+            ends.append(interval_end(trials, linear.value, first, limit, critical, jumps))
         return float(ends[0]), float(ends[1])
 
     def _lean(self, index: int, step: float, critical: float) -> float:

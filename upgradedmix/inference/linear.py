@@ -38,6 +38,15 @@ def cuts_of(functions: Sequence[Function]) -> Array | None:
 
 
 @dataclass(frozen=True)
+class Jumps:
+    """The sorted ``places`` at which a profile likelihood jumps."""
+
+    places: Array
+    scores: Array
+    """Roughly the signed root of the deviance just below and just above each place."""
+
+
+@dataclass(frozen=True)
 class Linear:
     """A functional near one distribution."""
 
@@ -67,9 +76,8 @@ class Linear:
         """Return the values within ``half_width`` of the estimate on the scale of ``influence``."""
         return self.value - half_width, self.value + half_width
 
-    @property
-    def jumps(self) -> Array | None:
-        """The sorted values at which the profile likelihood jumps; None if it is smooth."""
+    def jumps(self, spread: float) -> Jumps | None:
+        """Return None if the profile likelihood is smooth. ``spread`` is as in `factor`."""
         return None
 
 

@@ -7,7 +7,7 @@ from scipy import special
 
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
-from upgradedmix.inference.linear import Function, Linear, Piecewise
+from upgradedmix.inference.linear import Function, Jumps, Linear, Piecewise
 from upgradedmix.inference.variables import (
     ONE_POINT,
     OfOneVariable,
@@ -54,10 +54,11 @@ class _QuantileLinear(Linear):
         )
         return float(low), float(high)
 
-    @property
-    def jumps(self) -> Array:
+    def jumps(self, spread: float) -> Jumps:
         assert self.ordered is not None
-        return self.ordered.support[self.ordered.counts > 0].astype(float)
+        ordered, seen = self.ordered, np.flatnonzero(self.ordered.counts)
+        levels = np.append(0, ordered.cumulative)[seen[:, None] + [0, 1]]
+        return Jumps(ordered.support[seen].astype(float), (levels - self.level) / (spread or 1.0))
 
 
 @dataclass(frozen=True)
