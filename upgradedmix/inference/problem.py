@@ -85,7 +85,7 @@ class Problem:
         """Return coded points as the user's values of z."""
         if self.kernel.z_labels is not None:
             return self.kernel.z_labels.to_numpy()[points.astype(int)]
-        if not np.any(self.origin):
+        if not np.count_nonzero(self.origin):
             return points
         values = points + self.origin
         if self.stated_grid is None:

@@ -56,9 +56,9 @@ class _QuantileLinear(Linear):
 
     def jumps(self, spread: float) -> Jumps:
         assert self.ordered is not None
-        ordered, seen = self.ordered, np.flatnonzero(self.ordered.counts)
-        levels = np.append(0, ordered.cumulative)[seen[:, None] + [0, 1]]
-        return Jumps(ordered.support[seen].astype(float), (levels - self.level) / (spread or 1.0))
+        # Under a rough or sharp kernel a free atom is nearly as hard to move as a direct one.
+        scores = (np.append(0, self.ordered.cumulative) - self.level) / (spread or 1.0)
+        return Jumps(self.ordered.support.astype(float), np.column_stack([scores[:-1], scores[1:]]))
 
 
 @dataclass(frozen=True)

@@ -84,7 +84,7 @@ def _gap(
     """Narrow the bracket until it lies between two jumps, or just holds one."""
     places = np.column_stack([jumps.places, np.nextafter(jumps.places, np.inf)]).ravel()
     scores = jumps.scores.ravel()
-    low, high = places.searchsorted(inner.at, "right"), places.searchsorted(outer.at)
+    low, high = int(places.searchsorted(inner.at, "right")), int(places.searchsorted(outer.at))
     # The root is far more nearly linear in the score than in z.
     below, above, goal, count = _Trial(0.0, 0.0), _Trial(np.nan, np.inf), critical, 0
     while low < high:

@@ -61,8 +61,9 @@ class Program:
         """Return D at each column."""
         return self.operator.rdot(self.row_counts / self.operator.dot(weights))
 
-    def loglike(self, weights: Array) -> float:
-        log_density = np.log(self.operator.dot(weights)) + self.operator.log_scale
+    def loglike(self, weights: Array, density: Array | None = None) -> float:
+        density = self.operator.dot(weights) if density is None else density
+        log_density = np.log(density) + self.operator.log_scale
         direct = self.counts[self._fixed] @ np.log(weights[self._fixed])
         return float(self.row_counts @ log_density + direct)
 

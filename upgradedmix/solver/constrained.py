@@ -23,6 +23,8 @@ _SOLVED, _SEARCHED = 5e-3, 0.03
 _DRAWN, _NEIGHBOURS = 30, 6
 # What a search finds grows with the square of the change in the cost of mass since the last one.
 _SAME_COST = 0.02
+# A fit may stop once its error is this share of the deviance's distance from the level sought.
+_DECIDED, _FAR = 0.15, 30
 _MAX_ROUNDS = 30
 _LITTLE = 0.01
 _IDLE = 1e-4
@@ -75,15 +77,27 @@ def fit_restricted(
     start, total = _start(route, optimum, constraints, near), route.total
     if start is None:
         return None
-    best = _lagrangian(optimum, functions, total)
+    best = _lagrangian(optimum, np.empty((0, len(optimum.weights))), total)
     searched = near.searched if near is not None and start.program is near.point.program else None
+
+    def deviance_at(point: Iterate) -> float:
+        return 2 * (best - _lagrangian(point, sides, total))
+
+    def is_decided(point: Iterate) -> bool:
+        error = point.error * total
+        if level is None or not point.steps or error > _DECIDED * _FAR:
+            return False
+        return error < _DECIDED * abs(deviance_at(point) - level)
+
     for _ in range(_MAX_ROUNDS):
-        point = ascend(route, start, _SOLVED / total, constraint=functions)
-        deviance = 2 * (best - _lagrangian(point, functions, total))
+        sides = functions(start.program.points)
+        point = ascend(route, start, _SOLVED / total, sides=sides, suffices=is_decided)
+        deviance = deviance_at(point)
         # Far out in the tail only the first digits matter.
         slack = _SEARCHED * (1 + deviance / 10)
-        solved, tilt = point.error * total <= 10 * slack, constraints.tilt(point.multipliers)
-        cost = tilt.cost(point.program.points)
+        solved = point.error * total <= 10 * slack or is_decided(point)
+        tilt = constraints.tilt(point.multipliers)
+        cost = point.multipliers @ sides
         if route.grid is not None:
             # On a grid no edge in the support marks where a jump has moved to.
             cost = np.append(cost, tilt.cost(route.grid))
@@ -97,7 +111,7 @@ def fit_restricted(
         better = distinct(points[gains > max(slack, rough)])
         if solved and not len(better):
             break
-        measure = _pruned(point, functions, total).adding(better, 0.1 / total)
+        measure = _pruned(point, sides, total).adding(better, 0.1 / total)
         start, searched = _placed(route, measure, point.multipliers, point), None
     return Restricted(route, constraints.edges, max(deviance, 0.0), point, optimum, searched)
 
@@ -157,7 +171,8 @@ def _start(
             warm = near.point.measure
             warm = replace(warm, masses=np.maximum(warm.masses, _IDLE / total))
         else:
-            warm = _pruned(near.point, functions, total).adding(extra, 0.1 / total)
+            warm = _pruned(near.point, functions(near.point.program.points), total)
+            warm = warm.adding(extra, 0.1 / total)
         warm = carried(warm, near.route.direct, route.direct)
         inside = np.array_equal(warm.atoms, np.clip(warm.atoms, *constraints.bounds))
         if inside and _attainable(np.hstack([sides[:, : len(warm.direct)], functions(warm.atoms)])):
@@ -173,28 +188,26 @@ def _placed(route: Route, measure: Measure, multipliers: Array, known: Iterate) 
     return replace(Iterate.on(program, measure), multipliers=multipliers)
 
 
-def _pruned(point: Iterate, functions: Functions, total: float) -> Measure:
+def _pruned(point: Iterate, sides: Array, total: float) -> Measure:
     """Drop the atoms that hold little of any row's density, and little of any constraint."""
     program, weights = point.program, point.weights
     # A constraint can squeeze to almost nothing the only atom that explains some row.
-    rows = weights * np.maximum(program.gradient(weights), total)
-    parts = np.abs(functions(program.points)) * weights
+    rows = weights * np.maximum(program.operator.rdot(program.row_counts / point.density), total)
+    parts = np.abs(sides) * weights
     needed = (rows > _LITTLE) | np.any(parts > _LITTLE * parts.sum(axis=1, keepdims=True), axis=0)
     return point.measure.keeping(needed[program.free])
 
 
-def _lagrangian(point: Iterate, functions: Functions, total: float) -> float:
+def _lagrangian(point: Iterate, sides: Array, total: float) -> float:
     """Return the log-likelihood less the price of what the constraints are missed by."""
-    value = point.program.loglike(point.weights) - total * (point.weights.sum() - 1)
-    if len(point.multipliers):
-        value -= point.multipliers @ functions(point.program.points) @ point.weights
-    return float(value)
+    value = point.program.loglike(point.weights, point.density) - total * (point.weights.sum() - 1)
+    return float(value - point.multipliers @ (sides @ point.weights))
 
 
 def _attainable(sides: Array) -> bool:
     """Whether positive weights can make each row of ``sides`` sum to 0."""
-    sides = sides[np.any(sides != 0, axis=1)]
-    if not np.all((sides.min(axis=1) < 0) & (sides.max(axis=1) > 0)):
+    sides = sides[sides.any(axis=1)]
+    if not ((sides.min(axis=1) < 0) & (sides.max(axis=1) > 0)).all():
         return False
     if len(sides) < 2:
         return True

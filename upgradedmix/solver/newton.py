@@ -12,7 +12,7 @@ import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, Information
-from upgradedmix.routes.base import Functions, Route
+from upgradedmix.routes.base import Route
 from upgradedmix.routes.motion import Motion
 from upgradedmix.routes.program import Measure, Program
 
@@ -21,6 +21,8 @@ _LONG = 20_000
 _LOST = 12
 _SHRINK = 0.01
 """Least factor by which one step may multiply a positive quantity."""
+_NO_SIDES = np.empty((0, 0))
+_LENGTHS = [0.4**power for power in range(10)]
 
 
 @dataclass(frozen=True)
@@ -62,16 +64,16 @@ def ascend(
     steps: int = 80,
     *,
     moving: bool = False,
-    constraint: Functions | None = None,
+    sides: Array = _NO_SIDES,
     on_step: Callable[[], object] | None = None,
+    suffices: Callable[[Iterate], bool] | None = None,
 ) -> Iterate:
     """Take up to ``steps`` Newton steps, until the error is under ``goal`` or stops falling.
 
-    Atoms that lose their mass are dropped, except under a ``constraint``, which requires
-    each of its functions to integrate to 0.
+    Atoms that lose their mass are dropped, except under constraints: each row of ``sides``, one
+    value per point, must integrate to 0. A point that ``suffices`` ends the steps early.
     """
     total = route.total
-    sides = np.empty((0, 0)) if constraint is None else constraint(point.program.points)
     duals: _Duals | None = None
     centring, errors = 0.1, [np.inf]
     before: tuple[Array, Array] | None = None
@@ -80,10 +82,11 @@ def ascend(
         program, weights = point.program, point.weights
         free = program.free
         cost = total + point.multipliers @ sides if len(sides) else total
-        gradient = program.operator.rdot(program.row_counts / point.density)
+        ratios = program.row_counts / point.density
+        gradient = program.operator.rdot(ratios)
         excess = gradient - cost
         excess += program.counts / weights
-        alive = None if constraint or before is None else _alive(point, excess, before, total)
+        alive = None if len(sides) or before is None else _alive(point, excess, before, total)
         if alive is not None and duals is not None:
             # New duals would raise the barrier again.
             duals = replace(duals, slack=np.delete(duals.slack, free[~alive]))
@@ -97,18 +100,19 @@ def ascend(
         ):
             point, duals, before = replace(Iterate.at(route, merged), steps=point.steps), None, None
             continue
-        rows = program.row_counts / point.density if duals is None else duals.rows
+        rows = ratios if duals is None else duals.rows
         motion = route.motion(program, weights, rows) if moving and len(free) else None
-        pull = np.empty(0) if motion is None else motion.pull(program.row_counts / point.density)
-        still, slope = _error(point, excess, sides, total), np.abs(pull).max(initial=0) / total
+        pull = np.empty(0) if motion is None else motion.pull(ratios)
+        still = _error(point, excess, sides, total)
+        slope = np.abs(pull).max() / total if len(pull) else 0.0
         error = max(still, min(goal / 1e-11, 1.0) * slope)
-        point = replace(point, error=error)
+        point = Iterate(program, weights, point.density, point.multipliers, error, point.steps)
         errors.append(min(error, errors[-1]))
         stalled = len(errors) > 4 and errors[-1] > 0.7 * errors[-4] and errors[-1] < 1e-11
         # Rounding can put the goal just out of reach, and leaves slopes fewer digits still.
         stalled |= 0.3 * errors[-2] < error and still < min(100 * goal, 1e-11) and slope < 1e-8
         stalled |= moving and len(errors) > _LOST and errors[-1] == errors[-_LOST]
-        if error <= goal or stalled or point.steps >= steps:
+        if error <= goal or stalled or point.steps >= steps or (suffices and suffices(point)):
             break
         crawling = len(errors) > 4 and errors[-1] > 0.3 * errors[-3]
         if crawling and motion is not None and motion.in_trough.any():
@@ -138,6 +142,13 @@ def _error(point: Iterate, excess: Array, sides: Array, total: float) -> float:
     # it, and must be far below the goal, since it shows in a test statistic near 0.
     missed = np.abs(sides @ point.weights) @ (np.abs(point.multipliers) + np.sqrt(total))
     return float(max(excess.max(), 30 * point.weights @ np.abs(excess), missed) / total)
+
+
+def _least_squares(matrix: Array, rhs: Array) -> Array:
+    if len(rhs) > 1:
+        return np.linalg.lstsq(matrix, rhs)[0]
+    # On a small problem that call would be a tenth of the step.
+    return rhs / (matrix[0, 0] or np.inf)
 
 
 def _alive(
@@ -206,9 +217,9 @@ class _Step:
         ascent[free] += self._barrier / point.weights[free]
         self._multipliers, self._cost = point.multipliers, self._route.total
         if len(sides):
-            solved = self._information.solve(np.vstack([ascent, sides]), min(rtol, 1e-3))
+            solved = self._information.solve(np.concatenate([ascent[None], sides]), min(rtol, 1e-3))
             missed = sides @ (point.weights + solved[0])
-            change = np.linalg.lstsq(sides @ solved[1:].T, missed)[0]
+            change = _least_squares(sides @ solved[1:].T, missed)
             self._direction = solved[0] - change @ solved[1:]
             ascent -= change @ sides
             self._multipliers = point.multipliers + change
@@ -230,7 +241,7 @@ class _Step:
         # Long steps that stop single weights short of 0 suit loosely coupled problems.
         clipped = [length for length in (1.0, 0.3, 0.1, 0.01) if length > 1.5 * feasible]
         noise = 1e-15 * self._route.total
-        for length in [*clipped, *feasible * 0.4 ** np.arange(10)]:
+        for length in [*clipped, *(feasible * share for share in _LENGTHS)]:
             trial = self._trial(length * self._direction, length if length <= feasible else None)
             enough = 1e-4 * min(length, feasible) * self._slope - noise
             if self._gain(trial) >= enough:
@@ -263,9 +274,9 @@ class _Step:
         point = self._point
         if not trial.density.min(initial=1.0) > 0:
             return -np.inf
-        rows = np.sum(point.program.row_counts * np.log(trial.density / point.density))
+        rows = (point.program.row_counts * np.log(trial.density / point.density)).sum()
         direct = self._counts @ np.log(trial.weights / point.weights)
-        return float(rows + direct - np.sum(self._cost * (trial.weights - point.weights)))
+        return float(rows + direct - (self._cost * (trial.weights - point.weights)).sum())
 
     def next_duals(self, trial: Iterate, length: float) -> _Duals:
         point, duals = self._point, self._duals
@@ -280,8 +291,8 @@ class _Step:
         centred = self._counts / trial.weights
         ceiling = 1e3 * centred
         ceiling[free] = np.inf
-        np.clip(slack, 1e-3 * centred, ceiling, out=slack)
+        np.minimum(np.maximum(slack, 1e-3 * centred, out=slack), ceiling, out=slack)
         exact = point.program.row_counts / trial.density
         predicted = (point.program.row_counts - duals.rows * self._change) / point.density
         rows = duals.rows + length * (predicted - duals.rows)
-        return _Duals(slack, exact * np.clip(rows / exact, 0.1, 10))
+        return _Duals(slack, exact * np.minimum(np.maximum(rows / exact, 0.1), 10))
