@@ -42,19 +42,19 @@ def interval_end(
         inner, outer = _gap(deviance, inner, outer, critical, jumps)
         if outer.at == np.nextafter(inner.at, np.inf):
             return inner.at
-    last = trial = inner
-    is_creeping = False
+    last, trial = inner, inner if outer.at == limit else outer
     for count in range(_MAX_TRIALS):
-        bracketed = jumps is not None and outer.at != limit
-        guess = _secant(inner, outer, critical) if bracketed else _secant(last, trial, critical)
+        guess = _secant(last, trial, critical)
         if jumps is None and last.root > 0:
             guess = _parabola(estimate, last, trial, critical) or guess
         last = trial if np.isfinite(trial.root) else inner
         distance, width = inner.at - estimate, outer.at - inner.at
-        if abs(trial.root - critical) < near and (jumps is None or bracketed):
+        is_near, leeway = abs(trial.root - critical) < near, narrow * max(distance, 0.03 * step)
+        if jumps is None and is_near:
             return guess if np.isfinite(guess) else trial.at
-        if width < (leeway := narrow * max(distance, 0.03 * step)):
-            return guess if bracketed and np.isfinite(guess) else outer.at
+        if width < leeway or (is_near and outer.at != limit):
+            guess = _secant(inner, outer, critical)
+            return guess if np.isfinite(guess) else trial.at if is_near else outer.at
         if outer.at == limit:
             guess = guess + near * distance if guess > trial.at else np.inf
             at = min(guess, estimate + max(4 * distance, step), inner.at + 0.9 * width)
@@ -62,19 +62,16 @@ def interval_end(
             is_far = count and distance > (1e6 if jumps is None else 30) * step
             if is_far and not guess < 10 * distance + at:
                 break
-        elif jumps is None and inner.at < guess < outer.at:
-            at = guess
-        elif np.isfinite(guess) and bracketed and not is_creeping:
-            # The deviance may be flat here, so aim to close the bracket rather than to come near.
+        elif inner.at < guess < outer.at:
+            # The deviance may be flat, so a short step is lengthened to close the bracket.
             margin = min(0.9 * leeway, width / 2)
-            at = float(np.clip(guess, inner.at + margin, outer.at - margin))
+            at = min(max(guess, inner.at + margin), outer.at - margin)
         else:
             at = inner.at + width / 2
         if not inner.at < at < outer.at:
             break
         trial = _Trial(at, np.sqrt(deviance(at)))
         inner, outer = (trial, outer) if trial.root < critical else (inner, trial)
-        is_creeping = outer.at - inner.at > 0.6 * width
     return outer.at
 
 

@@ -104,8 +104,8 @@ def fit_restricted(
         if solved and searched is not None and _is_like(cost, searched):
             break
         peaks = route.peaks(point.program, point.weights, tilt)
-        # More atoms can lower the deviance by at most twice their gain.
-        rough = 0.0 if level is None else 0.4 * abs(deviance - level)
+        # More atoms lower the deviance by at most twice their gain, and cannot raise it.
+        rough = 0.0 if level is None else max(0.4 * (deviance - level), 4 * (level - deviance))
         points, gains = _gains(point, peaks, total + slack, total)
         searched = None if np.any(gains > slack) else cost
         better = distinct(points[gains > max(slack, rough)])
