@@ -10,6 +10,8 @@ from statsmodels.emplike.descriptive import DescStatUV
 from upgradedmix import UpgradedMixture, kernels
 from upgradedmix import functionals as fn
 from upgradedmix._blocks import BLOCK
+from upgradedmix.inference.distribution import Distribution
+from upgradedmix.inference.tilting import tilted_shifts
 from upgradedmix.solver import constrained
 
 KERNEL = kernels.Normal(scale=0.5)
@@ -34,6 +36,15 @@ def test_z_alone_gives_the_empirical_likelihood_interval(size):
     assert res.lr_test("mean = 2.05").statistic == pytest.approx(
         DescStatUV(z).test_mean(2.05)[0], abs=1e-4
     )
+
+
+@pytest.mark.filterwarnings("ignore:DescStatUV:FutureWarning")
+@pytest.mark.parametrize("size", [25, 5000])
+def test_a_search_starts_near_the_empirical_likelihood_interval_of_skewed_values(size):
+    z = np.sort(np.random.default_rng(0).lognormal(sigma=2, size=size))
+    draws, wald = Distribution(z, np.full(size, 1 / size)), np.sqrt(CRITICAL * z.var() / size)
+    shifts = tilted_shifts(draws, lambda t: t - z.mean(), wald)
+    np.testing.assert_allclose(shifts, DescStatUV(z).ci_mean() - z.mean(), rtol=0.01)
 
 
 def test_an_event_never_seen_has_the_binomial_upper_limit():

@@ -13,6 +13,7 @@ from upgradedmix.inference.estimator import Deviance, Estimator
 from upgradedmix.inference.functionals import Std
 from upgradedmix.inference.linear import Function, Functional, Linear
 from upgradedmix.inference.roots import interval_end
+from upgradedmix.inference.tilting import tilted_shifts
 
 
 class Estimates(ABC):
@@ -168,23 +169,23 @@ class FunctionalEstimates(Estimates):
 
         step = max(guess, critical * np.nan_to_num(self.covariance[index, index]) ** 0.5)
         step = step or self._smallest_step(index)
-        lean, ends = self._lean(index, step, critical), []
+        ends = []
         jumps = linear.jumps(np.sqrt(self.influence_covariance[index, index]))
-        for first, limit in zip((-step / lean, step * lean), linear.limits, strict=True):
+        for first, limit in zip(self._first_steps(index, step), linear.limits, strict=True):
             trials = partial(deviance, self.estimator.profile(linear=functional.is_linear))
             ends.append(interval_end(trials, linear.value, first, limit, critical, jumps))
         return float(ends[0]), float(ends[1])
 
-    def _lean(self, index: int, step: float, critical: float) -> float:
-        """Return about how many steps above the estimate its interval ends, to save a trial."""
-        linear = self.linears[index]
-        if not linear.is_spread:
-            return 1.0
-        lean = np.clip(self.estimator.skewness(linear, step / critical) * critical / 3, -0.5, 0.5)
-        if isinstance(self.functionals[index], Std):
-            # The root bends the variance's interval back.
-            lean -= min(step / linear.value / 2, 0.5)
-        return float(np.exp(lean))
+    def _first_steps(self, index: int, step: float) -> Array:
+        """Return about how far from the estimate its interval ends, where Wald's is ``step``."""
+        linear, functional = self.linears[index], self.functionals[index]
+        if functional.is_step:
+            return np.array([-step, step])
+        shifts = tilted_shifts(self.estimator.placed, linear.influence, step)
+        if isinstance(functional, Std) and linear.value > 0:
+            # It is the variance that is linear in the weights.
+            return 2 * shifts / (1 + np.sqrt(np.maximum(1 + 2 * shifts / linear.value, 0)))
+        return shifts
 
     def _smallest_step(self, index: int) -> float:
         """Return a first step for a parameter whose Wald interval is a point."""

@@ -33,6 +33,11 @@ class Estimator(ABC):
         """Why no parameter has a standard error, if that is so."""
         return None
 
+    @property
+    def placed(self) -> Distribution:
+        """The distribution, with any mass whose place is unknown as near as it can be."""
+        return self.distribution
+
     def linearise(self, functional: Functional) -> Linear:
         return functional.linearise(self.distribution)
 
@@ -70,10 +75,6 @@ class Estimator(ABC):
     def prefers_profile(self, linear: Linear) -> bool:
         """Whether the default interval of this parameter is the profile one."""
         return False
-
-    def skewness(self, linear: Linear, spread: float) -> float:
-        """Return roughly how skewed an estimate with this standard error is, if that is known."""
-        return 0.0
 
     def profile(self, *, linear: bool) -> Deviance:
         """Return the deviance for one series of like hypotheses, each fitted from the last."""

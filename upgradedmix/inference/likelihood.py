@@ -117,6 +117,10 @@ class MaximumLikelihood(Estimator):
             for far in (False, True)
         ]
 
+    @property
+    def placed(self) -> Distribution:
+        return self._placements[0]
+
     def linearise(self, functional: Functional) -> Linear:
         linear, *moved = (functional.linearise(placement) for placement in self._placements)
         if moved and not np.isclose(moved[0].value, linear.value, rtol=1e-9, atol=0):
@@ -196,7 +200,8 @@ class MaximumLikelihood(Estimator):
         if abs(third) <= _WALD_SKEWNESS * variance**1.5 * np.sqrt(n):
             return False
         spread = np.sqrt(self.covariance([linear.influence])[0, 0])
-        return abs(self.skewness(linear, spread)) > _WALD_SKEWNESS
+        # The estimate is about as skewed as a mean of as many draws as would match its variance.
+        return bool(variance > 0 and abs(third / variance * spread / variance) > _WALD_SKEWNESS)
 
     def _moments(self, linear: Linear) -> Array:
         """Return the second and third moments of the influence."""
@@ -207,17 +212,12 @@ class MaximumLikelihood(Estimator):
             moments += weighted.sum(), weighted @ values
         return moments
 
-    def skewness(self, linear: Linear, spread: float) -> float:
-        # The estimate is about as skewed as a mean of as many draws as would match its variance.
-        variance, third = self._moments(linear)
-        return float(third / variance * spread / variance) if variance > 0 else 0.0
-
     def profile(self, *, linear: bool) -> Deviance:
         return Profile(
             self.solution,
             self.points,
             self._placed,
-            self._placements[0],
+            self.placed,
             linear,
             self.problem.origin,
         )
@@ -226,7 +226,7 @@ class MaximumLikelihood(Estimator):
         """Return log f(x) stacked on each posterior mean, under a stated ``kernel``."""
         if not all(mean.is_linear and not mean.is_step for mean in means):
             raise ValueError("h must be a function of z: predict takes its posterior mean.")
-        linears = [mean.linearise(self._placements[0]) for mean in means]
+        linears = [mean.linearise(self.placed) for mean in means]
         influences = [linear.influence for linear in linears]
         result = np.zeros((1 + len(means), len(x)))
         exact, empty = kernel.exact_rows(x), kernel.empty_rows(x)
