@@ -217,7 +217,7 @@ class _Step:
         ascent[free] += self._barrier / point.weights[free]
         self._multipliers, self._cost = point.multipliers, self._route.total
         if len(sides):
-            solved = self._information.solve(np.concatenate([ascent[None], sides]), min(rtol, 1e-3))
+            solved = self._information.solve(np.concatenate([ascent[None], sides]), 1e-3)
             missed = sides @ (point.weights + solved[0])
             change = _least_squares(sides @ solved[1:].T, missed)
             self._direction = solved[0] - change @ solved[1:]
