@@ -55,6 +55,13 @@ def test_sample_size_is_the_least_that_reaches_the_half_width():
     assert res.sample_size(0.1, m=0)["mean"] == alone
 
 
+def test_sample_sizes_of_z_alone_are_the_closed_form_from_one_to_far_too_many():
+    res = UpgradedMixture(None, normal_data(0, 50)[1], NORMAL[1]).fit([fn.Mean(), fn.Std()])
+    for exact in (0.2, 1.5, 999.5, 1000.5, 7777.5, 3e9, 1e15):
+        found = res.sample_size(stats.norm.ppf(0.975) * res.bse * np.sqrt(50 / exact))
+        np.testing.assert_allclose(found, np.ceil(exact) if exact < 1e13 else np.inf, rtol=1e-4)
+
+
 def test_an_eta_outside_the_kernels_domain_is_refused():
     with pytest.raises(ValueError, match="eta does not suit the kernel"):
         efficient_variance("z", stats.norm(), kernels.Poisson(), 10, 10)
