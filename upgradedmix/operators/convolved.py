@@ -10,15 +10,17 @@ from scipy import sparse
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap, Operator
 from upgradedmix.operators.chebyshev import chebyshev_table
-from upgradedmix.operators.multipole import ORDER, Profile, Tree
+from upgradedmix.operators.multipole import Tree
 from upgradedmix.operators.near import Band, NearField
 from upgradedmix.operators.panels import run_starts
+from upgradedmix.operators.profile import ORDER, Profile
 
 FARTHEST = 1e15
 """Cells from 0 within which a place has its digits."""
 
 # The series has tiny steps between cells, which must not fall on round numbers, where atoms stand.
 _OFFSET = 0.3183
+_TERM_COST = 200
 _DERIVATIVE = np.vstack([chebyshev.chebder(np.eye(ORDER)), np.zeros(ORDER)])
 
 
@@ -82,9 +84,11 @@ class _Field:
         return _Field(self._rows, self.tree.rough)
 
     def series(self, stack: Array) -> Array:
-        if not np.array_equal(stack, self._last[0]):
-            self._last = stack.copy(), self.tree.transfer(self.side.moments(stack), to_z=True)
-        return self._last[1]
+        known, series = self._last
+        if not np.array_equal(stack, known):
+            series = self.tree.transfer(self.side.moments(stack), to_z=True)
+            self._last = stack.copy(), series
+        return series
 
 
 class Convolution:
@@ -178,7 +182,10 @@ class ConvolvedOperator(Operator):
 
     @cached_property
     def factor_cost(self) -> float:
-        return self.convolution.near.cost(self.places)
+        """The time to factor the curvature, in rough products with it."""
+        tree = self.convolution.field(self.terms.cells)[0].tree.rough
+        product = 2 * tree.cost + _TERM_COST * (self.size + len(self.log_scale))
+        return self.convolution.near.cost(self.places) / product
 
     def above(self, other: "ConvolvedOperator") -> "ConvolvedOperator":
         """Return these lines, which have no rises, then those of ``other``."""

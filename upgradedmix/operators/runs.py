@@ -42,14 +42,15 @@ def uncoupled_starts(contrasts: Array, variances: Array, limit: Coupling, spare:
     The coupling is the total of the ``contrasts`` between a run's neighbouring points, times that
     of its ``variances``. Differences of running totals would lose the small ones, so sum by pairs.
     """
-    inside = np.zeros(len(variances))
+    inside = np.broadcast_to(0.0, len(variances))
     levels: list[Array] = []
     while len(inside) > 1:
         half = 1 << len(levels)
         inside, variances = _paired(inside), _paired(variances)
         between = contrasts[half - 1 :: 2 * half]
         inside[: len(between)] += between
-        levels.append((inside * variances)[: len(between)] / min(half, limit.averaged))
+        levels.append((inside * variances)[: len(between)])
+        levels[-1] /= min(half, limit.averaged)
     # The long runs alone give a floor, which saves ranking most of the short ones.
     floor = np.sort(np.concatenate([each for each in levels if len(each) <= 4 * spare]))[-spare:]
     highest = np.concatenate(

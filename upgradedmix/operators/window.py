@@ -6,10 +6,11 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
+from upgradedmix._blocks import blocks
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap
 from upgradedmix.operators.factor import dense_inverse, sparse_inverse
-from upgradedmix.operators.merging import Labels, Runs, merged, rising
+from upgradedmix.operators.merging import Labels, Runs, merged, merged_sliding, rising
 from upgradedmix.operators.ordered import Merge, OrderedOperator
 from upgradedmix.operators.panels import run_starts
 from upgradedmix.operators.runs import union
@@ -18,9 +19,7 @@ _MAX_BAND_ENTRIES = 2e7
 _MAX_BAND_FLOPS = 1e9
 _MAX_DENSE = 2000
 _MAX_SLIDING = 30_000
-_FEW_FREE = 300
-_BLOCK = 1 << 16
-_SMALL, _NARROW, _WIDE = 300, 12, 120
+_SMALL, _NARROW, _WIDE = 300, 48, 120
 
 
 def slide_starts(low: Array, high: Array, parts: int) -> Array:
@@ -62,14 +61,21 @@ class WindowOperator(OrderedOperator):
 
     @property
     def _suits_pooling(self) -> bool:
-        # Rows that far outnumber the columns tell them apart one by one.
-        scattered = len(self._first) > 100 * self._size or len(self.free) > _FEW_FREE
-        return super()._suits_pooling and (self._slides or not scattered)
+        # Unless they slide, short windows would fall inside the runs.
+        if not self._slides and 20 * self._bandwidth < self._size:
+            return False
+        # Free atoms abound where the rows can tell neighbouring columns apart.
+        return len(self.free) <= (self._size // 200 if self._size > _MAX_DENSE else 0)
 
     def merging(self, columns: Array) -> Merge:
         size = len(columns)
-        ranks = np.arange(size + 1).repeat(np.diff(columns + 1, prepend=0, append=self._size + 1))
-        first, stop, groups = merged(ranks.take(self._first), ranks.take(self._stop), size)
+        groups: Runs | Labels
+        if self._slides:
+            first, stop, groups = merged_sliding(self._first, self._stop, columns, closed=False)
+        else:
+            sizes = np.diff(columns + 1, prepend=0, append=self._size + 1)
+            ranks = np.arange(size + 1).repeat(sizes)
+            first, stop, groups = merged(ranks.take(self._first), ranks.take(self._stop), size)
         heights = None if self._heights is None else self._heights[columns]
         covering = np.flatnonzero(first < stop)
         operator = WindowOperator(first[covering], stop[covering], size, heights)
@@ -86,31 +92,28 @@ class WindowOperator(OrderedOperator):
         if self._heights is None:
             return ends[1:]
         # A change of height shows in every row that covers it.
-        seen, changes = self.rdot(rows), np.diff(self._heights)
-        np.abs(changes, out=changes)
-        changes *= np.maximum(seen[1:], seen[:-1])
-        ends *= np.square(self._heights, out=seen)
-        return np.add(changes, ends[1:], out=changes)
+        seen, heights, contrasts = self.rdot(rows), self._heights, ends[1:]
+        for part in blocks(len(contrasts)):
+            before, after = heights[:-1][part], heights[1:][part]
+            contrasts[part] *= np.square(after)
+            contrasts[part] += np.abs(after - before) * np.maximum(seen[:-1][part], seen[1:][part])
+        return contrasts
 
     def dot(self, weights: Array) -> Array:
-        tails = np.empty((*weights.shape[:-1], self._size + 1))
-        tails[..., -1] = 0.0
-        # Memory for a long array costs more than filling it does, so make as few as can be.
-        if self._heights is not None:
-            weights = np.multiply(weights, self._heights, out=tails[..., :-1])
-        np.cumsum(weights[..., ::-1], axis=-1, out=tails[..., -2::-1])
-        fitted = tails.take(self._first, axis=-1)
-        for start in () if self._one_sided else range(0, len(self._stop), _BLOCK):
-            rows = slice(start, start + _BLOCK)
-            fitted[..., rows] -= tails.take(self._stop[rows], axis=-1)
+        with self._sums_for(weights) as tails:
+            tails[..., -1] = 0.0
+            if self._heights is not None:
+                weights = np.multiply(weights, self._heights, out=tails[..., :-1])
+            np.cumsum(weights[..., ::-1], axis=-1, out=tails[..., -2::-1])
+            fitted = tails.take(self._first, axis=-1)
+            for rows in () if self._one_sided else blocks(len(self._stop)):
+                fitted[..., rows] -= tails.take(self._stop[rows], axis=-1)
         return fitted
 
     def rdot(self, values: Array) -> Array:
         if values.ndim > 1:
             return np.stack([self.rdot(vector) for vector in values])
-        jumps = self._opening(values)
-        if not self._one_sided:
-            jumps -= self._tally(self._stop, values)
+        jumps = self._at_ends(values, np.subtract)
         totals = np.cumsum(jumps, out=jumps)
         return totals if self._heights is None else np.multiply(totals, self._heights, out=totals)
 
@@ -135,25 +138,21 @@ class WindowOperator(OrderedOperator):
     def _is_cheap(self) -> bool:
         return self._size <= _SMALL or self._bandwidth <= _NARROW
 
+    def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
+        if self._is_cheap or self._suits_pooling or not curvature.columns[self.free].any():
+            return super().approximate_inverse(curvature)
+        # A barrier on the free atoms marks a Newton step, whose few digits do not repay a factor.
+        return self._additive_inverse(curvature), False
+
     def _direct_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
         size, bandwidth = self._size, self._bandwidth
         if bandwidth > _WIDE and _SMALL < size <= _MAX_SLIDING and self._slides:
             return self._sparse_inverse(curvature), True
-        is_wide = 2 * _SMALL < size <= _MAX_BAND_ENTRIES / _WIDE and bandwidth > max(
-            size // 3, 2 * _WIDE
-        )
-        if is_wide and (len(self._first) > 10 * size or self._usual_length <= _WIDE):
-            # Long chords that are weak, or few, act much as their diagonal does.
-            return self._banded_inverse(curvature, _WIDE), False
         if size <= _MAX_DENSE and bandwidth > max(size // 3, _NARROW):
             return self._dense_inverse(curvature), True
-        affordable = min(_MAX_BAND_ENTRIES / size, np.sqrt(_MAX_BAND_FLOPS / size))
-        if bandwidth <= max(affordable, 1):
-            return self._banded_inverse(curvature, bandwidth), True
-        # Each of these two inverses is good where the other is poor: add them.
-        mostly_short = self._usual_length <= affordable
-        banded = self._banded_inverse(curvature, max(int(affordable), 1) if mostly_short else 1)
-        return (lambda rhs: banded(rhs) + rhs / curvature.bound), False
+        if bandwidth <= max(min(_MAX_BAND_ENTRIES / size, np.sqrt(_MAX_BAND_FLOPS / size)), 1):
+            return self._banded_inverse(curvature), True
+        return self._additive_inverse(curvature), False
 
     @cached_property
     def _lengths(self) -> Array:
@@ -161,8 +160,13 @@ class WindowOperator(OrderedOperator):
         return (self._stop - self._first) * (self._stop < self._size)
 
     @cached_property
-    def _usual_length(self) -> float:
-        return float(np.median(self._lengths[self._lengths > 0]))
+    def _adjacent(self) -> Array:
+        """The rows whose chord runs beside an edge of the path."""
+        return np.flatnonzero(self._lengths == 1)
+
+    @cached_property
+    def _has_empty_rows(self) -> bool:
+        return not self._one_sided and bool(np.any(self._first == self._stop))
 
     @cached_property
     def _bandwidth(self) -> int:
@@ -176,9 +180,6 @@ class WindowOperator(OrderedOperator):
     def _unscale(self, vectors: Array) -> Array:
         return vectors if self._heights is None else vectors / self._heights
 
-    def _tally(self, columns: Array, values: Array) -> Array:
-        return np.bincount(columns, values, self._size + 1)[:-1].astype(float, copy=False)
-
     @cached_property
     def _is_sorted(self) -> bool:
         return rising(self._first)
@@ -189,25 +190,22 @@ class WindowOperator(OrderedOperator):
         crowded = len(self._first) > 8 * self._size and self._is_sorted
         return run_starts(self._first) if crowded else None
 
-    def _opening(self, values: Array) -> Array:
-        """Return the total of the rows' ``values`` by their first column."""
-        starts = self._openings
+    def _at_ends(self, values: Array, closing: np.ufunc = np.add) -> Array:
+        """Total the rows that begin at each column, and by ``closing`` those that stop there."""
+        totals, starts = np.zeros(self._size + 1), self._openings
         if starts is None:
-            return self._tally(self._first, values)
-        # Counting into one bin time after time waits on memory.
-        return self._tally(self._first[starts], np.add.reduceat(values, starts))
-
-    def _at_ends(self, values: Array) -> Array:
-        """Return the total of the rows that begin at each column, or stop just before it."""
-        totals = self._opening(values)
+            np.add.at(totals, self._first, values)
+        else:
+            # Counting into one bin time after time waits on memory.
+            totals[self._first[starts]] = np.add.reduceat(values, starts)
         if not self._one_sided:
-            totals += self._tally(self._stop, values)
-        return totals
+            closing.at(totals, self._stop, values)
+        return totals[:-1]
 
     def _laplacian(self, curvature: Curvature) -> tuple[Array, Array, Array]:
         """Return the diagonal in tail sums, and the edges of the path and of the chords."""
         path, rows = self._unscale(self._unscale(curvature.columns)), curvature.rows
-        if not self._one_sided:
+        if self._has_empty_rows:
             rows = rows * (self._first < self._stop)
         diagonal = self._at_ends(rows) + path
         diagonal[1:] += path[:-1]
@@ -219,7 +217,7 @@ class WindowOperator(OrderedOperator):
         if self._one_sided:
             band: Array = np.zeros((self._size, bandwidth + 1), order="F")
         else:
-            cells = self._first * (bandwidth + 1) + self._lengths * (self._lengths <= bandwidth)
+            cells = self._first * (bandwidth + 1) + self._lengths
             entries = np.bincount(cells, -rows, (self._size + 1) * (bandwidth + 1))
             band = entries.reshape(-1, bandwidth + 1)[:-1]
         band[:-1, 1] -= path
@@ -232,9 +230,21 @@ class WindowOperator(OrderedOperator):
         upper = band.ravel()[: self._size**2].reshape(self._size, -1)
         return self._from_tails(dense_inverse(upper, diagonal))
 
-    def _banded_inverse(self, curvature: Curvature, bandwidth: int) -> LinearMap:
-        """Factor the Laplacian, keeping only the diagonal of chords longer than ``bandwidth``."""
-        return self._from_tails(_factor_band(*self._band(curvature, bandwidth)))
+    def _banded_inverse(self, curvature: Curvature) -> LinearMap:
+        return self._from_tails(_factor_band(*self._band(curvature, self._bandwidth)))
+
+    def _additive_inverse(self, curvature: Curvature) -> LinearMap:
+        """Add two rough inverses, of which each is good where the other is poor.
+
+        Keeping only the diagonal of the longer chords suits moves of mass within a window, and the
+        curvature of the complete data suits moves between windows.
+        """
+        (diagonal, path, rows), short = self._laplacian(curvature), self._adjacent
+        band = np.zeros((self._size, 2), order="F")
+        band[:-1, 1] = -path
+        np.subtract.at(band[:, 1], self._first[short], rows[short])
+        local = self._from_tails(_factor_band(band, diagonal))
+        return lambda rhs: local(rhs) + rhs / curvature.bound
 
     def _sparse_inverse(self, curvature: Curvature) -> LinearMap:
         (diagonal, path, rows), chords = self._laplacian(curvature), self._lengths > 0
