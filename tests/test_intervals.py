@@ -10,6 +10,7 @@ from statsmodels.emplike.descriptive import DescStatUV
 from upgradedmix import UpgradedMixture, kernels
 from upgradedmix import functionals as fn
 from upgradedmix._blocks import BLOCK
+from upgradedmix.inference import expected as planned
 from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.tilting import tilted_shifts
 from upgradedmix.solver import constrained
@@ -162,6 +163,20 @@ def test_the_band_is_narrower_than_dkw_and_within_zero_and_one(thin):
     assert (band["upper"] - band["cdf"]).max() < 0.8 * np.sqrt(np.log(2 / 0.05) / 60)
     assert band["lower"].min() == 0 and band["upper"].max() == 1
     np.testing.assert_allclose(band["cdf"], thin.distribution.cdf(band.index))
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [kernels.StudentT(0.5, 1), kernels.Poisson(3), kernels.Rounded(kernels.Normal(0.1), 10)],
+    ids=repr,
+)
+def test_pooling_far_tails_leaves_the_band(kernel, monkeypatch):
+    rng = np.random.default_rng(0)
+    z = np.append(rng.uniform(1, 6, 1500), [300, 302, 2000, 2001, 9000])[rng.permutation(1505)]
+    model = UpgradedMixture(kernel.rvs(z[300:], rng), z[:300], kernel)
+    quick = model.fit(method="newton").cdf_band()
+    monkeypatch.setattr(planned, "_FAR_WIDTHS", np.inf)
+    np.testing.assert_allclose(quick, model.fit(method="newton").cdf_band(), rtol=0, atol=5e-5)
 
 
 def test_spec_test_under_a_perfect_kernel_is_pearsons_test_of_homogeneity():

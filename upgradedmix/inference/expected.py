@@ -10,6 +10,7 @@ from upgradedmix.routes.program import Measure
 from upgradedmix.routes.samples import Direct, Rows
 
 _STRATA = 16
+_FAR_WIDTHS = 50
 
 
 def require_random_sample(kernel: Kernel, what: str) -> None:
@@ -18,6 +19,21 @@ def require_random_sample(kernel: Kernel, what: str) -> None:
             f"{what} is not available for {kernel!r}: whether a value is exact depends on the "
             "value, so the exact rows are not a sample from the distribution of z."
         )
+
+
+def pooled_tails(kernel: Kernel, row_counts: Array, sample: Direct, ends: Array) -> Direct:
+    """Put on one point each tail that no row could confuse with the z between these ``ends``.
+
+    A function that is constant beyond the ends keeps its efficient variance, while most of the
+    nodes in x that a heavy tail needs are gone.
+    """
+    if not (kernel.smooth and kernel.located):
+        return sample
+    widths = [each.spread(each.place(ends)) for each, _ in kernel.strata(row_counts, _STRATA)]
+    reach = ends + np.array([-_FAR_WIDTHS, _FAR_WIDTHS]) * np.max(widths, axis=0)
+    first, last = np.clip(np.searchsorted(sample.points, reach) - [1, 0], 0, len(sample) - 1)
+    counts = np.add.reduceat(sample.counts, np.append(0, np.arange(first + 1, last + 1)))
+    return Direct(sample.points[first : last + 1], counts)
 
 
 def expected_rows(kernel: Kernel, row_counts: Array, points: Array, weights: Array) -> Rows:

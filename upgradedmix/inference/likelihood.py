@@ -1,6 +1,7 @@
 """The nonparametric maximum-likelihood estimator."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -13,6 +14,7 @@ from upgradedmix.inference.estimator import Deviance, Estimator
 from upgradedmix.inference.expected import (
     expected_covariance,
     expected_rows,
+    pooled_tails,
     require_random_sample,
 )
 from upgradedmix.inference.linear import Function, Functional, Linear, cuts_of, undefined
@@ -167,18 +169,25 @@ class MaximumLikelihood(Estimator):
             problem.kernel, problem.rows.counts, self.points, self.distribution.weights
         )
 
-    def _expected(self, influences: Sequence[Function], m: float, n: float) -> Array:
-        weights, functions = self.distribution.weights, self._on_points(influences)
-        return expected_covariance(
-            self._expected_rows,
-            self.points,
-            weights,
-            self.problem.bounds,
-            m,
-            max(n, 1e-9),
-            functions,
-            self._cuts(influences),
-        )
+    def _expected(
+        self, influences: Sequence[Function], m: float, n: float, ends: Array | None = None
+    ) -> Array:
+        """Return the expected covariance, of influences that are constant beyond any ``ends``."""
+        kernel, counts, bounds = self.problem.kernel, self.problem.rows.counts, self.problem.bounds
+        atoms = Direct(self.points, self.distribution.weights)
+        if ends is not None:
+            atoms = pooled_tails(kernel, counts, atoms, ends)
+        points, weights, is_whole = atoms.points, atoms.counts, len(atoms) == len(self.points)
+        rows = self._expected_rows if is_whole else expected_rows(kernel, counts, points, weights)
+        functions, cuts = self._on_points(influences), self._cuts(influences)
+        return expected_covariance(rows, points, weights, bounds, m, max(n, 1e-9), functions, cuts)
+
+    def band_covariance(self, influences: Sequence[Function]) -> Array:
+        cuts = self._cuts(influences)
+        if cuts is not None and self.n_indirect and self.problem.kernel.random_sample:
+            with suppress(ValueError):
+                return self._expected(influences, self.n_indirect, self.n_direct, cuts[[0, -1]])
+        return super().band_covariance(influences)
 
     def direct_covariance(self, influences: Sequence[Function]) -> Array:
         require_random_sample(self.problem.kernel, "relative_efficiency")
