@@ -119,7 +119,9 @@ def ascend(
             point = replace(Iterate.at(route, motion.split(point.measure)), steps=point.steps)
             duals, before, errors = None, None, [np.inf]
             continue
-        duals = duals or _first_duals(point, excess)
+        duals = duals or _first_duals(point, excess, 0.03 if route.movable else 0.003)
+        if before is not None and not moving and 0.4 < errors[-1] / errors[-2] < 0.6:
+            duals.slack[free[_is_tied(point, excess, before)]] *= _SHRINK
         barrier = centring * (weights[free] @ duals.slack[free]) / max(len(free), 1)
         step = _Step(route, point, duals, gradient, barrier, sides, motion, kept)
         step.aim(excess, pull, rtol=max(min(0.03, error), 0.1 * goal / error))
@@ -170,13 +172,25 @@ def _alive(
     return ~dying if dying.any() and dying.sum() >= 0.5 * fading.sum() else None
 
 
-def _first_duals(point: Iterate, excess: Array) -> _Duals:
+def _is_tied(point: Iterate, excess: Array, before: tuple[Array, Array]) -> Array:
+    """Mark the atoms whose mass and shortfall both halved.
+
+    Such an atom has no mass at the optimum, yet D = N. Unless its slack is cut, it would go on
+    halving for tens of steps.
+    """
+    free = point.program.free
+    halved = np.abs(point.weights[free] / before[0] - 0.5) < 0.1
+    return halved & (np.abs(excess[free] - before[1] / 2) < -0.1 * before[1])
+
+
+def _first_duals(point: Iterate, excess: Array, caution: float) -> _Duals:
+    """Start the barrier at ``caution`` times the mean violation among the atoms."""
     program, weights = point.program, point.weights
     free = program.free
     centred = program.counts / weights
     slack = np.clip(centred - excess, 0.1 * centred, 10 * centred)
     if len(free):
-        barrier = 0.03 * (weights[free] @ np.abs(excess[free])) / len(free) + 1e-30
+        barrier = caution * (weights[free] @ np.abs(excess[free])) / len(free) + 1e-30
         slack[free] = np.maximum(-excess[free], barrier / weights[free])
     return _Duals(slack, program.row_counts / point.density)
 
