@@ -30,7 +30,7 @@ def pooled_tails(kernel: Kernel, row_counts: Array, sample: Direct, ends: Array)
     if not (kernel.smooth and kernel.located):
         return sample
     widths = [each.spread(each.place(ends)) for each, _ in kernel.strata(row_counts, _STRATA)]
-    reach = ends + np.array([-_FAR_WIDTHS, _FAR_WIDTHS]) * np.max(widths, axis=0)
+    reach = ends + np.array([-_FAR_WIDTHS, _FAR_WIDTHS]) * np.array(widths).max(axis=0)
     first, last = np.clip(np.searchsorted(sample.points, reach) - [1, 0], 0, len(sample) - 1)
     counts = np.add.reduceat(sample.counts, np.append(0, np.arange(first + 1, last + 1)))
     return Direct(sample.points[first : last + 1], counts)
