@@ -6,7 +6,7 @@ from upgradedmix._typing import Array
 from upgradedmix.inference.expected import require_random_sample
 from upgradedmix.inference.hypothesis import ChiSquareTest
 from upgradedmix.inference.problem import Problem
-from upgradedmix.kernels import Misclassification
+from upgradedmix.kernels import Kernel
 from upgradedmix.operators.panels import Panels
 from upgradedmix.routes.matrix import MatrixRoute
 from upgradedmix.routes.samples import Direct, Rows, spaced
@@ -63,9 +63,25 @@ def _pooled(direct: Direct) -> Direct:
     return Direct(rule.nodes, rule.weights)
 
 
+class _Tabulated(Kernel):
+    """x is a row of ``table``, and z a column."""
+
+    # Without a width the search would explore each likelihood, which takes as long as the fit.
+    discrete, width = True, 1.0
+
+    def __init__(self, table: Array) -> None:
+        self._logs = np.log(table + 1e-300)
+
+    def logpdf(self, x: Array, z: Array) -> Array:
+        return self._logs[x.astype(int), z.astype(int)]
+
+    def locate(self, x: Array) -> Array:
+        return self._logs[x.astype(int)].argmax(axis=-1).astype(float)
+
+
 def _binned_fit(table: Array, observed: Array, counts: Array) -> Array:
     """Return the weights on the columns of ``table``, the first of which hold direct ``counts``."""
-    kernel = Misclassification().replace(_values=table.T + 1e-300)
+    kernel = _Tabulated(table)
     seen = np.flatnonzero(observed)
     codes = np.arange(float(table.shape[1]))
     route = MatrixRoute(
