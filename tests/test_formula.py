@@ -57,6 +57,16 @@ def test_the_tables_types_and_index_do_not_matter(messy):
     assert_same(res, fit(X, Z, kernel, x_freq=TABLE.n[:5], z_freq=TABLE.n[5:9]))
 
 
+def test_a_stacked_table_is_not_kept():
+    values = np.array([[*X, *[NAN] * 4], [*[NAN] * 5, *Z]])
+    table = pd.DataFrame(values.T, columns=["told", "true"], copy=False)
+    model = UpgradedMixture.from_formula("told ~ true", table, KERNEL)
+    values[:] = 0
+    res = model.fit(method="newton")
+    assert_same(res, fit(X, Z))
+    assert res.predict().index.tolist() == [0, 1, 2, 3, 4]
+
+
 def test_transforms_see_only_the_rows_that_are_present():
     def double(values):
         return 2 * values

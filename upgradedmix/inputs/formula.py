@@ -54,7 +54,14 @@ class _Side:
     """One row for each row that is present."""
 
     def rows(self, chosen: Array) -> pd.DataFrame:
-        return self.values if chosen[self.present].all() else self.values[chosen[self.present]]
+        return self.values.iloc[_run_of(chosen[_run_of(self.present)])]
+
+
+def _run_of(marks: Array) -> Array | slice:
+    """Return ``marks`` as a slice, which copies nothing, if they all stand together."""
+    first = int(marks.argmax()) if len(marks) else 0
+    run = slice(first, first + np.count_nonzero(marks))
+    return run if marks[run].all() else marks
 
 
 def split_table(
@@ -192,11 +199,9 @@ def _evaluate(
         f"Only some of {listing(list(columns))} are present",
         "A measurement needs all of them: blank the rest, or leave those rows out with subset=.",
     )
-    index = table.index if present.all() else table.index[present]
-    data = {
-        name: pd.Series(column.array if present.all() else column.array[present], index, copy=False)
-        for name, column in columns.items()
-    }
+    rows = _run_of(present)
+    index = table.index[rows]
+    data = {name: pd.Series(each.array[rows], index, copy=False) for name, each in columns.items()}
     values = {}
     for code in codes:
         result = Factor(code, environment.namespace, data)(data) if len(index) else np.empty(0)
