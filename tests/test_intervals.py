@@ -10,10 +10,14 @@ from statsmodels.emplike.descriptive import DescStatUV
 from upgradedmix import UpgradedMixture, kernels
 from upgradedmix import functionals as fn
 from upgradedmix._blocks import BLOCK
+from upgradedmix.inference import expected as planned
+from upgradedmix.inference.distribution import Distribution
+from upgradedmix.inference.tilting import tilted_shifts
 from upgradedmix.solver import constrained
 
 KERNEL = kernels.Normal(scale=0.5)
 CRITICAL = stats.chi2.ppf(0.95, 1)
+QUARTILES = [0.25, 0.5, 0.75]
 
 
 @pytest.fixture(scope="module")
@@ -35,18 +39,40 @@ def test_z_alone_gives_the_empirical_likelihood_interval(size):
     )
 
 
+@pytest.mark.filterwarnings("ignore:DescStatUV:FutureWarning")
+@pytest.mark.parametrize("size", [25, 5000])
+def test_a_search_starts_near_the_empirical_likelihood_interval_of_skewed_values(size):
+    z = np.sort(np.random.default_rng(0).lognormal(sigma=2, size=size))
+    draws, wald = Distribution(z, np.full(size, 1 / size)), np.sqrt(CRITICAL * z.var() / size)
+    shifts = tilted_shifts(draws, lambda t: t - z.mean(), wald)
+    np.testing.assert_allclose(shifts, DescStatUV(z).ci_mean() - z.mean(), rtol=0.01)
+
+
 def test_an_event_never_seen_has_the_binomial_upper_limit():
     res = UpgradedMixture(None, np.linspace(0, 1, 40), KERNEL).fit(lambda z: z > 2)
     np.testing.assert_allclose(res.conf_int().iloc[0], [0, 1 - np.exp(-CRITICAL / 80)], atol=2e-4)
 
 
-def test_a_quantile_of_z_alone_inverts_the_binomial_likelihood_ratio():
-    z = np.sort(normal_data(0, 60)[1])
-    below = np.arange(61)
-    ratios = 2 * (special.rel_entr(below, 30) + special.rel_entr(60 - below, 30))
-    accepted = below[ratios <= CRITICAL]
-    interval = UpgradedMixture(None, z, KERNEL).fit(fn.Quantile(0.5)).conf_int(method="profile")
-    np.testing.assert_array_equal(interval.iloc[0], z[[accepted[0] - 1, accepted[-1]]])
+@pytest.mark.parametrize("n", [20, 26, 44, 60, 98, 1000, 20_000])
+def test_a_quantile_of_z_alone_inverts_the_binomial_likelihood_ratio(n):
+    z, below = np.sort(normal_data(0, n, seed=n)[1]), np.arange(n + 1)
+    intervals = (
+        UpgradedMixture(None, z, KERNEL).fit().quantile(QUARTILES).conf_int(method="profile")
+    )
+    for p, interval in zip(QUARTILES, intervals.to_numpy(), strict=True):
+        ratios = 2 * (special.rel_entr(below, n * p) + special.rel_entr(n - below, n - n * p))
+        accepted = below[ratios <= CRITICAL]
+        np.testing.assert_array_equal(interval, z[[accepted[0] - 1, accepted[-1]]])
+
+
+@pytest.mark.parametrize(("m", "scale", "seed"), [(2000, 0.5, 3), (100, 2, 0), (100, 2, 1)])
+def test_a_quantile_interval_ends_in_the_gap_where_the_test_first_rejects(m, scale, seed):
+    model = UpgradedMixture(*normal_data(m, 30, seed, scale), kernels.Normal(scale))
+    res = model.fit(method="newton")
+    for name, ends in res.conf_int().iloc[2:].iterrows():
+        for end, outward in zip(ends, np.ptp(ends) * np.array([-0.02, 0.02]), strict=True):
+            inside, outside = (res.lr_test(f"{name} = {t}") for t in (end - outward, end + outward))
+            assert inside.statistic < CRITICAL < outside.statistic
 
 
 @pytest.mark.parametrize(
@@ -137,6 +163,20 @@ def test_the_band_is_narrower_than_dkw_and_within_zero_and_one(thin):
     assert (band["upper"] - band["cdf"]).max() < 0.8 * np.sqrt(np.log(2 / 0.05) / 60)
     assert band["lower"].min() == 0 and band["upper"].max() == 1
     np.testing.assert_allclose(band["cdf"], thin.distribution.cdf(band.index))
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [kernels.StudentT(0.5, 1), kernels.Poisson(3), kernels.Rounded(kernels.Normal(0.1), 10)],
+    ids=repr,
+)
+def test_pooling_far_tails_leaves_the_band(kernel, monkeypatch):
+    rng = np.random.default_rng(0)
+    z = np.append(rng.uniform(1, 6, 1500), [300, 302, 2000, 2001, 9000])[rng.permutation(1505)]
+    model = UpgradedMixture(kernel.rvs(z[300:], rng), z[:300], kernel)
+    quick = model.fit(method="newton").cdf_band()
+    monkeypatch.setattr(planned, "_FAR_WIDTHS", np.inf)
+    np.testing.assert_allclose(quick, model.fit(method="newton").cdf_band(), rtol=0, atol=5e-5)
 
 
 def test_spec_test_under_a_perfect_kernel_is_pearsons_test_of_homogeneity():

@@ -1,6 +1,7 @@
 """The nonparametric maximum-likelihood estimator."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -13,6 +14,7 @@ from upgradedmix.inference.estimator import Deviance, Estimator
 from upgradedmix.inference.expected import (
     expected_covariance,
     expected_rows,
+    pooled_tails,
     require_random_sample,
 )
 from upgradedmix.inference.linear import Function, Functional, Linear, cuts_of, undefined
@@ -117,6 +119,10 @@ class MaximumLikelihood(Estimator):
             for far in (False, True)
         ]
 
+    @property
+    def placed(self) -> Distribution:
+        return self._placements[0]
+
     def linearise(self, functional: Functional) -> Linear:
         linear, *moved = (functional.linearise(placement) for placement in self._placements)
         if moved and not np.isclose(moved[0].value, linear.value, rtol=1e-9, atol=0):
@@ -163,18 +169,25 @@ class MaximumLikelihood(Estimator):
             problem.kernel, problem.rows.counts, self.points, self.distribution.weights
         )
 
-    def _expected(self, influences: Sequence[Function], m: float, n: float) -> Array:
-        weights, functions = self.distribution.weights, self._on_points(influences)
-        return expected_covariance(
-            self._expected_rows,
-            self.points,
-            weights,
-            self.problem.bounds,
-            m,
-            max(n, 1e-9),
-            functions,
-            self._cuts(influences),
-        )
+    def _expected(
+        self, influences: Sequence[Function], m: float, n: float, ends: Array | None = None
+    ) -> Array:
+        """Return the expected covariance, of influences that are constant beyond any ``ends``."""
+        kernel, counts, bounds = self.problem.kernel, self.problem.rows.counts, self.problem.bounds
+        atoms = Direct(self.points, self.distribution.weights)
+        if ends is not None:
+            atoms = pooled_tails(kernel, counts, atoms, ends)
+        points, weights, is_whole = atoms.points, atoms.counts, len(atoms) == len(self.points)
+        rows = self._expected_rows if is_whole else expected_rows(kernel, counts, points, weights)
+        functions, cuts = self._on_points(influences), self._cuts(influences)
+        return expected_covariance(rows, points, weights, bounds, m, max(n, 1e-9), functions, cuts)
+
+    def band_covariance(self, influences: Sequence[Function]) -> Array:
+        cuts = self._cuts(influences)
+        if cuts is not None and self.n_indirect and self.problem.kernel.random_sample:
+            with suppress(ValueError):
+                return self._expected(influences, self.n_indirect, self.n_direct, cuts[[0, -1]])
+        return super().band_covariance(influences)
 
     def direct_covariance(self, influences: Sequence[Function]) -> Array:
         require_random_sample(self.problem.kernel, "relative_efficiency")
@@ -196,7 +209,8 @@ class MaximumLikelihood(Estimator):
         if abs(third) <= _WALD_SKEWNESS * variance**1.5 * np.sqrt(n):
             return False
         spread = np.sqrt(self.covariance([linear.influence])[0, 0])
-        return abs(self.skewness(linear, spread)) > _WALD_SKEWNESS
+        # The estimate is about as skewed as a mean of as many draws as would match its variance.
+        return bool(variance > 0 and abs(third / variance * spread / variance) > _WALD_SKEWNESS)
 
     def _moments(self, linear: Linear) -> Array:
         """Return the second and third moments of the influence."""
@@ -207,17 +221,12 @@ class MaximumLikelihood(Estimator):
             moments += weighted.sum(), weighted @ values
         return moments
 
-    def skewness(self, linear: Linear, spread: float) -> float:
-        # The estimate is about as skewed as a mean of as many draws as would match its variance.
-        variance, third = self._moments(linear)
-        return float(third / variance * spread / variance) if variance > 0 else 0.0
-
     def profile(self, *, linear: bool) -> Deviance:
         return Profile(
             self.solution,
             self.points,
             self._placed,
-            self._placements[0],
+            self.placed,
             linear,
             self.problem.origin,
         )
@@ -226,7 +235,7 @@ class MaximumLikelihood(Estimator):
         """Return log f(x) stacked on each posterior mean, under a stated ``kernel``."""
         if not all(mean.is_linear and not mean.is_step for mean in means):
             raise ValueError("h must be a function of z: predict takes its posterior mean.")
-        linears = [mean.linearise(self._placements[0]) for mean in means]
+        linears = [mean.linearise(self.placed) for mean in means]
         influences = [linear.influence for linear in linears]
         result = np.zeros((1 + len(means), len(x)))
         exact, empty = kernel.exact_rows(x), kernel.empty_rows(x)

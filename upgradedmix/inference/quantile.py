@@ -7,7 +7,7 @@ from scipy import special
 
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
-from upgradedmix.inference.linear import Function, Linear, Piecewise
+from upgradedmix.inference.linear import Function, Jumps, Linear, Piecewise
 from upgradedmix.inference.variables import (
     ONE_POINT,
     OfOneVariable,
@@ -54,10 +54,11 @@ class _QuantileLinear(Linear):
         )
         return float(low), float(high)
 
-    @property
-    def jumps(self) -> Array:
+    def jumps(self, spread: float) -> Jumps:
         assert self.ordered is not None
-        return self.ordered.support[self.ordered.counts > 0].astype(float)
+        # Under a rough or sharp kernel a free atom is nearly as hard to move as a direct one.
+        scores = (np.append(0, self.ordered.cumulative) - self.level) / (spread or 1.0)
+        return Jumps(self.ordered.support.astype(float), np.column_stack([scores[:-1], scores[1:]]))
 
 
 @dataclass(frozen=True)
