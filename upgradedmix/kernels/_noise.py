@@ -89,7 +89,8 @@ class NoiseKernel(LocationKernel):
         return between(self._x_edges(points))
 
     def _x_edges(self, points: Array) -> Array:
-        tail = self.scale * min(self.reach * self._unit_width, 1e12)
+        # Any farther, and the nodes would span too much for the fast sums.
+        tail = self.scale * self._unit_width * min(self.reach, 1e11)
         step, body = self._unit_width * self.scale / 2, 6 * self.scale
         return edges_around(self.place(points), step, (-body, body), tail)
 

@@ -93,17 +93,18 @@ def _drifted(old: Array, new: Array) -> bool:
     return bool(np.any(np.abs(new - old) > _DRIFT * np.abs(new + old)))
 
 
-def join(direct: Operator, size: int, free: Lines, stiffness: float) -> Operator:
+def join(direct: Operator, size: int, free: Lines, stiffness: float, vectors: int = 1) -> Operator:
     """Return the operator with the ``size`` columns of ``direct``, then those of ``free``.
 
     It is one matrix if factoring that beats conjugate gradients, whose steps grow with
-    ``stiffness``: the number of indirect observations per direct one.
+    ``stiffness``: the number of indirect observations per direct one. One factor serves
+    all the ``vectors`` that are to be solved for.
     """
     steps = min(3 + 3 * np.sqrt(stiffness), 100)
     if isinstance(free, ConvolvedOperator):
         assert isinstance(direct, ConvolvedOperator)
         # Direct points among many atoms are nearly free themselves, which takes more steps.
-        spared = steps - 3 + min(free.size / 10, 5)
+        spared = (steps - 3 + min(free.size / 10, 5)) * max(vectors / 2, 1)
         return _Convolved(direct, free, whole=direct.size > 0 and direct.factor_cost <= spared)
     if isinstance(direct, MatrixOperator):
         step_cost = _VECTOR_COST * direct.entries + _STEP_OVERHEAD * (1 + len(direct.tiles) / 8)
