@@ -13,6 +13,7 @@ from upgradedmix.operators.tiled import Tile, TiledOperator
 _BEYOND_CACHE = 2e7
 # Multiply-adds per entry from which a thinner factor pays for some conjugate gradients.
 _THINNED_FROM = 200
+_MANY_LINES, _RUN = 1500, 128
 
 SINGLE_FLOOR = 1e-20
 """Least entry in single precision: it keeps products clear of denormal numbers, which are slow."""
@@ -58,11 +59,22 @@ class MatrixOperator(TiledOperator):
         if not len(curvature.columns):
             return np.copy, True
         if self.is_dense:
-            return dense_inverse(self.gram(curvature.rows), curvature.columns), True
+            return self._dense_inverse(curvature)
         blocks = [(lines, block, curvature.rows[rows]) for lines, rows, block in self._filled]
         if self.factor_cost < _THINNED_FROM * self.entries:
             return frontal_inverse(blocks, curvature.columns), True
         return frontal_inverse(thinned(blocks, curvature.columns), curvature.columns), False
+
+    def _dense_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
+        if self.size > _MANY_LINES:
+            # So many atoms stand far apart, and each has its curvature in a few runs of rows.
+            lines, rows, block = self.tiles[0]
+            runs = [slice(start, start + _RUN) for start in range(0, len(rows), _RUN)]
+            blocks = [(lines, block[:, run], curvature.rows[run]) for run in runs]
+            blocks = thinned(blocks, curvature.columns)
+            if max(len(each[0]) for each in blocks) < self.size / 3:
+                return frontal_inverse(blocks, curvature.columns), False
+        return dense_inverse(self.gram(curvature.rows), curvature.columns), True
 
     def gram(self, weights: Array) -> Array:
         """Return ``Kᵀ diag(weights) K`` as a dense array."""

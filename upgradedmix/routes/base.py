@@ -56,6 +56,10 @@ class Peaks:
     complete: bool = True
     """False if the search stopped at the first clear ones, and so cannot certify."""
 
+    def __add__(self, other: "Peaks") -> "Peaks":
+        points = np.concatenate([self.points, other.points])
+        return Peaks(points, np.append(self.heights, other.heights))
+
 
 @dataclass(frozen=True)
 class Certificate:

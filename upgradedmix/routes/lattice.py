@@ -21,8 +21,10 @@ _RESOLUTIONS = {
 class Lattice:
     """Distinct ``points`` in order, with the kernel's width at each."""
 
-    def __init__(self, points: Array, widths: Array) -> None:
+    def __init__(self, points: Array, widths: Array, *, is_coarse: bool = False) -> None:
         self.points, self.widths = points, widths
+        self.is_coarse = is_coarse
+        """Whether a peak can be over half a width from every point, and so show as no summit."""
 
     @classmethod
     def around(cls, seeds: Array, widths: Array, bounds: Bounds) -> "Lattice":
@@ -47,7 +49,9 @@ class Lattice:
             points, sizes = _first_of_each(points, np.repeat(sizes, len(offsets), axis=0))
             if len(points) <= most:
                 break
-        return cls(points.reshape(-1, *shape), sizes.reshape(-1, *shape))
+        return cls(
+            points.reshape(-1, *shape), sizes.reshape(-1, *shape), is_coarse=step**2 * dim > 1
+        )
 
     def restricted_to(self, grid: Array) -> "Lattice":
         grid = distinct(grid)

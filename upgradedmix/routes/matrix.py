@@ -42,8 +42,10 @@ class MatrixRoute(PointwiseRoute):
         grid: Array | None,
         step: float | None = None,
     ) -> None:
-        shared = not rows.kernel.per_row and (rows.x.ndim == 1 or len(rows) < 50_000)
-        self._data = rows.tallied() if shared else tally_whole_rows(rows)
+        # Sorting by several keys pays only in small samples, whose tiles it keeps together.
+        is_plain = not rows.kernel.per_row and rows.x.ndim == 1
+        rows = rows if is_plain else tally_whole_rows(rows)
+        self._data = rows.tallied() if is_plain or len(rows) < 50_000 else rows
         self._step = step = step or first_step(self._data)
         self._fine_rows = reduce_rows(self._data, step, finer=True)
         rows = reduce_rows(self._fine_rows, step)

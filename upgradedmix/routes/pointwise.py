@@ -145,11 +145,7 @@ class PointwiseRoute(Route):
             dual, atoms = self.dual(program, weights), program.points[program.free]
             if not peaks.complete:
                 peaks = self.search.peaks(dual, self.total, atoms, hasty=False)
-            corners = self.search.corners.peaks(dual, self.total)
-            peaks = Peaks(
-                np.concatenate([peaks.points, corners.points]),
-                np.concatenate([peaks.heights, corners.heights]),
-            )
+            peaks += self.search.corners.peaks(dual, self.total)
         return super().certify(program, weights, peaks)
 
     def _inverse_form(

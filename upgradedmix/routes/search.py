@@ -14,12 +14,16 @@ from upgradedmix.routes.convolved import ConvolvedColumns
 from upgradedmix.routes.corners import Corners
 from upgradedmix.routes.derivatives import Local, differenced, gradient_near
 from upgradedmix.routes.lattice import Lattice
+from upgradedmix.routes.motion import COLLISION, groups_within
 from upgradedmix.routes.quickest import columns_of
 from upgradedmix.routes.samples import Direct, Rows, distinct
 from upgradedmix.routes.survey import survey
+from upgradedmix.routes.twins import towards_twins
 
 # Corners that leave such a gap give the next round enough to do without a climb.
 _CLEAR_GAP = 1e-7
+# With no peak above the first share of N, others are sought wherever D is above the second.
+_NEARLY_DONE, _HIGH = 1.001, 0.96
 
 
 @dataclass(frozen=True)
@@ -110,7 +114,12 @@ class Search:
                 corners = self.corners.peaks(dual, total)
                 if corners.heights.max(initial=0) > (1 + _CLEAR_GAP) * total:
                     return replace(corners, complete=False)
-            return self.climb(dual, total, starts)
+            found = self.climb(dual, total, starts)
+            if not self.rows.kernel.smooth or found.heights.max(initial=0) > _NEARLY_DONE * total:
+                return found
+            if self.lattice.is_coarse:
+                found += self.climb(dual, total, points[heights > _HIGH * total])
+            return found + self.climb(dual, total, self._towards_twins(dual, total, found))
         # A likelihood ratio needs the peaks only roughly.
         if points.ndim == 1:
             found = self.lattice.vertices(heights, summits)
@@ -121,6 +130,16 @@ class Search:
         coarse, fine = np.split(heights[: 2 * len(summits)], 2)
         heights[: 2 * len(summits)][np.concatenate([coarse <= fine, fine < coarse])] = -np.inf
         return Peaks(found, heights)
+
+    def _towards_twins(self, dual: Array, total: float, found: Peaks) -> Array:
+        tops = found.points[found.heights > _HIGH * total]
+        if not len(tops):
+            return tops
+        # Most peaks were reached twice, from the lattice and from an atom.
+        labels = groups_within(tops, self.lattice.width_at(tops), COLLISION)
+        tops = tops[np.unique(labels, return_index=True)[1]]
+        widths = self.lattice.width_at(tops)
+        return towards_twins(self.columns, dual, total, tops, widths, self.bounds)
 
     def climb(self, dual: Array, total: float, starts: Array, tilt: Tilt | None = None) -> Peaks:
         """Return the peak above each of ``starts``."""

@@ -1,0 +1,39 @@
+"""Peaks of D that a lattice alone would miss, judged by a fine scan of the plain density."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from upgradedmix import UpgradedMixture, kernels
+from upgradedmix.routes import lattice
+
+
+def highest(density, x, res, points):
+    """Return the greatest D / N at ``points``, from the noise's ``density``."""
+    support, weights = res.distribution.support, res.distribution.weights
+    dual = 1 / (weights @ density(x - support[:, None]))
+    return max((density(x - part[:, None]) @ dual).max() for part in np.array_split(points, 50))
+
+
+@pytest.mark.parametrize("seed", [1, 3, 20])
+def test_a_peak_within_a_step_of_another_is_found(seed, monkeypatch):
+    # The lattice of data that span thousands of widths.
+    monkeypatch.setitem(lattice._RESOLUTIONS, 1, ((1 / 2, 2, np.inf),))
+    rng = np.random.default_rng(seed)
+    z = rng.uniform(0, 100, 305)
+    x = z[5:] + rng.standard_cauchy(300)
+    res = UpgradedMixture(x, z[:5], kernels.StudentT(1.0, 1), support=(0, 100)).fit(method="newton")
+    found = highest(stats.cauchy.pdf, x, res, np.arange(0, 100, 0.02))
+    assert res.converged and found <= 305 * (1 + 1e-8)
+
+
+def test_a_peak_between_the_points_of_a_coarse_lattice_in_space_is_found():
+    rng = np.random.default_rng(5)
+    z, kernel = rng.uniform(0, 9, (1505, 3)), kernels.MultivariateNormal(np.eye(3))
+    x = kernel.rvs(z[5:], rng)
+    res = UpgradedMixture(x, z[:5], kernel).fit(method="newton")
+    support, weights = res.distribution.support, res.distribution.weights
+    dual = 1 / (weights @ stats.norm.pdf(x - support[:, None]).prod(axis=2))
+    first, second, third = stats.norm.pdf(x.T[:, None] - np.arange(0, 9, 0.1)[:, None])
+    found = max(((second * line * dual) @ third.T).max() for line in first)
+    assert res.converged and found <= 1505 * (1 + 1e-8)
