@@ -46,7 +46,12 @@ def audit(case, x, z, res, grid=None):
     else:
         limits = res.support_limits
         atoms = support[(counts == 0) & np.isfinite(support).reshape(len(support), -1).all(axis=1)]
-        found = _search(heights, probes(case, x, z, limits), atoms[:: len(atoms) // 30 + 1], limits)
+        points = probes(case, x, z, limits)
+        if atoms.ndim == 1 and len(atoms) > 30:
+            # Among so many atoms, a missed peak is likely to lie between two of them.
+            between = np.linspace(atoms[:-1], atoms[1:], 6)[1:-1].ravel()
+            points = np.append(points, np.random.default_rng(0).permutation(between)[:2000])
+        found = _search(heights, points, atoms[:: len(atoms) // 30 + 1], limits)
     return max(highest, found) / total - 1, fitted.sum() + counts @ np.log(weights)
 
 

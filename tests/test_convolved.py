@@ -2,13 +2,20 @@
 
 import numpy as np
 import pytest
+from kernel_audit import assert_certified
+from kernel_cases import CASES, SPACES
 from scipy import stats
 
 from upgradedmix import UpgradedMixture, kernels
 from upgradedmix.operators.base import Curvature, Information
 from upgradedmix.operators.convolved import ConvolvedOperator
 from upgradedmix.routes.columns import Use
+from upgradedmix.routes.convolved import ConvolvedColumns
+from upgradedmix.routes.matrix import MatrixRoute
 from upgradedmix.routes.quickest import columns_of
+from upgradedmix.routes.samples import Direct, Rows, ones
+
+LINE = (-np.inf, np.inf)
 
 
 def rounded_normal(noise):
@@ -37,7 +44,7 @@ def convolved(name, size=120):
         with np.errstate(over="ignore"):
             return density(x - points[:, None]) / peaks
 
-    columns = columns_of(kernel, x, np.log(peaks), homes, Use())
+    columns = columns_of(kernel, x, np.log(peaks), homes, Use(once=True))
     return columns, homes[:size] + 0.01 * rng.normal(size=size), plain
 
 
@@ -104,6 +111,17 @@ def test_the_band_finds_the_lines_that_others_span():
 def test_noise_with_a_small_far_bump_is_not_taken_to_have_one_peak(width):
     parts = [stats.Normal(), stats.Normal(mu=500, sigma=width)]
     assert not kernels.Additive(stats.Mixture(parts, weights=[1 - 1e-5, 1e-5])).shifts
+
+
+@pytest.mark.parametrize("n", [8, 2000])
+@pytest.mark.parametrize("name", ["normal", "t"])
+def test_the_fit_is_certified_on_every_row(name, n):
+    rng, case = np.random.default_rng(0), CASES[name](0.05, None)
+    truth = SPACES[case.space](rng, 2000 + n)
+    x, z = case.law.draw(truth[n:], rng), truth[:n]
+    route = MatrixRoute(Rows(case.kernel, x, ones(2000)), Direct(np.sort(z), ones(n)), LINE, None)
+    assert isinstance(route.search.columns, ConvolvedColumns)
+    assert_certified(case, x, z, UpgradedMixture(x, z, case.kernel).fit(method="newton"))
 
 
 def test_posterior_means_are_those_of_the_plain_matrix():

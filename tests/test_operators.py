@@ -11,6 +11,7 @@ from upgradedmix import kernels
 from upgradedmix.kernels._quadrature import between, edges_around
 from upgradedmix.operators import base
 from upgradedmix.operators.base import Curvature, Information
+from upgradedmix.operators.boxes import box_labels
 from upgradedmix.operators.laplace import LaplaceOperator
 from upgradedmix.operators.matrix import MatrixOperator
 from upgradedmix.operators.panels import Panels
@@ -251,3 +252,25 @@ def test_panels_begin_wherever_the_position_passes_a_multiple(size, width):
     points = np.sort(np.random.default_rng(size).lognormal(size=size))
     expected = np.unique(np.floor(np.log(points) * (1 / width)), return_index=True)[1]
     np.testing.assert_array_equal(Panels.of_width(points, width, np.log).starts, expected)
+
+
+@pytest.mark.parametrize("far", [9.0, 1e18, -1e18])
+def test_one_far_point_does_not_merge_the_boxes_of_the_others(far):
+    coordinates = np.random.default_rng(0).integers(4, size=(3, 500)).astype(float)
+    coordinates[1, 0] = far
+    expected = np.unique(coordinates, axis=1, return_inverse=True)[1].ravel()
+    np.testing.assert_array_equal(
+        np.unique(box_labels(coordinates), return_inverse=True)[1], expected
+    )
+
+
+def test_very_many_dense_lines_are_solved_through_their_large_entries(monkeypatch):
+    monkeypatch.setattr("upgradedmix.operators.matrix._MANY_LINES", 100)
+    monkeypatch.setattr("upgradedmix.operators.matrix._RUN", 20)
+    rng = np.random.default_rng(0)
+    matrix = stats.t.pdf(np.arange(300.0) - rng.uniform(0, 300, (150, 1)), 3)
+    rows, diagonal, rhs = rng.random(300), np.full(150, 1e-3), rng.normal(size=150)
+    operator, curvature = dense(matrix), Curvature(rows, diagonal, diagonal)
+    assert not operator.approximate_inverse(curvature)[1]
+    expected = np.linalg.solve(matrix * rows @ matrix.T + np.diag(diagonal), rhs)
+    np.testing.assert_allclose(Information(operator, curvature).solve(rhs, 1e-12), expected, 1e-7)

@@ -204,3 +204,20 @@ def test_changing_what_results_return_leaves_them_whole():
         table.iloc[0] = 99.0
     pd.testing.assert_frame_equal(res.summary_frame(), before)
     assert res.relative_efficiency.iloc[0] < 10
+
+
+def test_predictions_keep_their_digits_when_h_spans_many_magnitudes():
+    rng, kernel = np.random.default_rng(0), kernels.Normal(1.0)
+    x, z = kernel.rvs(10 * rng.normal(size=200), rng), 10 * rng.normal(size=50)
+    res = UpgradedMixture(x, z, kernel).fit(method="newton")
+    support = res.distribution.support
+    posterior = np.exp(-np.square(x[:, None] - support) / 2) * res.distribution.weights
+    expected = posterior @ np.exp(support) / posterior.sum(axis=1)
+    np.testing.assert_allclose(res.predict(h=np.exp), expected, rtol=1e-9)
+    assert res.predict(h=lambda z: z > 0).between(0, 1).all()
+
+
+def test_infinite_thresholds_have_intervals():
+    res = UpgradedMixture([1.0, 3], [1.0, 4], kernels.Normal(1.0)).fit(method="newton")
+    ends = res.cdf([-np.inf, np.inf]).conf_int()
+    np.testing.assert_allclose(ends, [[0, 0], [1, 1]], atol=1e-6)

@@ -40,6 +40,10 @@ class Mean(OfOneVariable):
     def label(self, names: list[str]) -> str:
         return self._label("mean", names)
 
+    def integrand(self, distribution: Distribution) -> Function:
+        # Taking the mean from h and adding it back would lose every far smaller value.
+        return scalar_function(self.of, distribution.names)
+
     def _of_values(self, values: Array, distribution: Distribution, variable: Function) -> Linear:
         mean = _mean(values, distribution.weights)
         if values[0] in (0, 1) and np.all((values == 0) | (values == 1)):

@@ -236,28 +236,32 @@ class MaximumLikelihood(Estimator):
         if not all(mean.is_linear and not mean.is_step for mean in means):
             raise ValueError("h must be a function of z: predict takes its posterior mean.")
         linears = [mean.linearise(self.placed) for mean in means]
-        influences = [linear.influence for linear in linears]
+        integrands = [mean.integrand(self.placed) for mean in means]
         result = np.zeros((1 + len(means), len(x)))
         exact, empty = kernel.exact_rows(x), kernel.empty_rows(x)
         rest: Array | slice = slice(None)
         if exact is not None or empty is not None:
             rest = ~np.any([marks for marks in (exact, empty) if marks is not None], axis=0)
+            result[1:] = [[linear.value] for linear in linears]
         if exact is not None and exact.any():
-            result[1:, exact] = [
-                influence(kernel.take(exact).locate(x[exact])) for influence in influences
-            ]
+            result[1:, exact] = [h(kernel.take(exact).locate(x[exact])) for h in integrands]
         if len(x[rest]):
             kernel, x, log_jacobian = kernel.take(rest).standardised(x[rest], self.problem.origin)
             kernel = kernel.within(self.problem.bounds)
-            weights, functions = self.distribution.weights, self._on_points(influences)
-            found = mixture(kernel, x, self.points, weights, functions)
+            weights, functions = self.distribution.weights, self._on_points(integrands)
+            near = functions(self.points)
+            low, high = near.min(axis=1, keepdims=True), near.max(axis=1, keepdims=True)
+            # Only an offset that all values share can be taken out at no cost in digits.
+            offset = np.clip(0, low, high)
+            found = mixture(kernel, x, self.points, weights, lambda z: functions(z) - offset)
+            found[1:] += offset
+            np.clip(found[1:], low, high, out=found[1:])
             if len(self._placements) > 1:
                 # A row that censoring may have put beyond the data has no identified mean.
                 far = [mean.linearise(self._placements[1]) for mean in means]
                 moved = np.array(
                     [linear.influence(self._placements[1].support) + linear.value for linear in far]
                 )
-                near = functions(self.points) + [[linear.value] for linear in linears]
                 unsure = mixture(
                     kernel, x, self.points, weights, lambda _: 1.0 * ~np.isclose(moved, near)
                 )
@@ -267,7 +271,6 @@ class MaximumLikelihood(Estimator):
                 result = found
             else:
                 result[:, rest] = found
-        result[1:] += [[linear.value] for linear in linears]
         return result
 
     @cached_property

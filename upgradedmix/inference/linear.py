@@ -101,6 +101,11 @@ class Functional(ABC):
     @abstractmethod
     def linearise(self, distribution: Distribution) -> Linear: ...
 
+    def integrand(self, distribution: Distribution) -> Function:
+        """Return the h whose mean a linear functional is."""
+        linear = self.linearise(distribution)
+        return lambda z: linear.influence(z) + linear.value
+
     def excess(self, distribution: Distribution, target: float) -> Function:
         """Return g such that, near ``distribution``, ∫ g is the value less ``target``."""
         linear = self.linearise(distribution)

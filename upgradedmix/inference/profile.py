@@ -195,7 +195,8 @@ def _beside(functions: Functions, cuts: Array, origin: Array | float, bounds: Bo
     # Coding and decoding each round, and near 0 a kernel may divide by z.
     margin = 4 * np.spacing(np.abs(cuts) + np.abs(origin) + 1e-100)
     points = np.clip(cuts - origin + np.outer([-1, 0, 1], margin), *bounds)
-    values = functions(points.ravel()).reshape(-1, *points.shape)
+    values = functions(points.ravel())
+    values = values.reshape(len(values), *points.shape)
     steps = np.abs(np.diff(values, axis=1)).sum(axis=0)
     jumping = np.flatnonzero(steps.max(axis=0) > 0)
     return distinct(points[steps.argmax(axis=0)[jumping] + [[0], [1]], jumping].ravel())

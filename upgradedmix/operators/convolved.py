@@ -10,10 +10,10 @@ from scipy import sparse
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap, Operator
 from upgradedmix.operators.chebyshev import chebyshev_table
+from upgradedmix.operators.falloff import ORDER, Falloff
 from upgradedmix.operators.multipole import Tree
-from upgradedmix.operators.near import Band, NearField
+from upgradedmix.operators.near import BandFactor, NearField
 from upgradedmix.operators.panels import run_starts
-from upgradedmix.operators.profile import ORDER, Profile
 
 FARTHEST = 1e15
 """Cells from 0 within which a place has its digits."""
@@ -32,12 +32,12 @@ class Expansion:
     values: Array
 
     @classmethod
-    def at(cls, places: Array, profile: Profile) -> "Expansion":
-        cell = profile.cell
+    def at(cls, places: Array, falloff: Falloff) -> "Expansion":
+        cell = falloff.cell
         places = np.clip(places, -FARTHEST * cell, FARTHEST * cell)
         cells = np.floor(places / cell - _OFFSET)
         local = 2 * ((places - cells * cell) / cell - _OFFSET) - 1
-        return cls(cells.astype(int), chebyshev_table(local, profile.order).T.copy())
+        return cls(cells.astype(int), chebyshev_table(local, falloff.order).T.copy())
 
     def __add__(self, other: "Expansion") -> "Expansion":
         return Expansion(np.append(self.cells, other.cells), np.vstack([self.values, other.values]))
@@ -50,7 +50,7 @@ class _Side:
     """The terms of x or of z, as a matrix on the cells of a tree."""
 
     def __init__(self, terms: Expansion, tree: Tree, slots: Array) -> None:
-        order, size = tree.profile.order, len(slots)
+        order, size = tree.falloff.order, len(slots)
         columns = np.arange(len(tree.cells) * order, dtype=np.int32).reshape(-1, order)
         starts = np.arange(0, size * order + 1, order, dtype=np.int32)
         self._entries = terms.values[:, :order].ravel(), columns.take(slots, 0).ravel(), starts
@@ -92,27 +92,32 @@ class _Field:
 
 
 class Convolution:
-    """Rows whose likelihood is ``factors`` times the profile at ``centres - z``.
+    """Rows whose likelihood is ``factors`` times the falloff at ``centres - z``.
 
     ``homes`` are the allowed z nearest to the centres.
     """
 
     def __init__(
-        self, profile: Profile, centres: Array, homes: Array, factors: Array, log_scale: Array
+        self, falloff: Falloff, centres: Array, homes: Array, factors: Array, log_scale: Array
     ) -> None:
-        self.profile, self.log_scale = profile, log_scale
-        self._rows = Expansion.at(centres, profile).times(factors)
+        self.falloff, self.log_scale = falloff, log_scale
+        self._rows = Expansion.at(centres, falloff).times(factors)
         self._centres, self._homes = centres, homes
         self._field: _Field | None = None
-        self.derivative = _DERIVATIVE[: profile.order, : profile.order] * (2 / profile.cell)
+        self.derivative = _DERIVATIVE[: falloff.order, : falloff.order] * (2 / falloff.cell)
         """Takes the values of the polynomials to their slopes."""
 
     @cached_property
     def near(self) -> NearField:
-        return NearField(self.profile, self._centres, self._homes)
+        return NearField(self.falloff, self._centres, self._homes)
+
+    @property
+    def cost(self) -> float:
+        """The time of a product, in multiply-adds of a dense matrix product."""
+        return self.field(self._rows.cells[:0])[0].tree.cost + _TERM_COST * len(self.log_scale)
 
     def operator(self, points: Array) -> "ConvolvedOperator":
-        return ConvolvedOperator(self, Expansion.at(points, self.profile), points, points[:0])
+        return ConvolvedOperator(self, Expansion.at(points, self.falloff), points, points[:0])
 
     def field(self, cells: Array) -> tuple[_Field, Array]:
         """Return the rows on a tree that holds ``cells``, and where it holds them."""
@@ -121,7 +126,7 @@ class Convolution:
         slots = known.searchsorted(cells)
         if self._field is None or np.any(known.take(slots, mode="clip") != cells):
             known = np.sort(np.append(known, cells))
-            self._field = _Field(self._rows, Tree(self.profile, known[run_starts(known)]))
+            self._field = _Field(self._rows, Tree(self.falloff, known[run_starts(known)]))
             slots = self._field.tree.cells.searchsorted(cells)
         return self._field, slots
 
@@ -160,7 +165,7 @@ class ConvolvedOperator(Operator):
         return side.sums(field.series(np.atleast_2d(values))).reshape(*values.shape[:-1], -1)
 
     def rough(self) -> Operator:
-        return replace(self, is_rough=True) if self.convolution.profile.order == ORDER else self
+        return replace(self, is_rough=True) if self.convolution.falloff.order == ORDER else self
 
     def derivatives(self, values: Array) -> Array:
         """Return ``Kᵀ values`` at the places, and its first two derivatives in z."""
@@ -192,7 +197,7 @@ class ConvolvedOperator(Operator):
         places = np.append(self.places, other.places)
         return replace(other, terms=self.terms + other.terms, places=places)
 
-    def band(self, rows: Array, columns: Array) -> Band:
+    def band(self, rows: Array, columns: Array) -> BandFactor:
         return self.convolution.near.factor(self.places, self.steps, rows, columns)
 
     def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:

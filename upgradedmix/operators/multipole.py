@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from upgradedmix._typing import Array
+from upgradedmix.operators.falloff import ON_CHILDREN, Falloff, Level
 from upgradedmix.operators.panels import run_starts
-from upgradedmix.operators.profile import ON_CHILDREN, Level, Profile
 
 _WINDOWS_IN_CACHE, _LEVEL_COST = 256, 3e5
 
@@ -27,11 +27,11 @@ class _Storey(NamedTuple):
 class Tree:
     """The sorted, distinct ``cells`` that hold some x or z, and their ancestors."""
 
-    def __init__(self, profile: Profile, cells: Array) -> None:
-        self.profile, self.cells, self._storeys = profile, cells, []
-        self._raise = ON_CHILDREN[:, : profile.order, : profile.order].reshape(-1, profile.order)
-        radius, children = profile.radius, profile.children
-        for level in profile.levels(cells[-1] - cells[0] + 1):
+    def __init__(self, falloff: Falloff, cells: Array) -> None:
+        self.falloff, self.cells, self._storeys = falloff, cells, []
+        self._raise = ON_CHILDREN[:, : falloff.order, : falloff.order].reshape(-1, falloff.order)
+        radius, children = falloff.radius, falloff.children
+        for level in falloff.levels(cells[-1] - cells[0] + 1):
             parents, rank = np.divmod(cells, children)
             # Gaps that no window crosses are closed up, which leaves a short unbroken line.
             gaps = np.minimum(np.diff(parents, prepend=parents[0]), radius + 1)
@@ -44,7 +44,7 @@ class Tree:
 
     @cached_property
     def rough(self) -> "Tree":
-        return Tree(self.profile.rough, self.cells)
+        return Tree(self.falloff.rough, self.cells)
 
     @cached_property
     def cost(self) -> float:
@@ -68,7 +68,7 @@ class Tree:
         if level.children == 1:
             return series
         if depth + 1 < len(self._storeys):
-            middle = 2 * self.profile.radius
+            middle = 2 * self.falloff.radius
             families = moments.take(windows[:, middle : middle + 2], axis=1)
             raised = np.zeros((vectors, len(windows) + 1, order))
             np.matmul(families.reshape(series.shape), self._raise, raised[:, :-1])

@@ -7,16 +7,16 @@ from scipy.linalg import lapack
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.factor import RIDGES, TINY
-from upgradedmix.operators.profile import Profile
+from upgradedmix.operators.falloff import Falloff
 
 _TICKS, _RUN = 256, 96
 _PROBES = np.arange(-64, 64.25, 0.25)
-# The table ends twice as far out as the profile falls to this.
+# The table ends twice as far out as the falloff falls to this.
 _LARGE = 0.01
 
 
 @dataclass(frozen=True)
-class Band:
+class BandFactor:
     """The Cholesky ``factor`` of a matrix with this ``diagonal``, whose lines are in ``order``."""
 
     factor: Array
@@ -38,11 +38,11 @@ class Band:
 class NearField:
     """Rounds x and z apart, so that the entries are exact for points that have barely moved."""
 
-    def __init__(self, profile: Profile, centres: Array, homes: Array) -> None:
-        large = _PROBES[profile.shape(_PROBES * profile.cell) > _LARGE]
-        self._tick = profile.cell / _TICKS
+    def __init__(self, falloff: Falloff, centres: Array, homes: Array) -> None:
+        large = _PROBES[falloff.shape(_PROBES * falloff.cell) > _LARGE]
+        self._tick = falloff.cell / _TICKS
         low, high = (2 * _TICKS * large[[0, -1]]).astype(int)
-        values = profile.shape(np.arange(low, high + 1) * self._tick)
+        values = falloff.shape(np.arange(low, high + 1) * self._tick)
         # Values and slopes alternate, so that one lookup serves both kinds of line.
         self._table = np.column_stack([values, -np.gradient(values, self._tick)]).ravel()
         self._table[[0, 1, -2, -1]], self._length = 0, high - low
@@ -73,7 +73,7 @@ class NearField:
         lines = stop - first
         return float(_RUN * lines @ (lines / 2 + 60) + len(ticks) * self._width(ticks) ** 2)
 
-    def factor(self, places: Array, steps: Array, rows: Array, columns: Array) -> Band:
+    def factor(self, places: Array, steps: Array, rows: Array, columns: Array) -> BandFactor:
         """Factor ``Kᵀ diag(rows) K + diag(columns)``.
 
         K has lines at ``places``, then the rises of the last of them over ``steps``.
@@ -92,7 +92,7 @@ class NearField:
             factor, failed = lapack.dpbtrf(band.T, lower=True)
             if not failed:
                 break
-        return Band(factor, diagonal, order)
+        return BandFactor(factor, diagonal, order)
 
     def _gram(self, ticks: Array, is_slope: Array, roots: Array) -> Array:
         """Return for each line its products with itself and with the lines that follow it."""

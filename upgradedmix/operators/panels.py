@@ -7,13 +7,14 @@ from itertools import pairwise
 
 import numpy as np
 
+from upgradedmix._blocks import BLOCK
 from upgradedmix._typing import Array
 from upgradedmix.operators.gauss import gauss_rules
 
 ORDER = 4
 """Nodes of the Gauss rule on a panel. A panel with no more points than this keeps them."""
 
-_BLOCK, _STRETCH = 1 << 15, 32
+_STRETCH = 32
 _CHEBYSHEV = np.cos(np.pi * (np.arange(8) + 0.5) / 8)
 _POWERS_FROM_VALUES = np.linalg.inv(np.vander(_CHEBYSHEV, increasing=True))
 
@@ -160,7 +161,7 @@ class Panels:
 
     def _blocks(self) -> Iterator["_Block"]:
         """Walk the points in blocks that stay in cache."""
-        edges = np.append(np.arange(0, len(self.points), _BLOCK), len(self.points))
+        edges = np.append(np.arange(0, len(self.points), BLOCK), len(self.points))
         stops, scale = self.starts + self.sizes, 1 / self._half
         owners = zip(self.panel_of(edges[:-1]), self.panel_of(edges[1:] - 1), strict=True)
         for (begin, end), (first, last) in zip(pairwise(edges), owners, strict=True):

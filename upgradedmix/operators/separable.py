@@ -7,6 +7,7 @@ import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Operator
+from upgradedmix.operators.boxes import box_labels
 from upgradedmix.operators.panels import run_starts
 
 # exp(-(x - t)² / 2) is the integral over g of exp(-(x - g)² - (t - g)²) √(2/π). By step of the
@@ -63,11 +64,7 @@ def _best_tiles(points: Array) -> tuple[float, float]:
 
 
 def _labels(points: Array, side: float) -> Array:
-    labels = np.zeros(len(points))
-    for axis in points.T:
-        places = np.floor((axis - axis.min()) / side)
-        labels = labels * (places.max() + 1) + places
-    return labels.astype(np.min_scalar_type(int(labels.max())) if labels.max() < 2**32 else float)
+    return box_labels(np.floor(axis / side) for axis in points.T)
 
 
 class _Spread:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.polynomial import chebyshev, legendre
 
 from upgradedmix._typing import Array
+from upgradedmix.operators.boxes import box_labels
 from upgradedmix.operators.chebyshev import chebyshev_table
 from upgradedmix.operators.panels import run_starts
 
@@ -25,11 +26,7 @@ class Cells:
     def __init__(
         self, points: Sequence[Array], cells: Sequence[Array], orders: tuple[int, int]
     ) -> None:
-        first, second = (each - each.min() for each in cells)
-        first *= second.max() + 1
-        first += second
-        # NumPy sorts 16-bit labels by radix, several times faster than wider ones.
-        labels = first.astype(np.min_scalar_type(int(first.max())))
+        labels = box_labels(cells)
         order = np.argsort(labels, kind="stable")
         sizes = np.diff(run_starts(labels.take(order)), append=len(order))
         is_crowded = sizes > orders[0] * orders[1]

@@ -9,12 +9,12 @@ from scipy.spatial import KDTree
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Operator
+from upgradedmix.operators.falloff import Falloff
 from upgradedmix.operators.matrix import (
     SINGLE_FLOOR,
     MatrixOperator,
     SinglePrecision,
 )
-from upgradedmix.operators.profile import Profile
 from upgradedmix.operators.stacked import Lines
 from upgradedmix.operators.tiled import Tile, TiledOperator
 from upgradedmix.routes.density import Density
@@ -44,9 +44,11 @@ class Use:
     """N, the number of observations."""
     busy: Array = field(default_factory=lambda: np.empty(0))
     """The sorted points at which the likelihood is wanted again and again."""
+    once: bool = False
+    """Whether there will be a single product, so that only its entries cost anything."""
     rough: bool = False
     """Whether a few digits will do."""
-    profile: Profile | None = None
+    falloff: Falloff | None = None
     """The one that was fitted to another rule of the same rows."""
 
     @property

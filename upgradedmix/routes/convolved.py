@@ -7,7 +7,7 @@ import numpy as np
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.convolved import FARTHEST, Convolution, ConvolvedOperator
-from upgradedmix.operators.profile import Profile
+from upgradedmix.operators.falloff import Falloff
 from upgradedmix.operators.stacked import Lines
 from upgradedmix.routes.columns import Columns
 from upgradedmix.routes.density import Density
@@ -18,26 +18,26 @@ _MOST_SHORTFALL = 300
 
 
 class ConvolvedColumns(Columns):
-    """Evaluates the kernel only to fit its ``profile``."""
+    """Evaluates the kernel only to fit its ``falloff``."""
 
     is_sparse = True
 
     def __init__(
-        self, kernel: Density, x: Array, log_scale: Array, homes: Array, profile: Profile
+        self, kernel: Density, x: Array, log_scale: Array, homes: Array, falloff: Falloff
     ) -> None:
         super().__init__(kernel, x, log_scale)
-        self._homes, self.profile = homes, profile
+        self._homes, self.falloff = homes, falloff
 
     @cached_property
-    def _convolution(self) -> Convolution:
+    def convolution(self) -> Convolution:
         factors = np.exp(_log_peak(self.kernel) - self.log_scale)
         centres = self.kernel.locate(self.x)
-        return Convolution(self.profile, centres, self._homes, factors, self.log_scale)
+        return Convolution(self.falloff, centres, self._homes, factors, self.log_scale)
 
     def operator(
         self, points: Array, *, store: bool = True, rough: bool = False
     ) -> ConvolvedOperator:
-        return self._convolution.operator(points)
+        return self.convolution.operator(points)
 
     def matrix(self, points: Array) -> Lines:
         return super().matrix(points) if self._are_heaped else self.operator(points)
@@ -53,7 +53,7 @@ class ConvolvedColumns(Columns):
         return bool(step > _COARSE and (kernel.discrete or np.isfinite(kernel.reach)))
 
 
-def fitted_profile(kernel: Density, x: Array, log_scale: Array, floor: float) -> Profile | None:
+def fitted_falloff(kernel: Density, x: Array, log_scale: Array, floor: float) -> Falloff | None:
     """Return None where the rows span few widths, or some are too far out of bounds."""
     centres, width, peak = kernel.locate(x), float(np.max(kernel.spread(x))), _log_peak(kernel)
     shortfall, span = max(peak - log_scale.min(), 0), 2 * np.abs(centres).max()
@@ -65,7 +65,7 @@ def fitted_profile(kernel: Density, x: Array, log_scale: Array, floor: float) ->
     def shape(offsets: Array) -> Array:
         return np.exp(kernel.logpdf(kernel.place(offsets), np.zeros(1)) - peak)
 
-    return Profile.fitted(shape, width, span, floor * np.exp(-shortfall))
+    return Falloff.fitted(shape, width, span, floor * np.exp(-shortfall))
 
 
 def _log_peak(kernel: Density) -> float:

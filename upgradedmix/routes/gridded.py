@@ -17,12 +17,12 @@ from upgradedmix.routes.samples import spaced
 # The order, the steps to try in widths, and the error allowed relative to an entry plus the floor.
 _EXACT, _ROUGH = (24, (0.22, 0.16, 0.11), 1e-9), (12, (0.36, 0.25), 3e-3)
 _FEW_ROWS = 150
-_BAND = 0.5
+_TIER = 0.5
 _PROBED_ROWS, _PROBED_POINTS = 12, 1500
 
 
 @dataclass(frozen=True)
-class _Band:
+class _Tier:
     """Some ``rows``, and a ``grid`` in units of ``step`` widths of the ``ruler``."""
 
     rows: Array
@@ -32,8 +32,8 @@ class _Band:
     grid: Grid
 
     @classmethod
-    def of(cls, whole: Columns, rows: Array, use: Use) -> "_Band | None":
-        """Return the coarsest band that is accurate at the busy points, if any is."""
+    def of(cls, whole: Columns, rows: Array, use: Use) -> "_Tier | None":
+        """Return the coarsest tier that is accurate at the busy points, if any is."""
         if len(rows) < _FEW_ROWS:
             return None
         columns, busy = whole.take(rows), use.busy
@@ -43,13 +43,13 @@ class _Band:
         points = busy[spaced(len(busy), _PROBED_POINTS)]
         expected = columns.block(points, probes)
         for step in steps:
-            band = cls(rows, columns, ruler, step, Grid.under(_places(ruler, step, busy), order))
-            served, weights = band.weights(points)
+            tier = cls(rows, columns, ruler, step, Grid.under(_places(ruler, step, busy), order))
+            served, weights = tier.weights(points)
             if not served.any():
                 return None
-            errors = np.abs(weights @ columns.block(band.nodes, probes) - expected)
+            errors = np.abs(weights @ columns.block(tier.nodes, probes) - expected)
             if np.all((errors <= tolerance * (expected + use.floor))[served]):
-                return band
+                return tier
         return None
 
     def weights(self, points: Array) -> tuple[Array, sparse.csr_array]:
@@ -78,35 +78,35 @@ class GriddedColumns(Columns):
         self._homes, self._use = homes, use
 
     @cached_property
-    def _bands(self) -> tuple[list[_Band], Array, Columns]:
-        """The bands of rows that are about equally sharp, then the other rows and their columns."""
+    def _tiers(self) -> tuple[list[_Tier], Array, Columns]:
+        """The tiers of rows that are about equally sharp, then the other rows and their columns."""
         kernel, x = self.kernel, self.x
         # A row that peaks out of bounds is too steep for the grid.
         with np.errstate(all="ignore"):
             beyond = kernel.destabilise(kernel.stabilise(self._homes) + np.array([[-2], [2]]))
             others = np.fmax(*kernel.logpdf(x, beyond)) > self.log_scale + 1
-        labels = np.floor(np.log(next(iter(kernel.per_row.values()), np.ones(len(x)))) / _BAND)
-        bands = []
+        labels = np.floor(np.log(next(iter(kernel.per_row.values()), np.ones(len(x)))) / _TIER)
+        tiers = []
         for label in np.unique(labels):
             rows = np.flatnonzero((labels == label) & ~others)
-            if (band := _Band.of(self, rows, self._use)) is None:
+            if (tier := _Tier.of(self, rows, self._use)) is None:
                 others[rows] = True
             else:
-                bands.append(band)
-        return bands, np.flatnonzero(others), self.take(others)
+                tiers.append(tier)
+        return tiers, np.flatnonzero(others), self.take(others)
 
     def factorable(self, points: Array) -> Operator:
         return super().operator(points)
 
     def operator(self, points: Array, *, store: bool = True, rough: bool = False) -> Operator:
-        if 10 * len(points) < len(self._use.busy) or not self._bands[0]:
+        if 10 * len(points) < len(self._use.busy) or not self._tiers[0]:
             return super().operator(points, store=store, rough=rough)
-        bands, others, columns = self._bands
+        tiers, others, columns = self._tiers
         pieces, left = [], [(others, columns, np.ones(len(points), dtype=bool))]
-        for band in bands:
-            served, weights = band.weights(points)
-            pieces.append(Piece(band.rows, band.operator, weights))
-            left.append((band.rows, band.columns, ~served))
+        for tier in tiers:
+            served, weights = tier.weights(points)
+            pieces.append(Piece(tier.rows, tier.operator, weights))
+            left.append((tier.rows, tier.columns, ~served))
         pieces += [
             Piece.at(rows, columns.operator(points[marked], store=store, rough=rough), marked)
             for rows, columns, marked in left

@@ -2,12 +2,13 @@
 
 from upgradedmix._typing import Array
 from upgradedmix.routes.columns import Columns, Use
-from upgradedmix.routes.convolved import ConvolvedColumns, fitted_profile
+from upgradedmix.routes.convolved import ConvolvedColumns, fitted_falloff
 from upgradedmix.routes.density import Density
 from upgradedmix.routes.gridded import GriddedColumns
 from upgradedmix.routes.separable import SeparableColumns
 
 _FEW_ROWS, _FEW_ENTRIES = 500, 1e6
+_ENTRY_COST = 5
 
 
 def columns_of(kernel: Density, x: Array, log_scale: Array, homes: Array, use: Use) -> Columns:
@@ -20,10 +21,14 @@ def columns_of(kernel: Density, x: Array, log_scale: Array, homes: Array, use: U
     # The probability of a rounded value takes ten times as long as a density.
     is_costly = len(x) >= _FEW_ROWS or (kernel.discrete and 10 * entries > _FEW_ENTRIES)
     if is_costly and not kernel.per_row and kernel.shifts:
-        profile = use.profile or fitted_profile(kernel, x, log_scale, use.floor)
-        if profile is not None:
-            profile = profile.rough if use.rough else profile
-            return ConvolvedColumns(kernel, x, log_scale, homes, profile)
+        falloff = use.falloff or fitted_falloff(kernel, x, log_scale, use.floor)
+        if falloff is not None:
+            falloff = falloff.rough if use.rough else falloff
+            columns = ConvolvedColumns(kernel, x, log_scale, homes, falloff)
+            # The atoms may be half as many as the rows.
+            dense = max(entries, len(x) ** 2 / 2)
+            if use.once or columns.convolution.cost < _ENTRY_COST * dense:
+                return columns
     if entries > _FEW_ENTRIES and set(kernel.per_row) <= {*kernel.row_arguments[:1]}:
         return GriddedColumns(kernel, x, log_scale, homes, use)
     return Columns(kernel, x, log_scale)

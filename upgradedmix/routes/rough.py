@@ -3,9 +3,10 @@
 import numpy as np
 
 from upgradedmix._typing import Array
+from upgradedmix.operators.boxes import box_labels
 from upgradedmix.routes.density import Density
 from upgradedmix.routes.reduction import is_wide, reduce_direct, reduce_rows
-from upgradedmix.routes.samples import Direct, Rows, sort_order
+from upgradedmix.routes.samples import Direct, Rows
 
 # In kernel widths.
 _STEP, _BOX = 1.5, 0.6
@@ -31,8 +32,9 @@ def rough_samples(given: Rows, rows: Rows, direct: Direct, step: float) -> tuple
 
 def _pooled(kernel: Density, points: Array, counts: Array) -> tuple[Array, Array]:
     """Return the mean and the total count of the ``points`` of z in each small box."""
-    boxes = np.floor(kernel.stabilise(points) / _BOX)
-    order = sort_order(boxes)
-    starts = np.flatnonzero(np.append(True, np.diff(boxes[order], axis=0).any(axis=1)))
-    totals = np.add.reduceat(counts[order], starts)
-    return np.add.reduceat((points * counts[:, None])[order], starts) / totals[:, None], totals
+    boxes = box_labels(np.floor(kernel.stabilise(points).T / _BOX))
+    boxes = np.unique(boxes, return_inverse=True)[1]
+    totals = np.bincount(boxes, counts)
+    return np.column_stack(
+        [np.bincount(boxes, counts * axis) / totals for axis in points.T]
+    ), totals

@@ -63,8 +63,8 @@ class Search:
         homes = np.clip(rows.kernel.locate(rows.x), *self.bounds)
         if self.on_grid:
             homes = self.homes[likeliest(rows.kernel, rows.x, self.homes)[1]]
-        profile = self.columns.profile if isinstance(self.columns, ConvolvedColumns) else None
-        use = replace(self.use, rough=rough, profile=profile)
+        falloff = self.columns.falloff if isinstance(self.columns, ConvolvedColumns) else None
+        use = replace(self.use, rough=rough, falloff=falloff)
         return replace(self, rows=rows, homes=homes, use=use)
 
     @cached_property
@@ -108,18 +108,37 @@ class Search:
         summits = summits[heights[summits] > share * total]
         if self.on_grid:
             return Peaks(points[summits], heights[summits])
-        if tilt is None:
-            starts = np.concatenate([points[summits], atoms])
-            if hasty and not self.rows.kernel.smooth and self.corners.beat_climbing(len(starts)):
-                corners = self.corners.peaks(dual, total)
-                if corners.heights.max(initial=0) > (1 + _CLEAR_GAP) * total:
-                    return replace(corners, complete=False)
-            found = self.climb(dual, total, starts)
-            if not self.rows.kernel.smooth or found.heights.max(initial=0) > _NEARLY_DONE * total:
-                return found
-            if self.lattice.is_coarse:
-                found += self.climb(dual, total, points[heights > _HIGH * total])
-            return found + self.climb(dual, total, self._towards_twins(dual, total, found))
+        if tilt is not None:
+            return self._tilted_peaks(dual, total, heights, summits, tilt)
+        starts = np.concatenate([points[summits], atoms])
+        if self.rows.kernel.smooth:
+            return self._smooth_peaks(dual, total, heights, starts)
+        if hasty and self.corners.beat_climbing(len(starts)):
+            corners = self.corners.peaks(dual, total)
+            if corners.heights.max(initial=0) > (1 + _CLEAR_GAP) * total:
+                return replace(corners, complete=False)
+        return self.climb(dual, total, starts)
+
+    def _smooth_peaks(self, dual: Array, total: float, heights: Array, starts: Array) -> Peaks:
+        found = self.climb(dual, total, starts)
+        if found.heights.max(initial=0) > _NEARLY_DONE * total:
+            return found
+        if self.lattice.is_coarse:
+            found += self.climb(dual, total, self.lattice.points[heights > _HIGH * total])
+        tops = found.points[found.heights > _HIGH * total]
+        if not len(tops):
+            return found
+        # Most peaks were reached twice, from the lattice and from an atom.
+        labels = groups_within(tops, self.lattice.width_at(tops), COLLISION)
+        tops = tops[np.unique(labels, return_index=True)[1]]
+        widths = self.lattice.width_at(tops)
+        starts = towards_twins(self.columns, dual, total, tops, widths, self.bounds)
+        return found + self.climb(dual, total, starts)
+
+    def _tilted_peaks(
+        self, dual: Array, total: float, heights: Array, summits: Array, tilt: Tilt
+    ) -> Peaks:
+        points = self.lattice.points
         # A likelihood ratio needs the peaks only roughly.
         if points.ndim == 1:
             found = self.lattice.vertices(heights, summits)
@@ -130,16 +149,6 @@ class Search:
         coarse, fine = np.split(heights[: 2 * len(summits)], 2)
         heights[: 2 * len(summits)][np.concatenate([coarse <= fine, fine < coarse])] = -np.inf
         return Peaks(found, heights)
-
-    def _towards_twins(self, dual: Array, total: float, found: Peaks) -> Array:
-        tops = found.points[found.heights > _HIGH * total]
-        if not len(tops):
-            return tops
-        # Most peaks were reached twice, from the lattice and from an atom.
-        labels = groups_within(tops, self.lattice.width_at(tops), COLLISION)
-        tops = tops[np.unique(labels, return_index=True)[1]]
-        widths = self.lattice.width_at(tops)
-        return towards_twins(self.columns, dual, total, tops, widths, self.bounds)
 
     def climb(self, dual: Array, total: float, starts: Array, tilt: Tilt | None = None) -> Peaks:
         """Return the peak above each of ``starts``."""

@@ -18,9 +18,21 @@ _MOST_SHORTFALL = 8
 
 
 class SeparableColumns(Columns):
+    """Takes the few points in thin tails, and small matrices, entry by entry."""
+
     def operator(self, points: Array, *, store: bool = True, rough: bool = False) -> Operator:
-        if len(points) * len(self.x) < _SMALL_MATRIX:
+        if len(points) * len(self.x) < _SMALL_MATRIX or (found := self._core(points)) is None:
             return super().operator(points, store=store, rough=rough)
+        core, thick = found
+        if thick.all():
+            return core
+        every = np.arange(len(self.x))
+        others = super().operator(points[~thick], store=store, rough=rough)
+        pieces = [Piece.at(every, core, thick), Piece.at(every, others, ~thick)]
+        return InterpolatedOperator(pieces, self.log_scale)
+
+    def _core(self, points: Array) -> tuple[Operator, Array] | None:
+        """Return the operator at the points that lie thickly, and mark them; if that is quicker."""
         kernel = self.kernel
         assert kernel.normal_precision is not None
         root = np.linalg.cholesky(kernel.normal_precision)
@@ -29,15 +41,9 @@ class SeparableColumns(Columns):
         thick = lie_thickly(places)
         # A row far from every allowed point needs entries that the grid leaves out.
         if shortfall.max() > _MOST_SHORTFALL or not thick.any():
-            return super().operator(points, store=store, rough=rough)
-        nodes = shared_nodes(rows, places[thick])
-        entries = min(self.entries(points[thick]), MAX_ENTRIES)
-        if entries < _SMALL_MATRIX or not separable_cost(rows, places[thick], nodes) < entries:
-            return super().operator(points, store=store, rough=rough)
-        core = SeparableOperator(rows, places[thick], nodes, np.exp(shortfall), self.log_scale)
-        if thick.all():
-            return core
-        every = np.arange(len(rows))
-        others = super().operator(points[~thick], store=store, rough=rough)
-        pieces = [Piece.at(every, core, thick), Piece.at(every, others, ~thick)]
-        return InterpolatedOperator(pieces, self.log_scale)
+            return None
+        places, entries = places[thick], min(self.entries(points[thick]), MAX_ENTRIES)
+        nodes = shared_nodes(rows, places)
+        if entries < _SMALL_MATRIX or not separable_cost(rows, places, nodes) < entries:
+            return None
+        return SeparableOperator(rows, places, nodes, np.exp(shortfall), self.log_scale), thick

@@ -56,8 +56,9 @@ class Tiling:
         """Cut rows, whose neighbours have like boxes, into runs far shorter than those boxes."""
         order = np.argsort(centres[:, 0], kind="stable")
         marks = order[::_MARK]
-        spans = np.diff(centres[marks, 0]) / np.maximum(high - low, _TINY)[marks[1:], 0]
-        if np.minimum(spans, 1).sum() < 1 / _DENSE_SHARE - 1:
+        gaps, lengths = np.diff(centres[marks, 0]), (high - low)[marks[1:], 0]
+        spans = gaps / np.maximum(lengths, gaps + _TINY)
+        if spans.sum() < 1 / _DENSE_SHARE - 1:
             return None
         filled = np.cumsum(np.clip(spans / _DENSE_SHARE, _MARK / _LONGEST, _MARK / _SHORTEST))
         runs = np.split(order, _MARK * run_starts(np.floor(filled))[1:])

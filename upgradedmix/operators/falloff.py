@@ -46,7 +46,7 @@ class Level:
 
 
 @dataclass(frozen=True)
-class Profile:
+class Falloff:
     """The function ``shape``, which peaks at about 1, on cells ``cell`` wide.
 
     Cells meet directly if their families are within ``radius`` of each other. A family has one
@@ -65,35 +65,35 @@ class Profile:
     @classmethod
     def fitted(
         cls, shape: Callable[[Array], Array], width: float, span: float, floor: float
-    ) -> "Profile | None":
-        """Return the cheapest profile that keeps ten digits up to ``span``, if there is one."""
+    ) -> "Falloff | None":
+        """Return the cheapest falloff that keeps ten digits up to ``span``, if there is one."""
         for widths in _CELLS:
             # With few bits in the cell, a point's place in its cell is exact.
             mantissa, exponent = np.frexp(widths * width)
             cell = float(np.ldexp(np.rint(32 * mantissa), exponent - 5))
-            if profile := cls(shape, cell, floor)._narrowest(span / cell):
-                return profile
+            if falloff := cls(shape, cell, floor)._narrowest(span / cell):
+                return falloff
         return None
 
     @cached_property
-    def rough(self) -> "Profile":
-        """A cheaper profile, which is off by a tenth of the floor, or in the fifth digit."""
+    def rough(self) -> "Falloff":
+        """A cheaper falloff, which is off by a tenth of the floor, or in the fifth digit."""
         if self.order < ORDER:
             return self
         loose = replace(self, floor=1e3 * self.floor, tolerance=_ROUGH_TOLERANCE)
         shorter = (replace(loose, order=order)._narrowest(100) for order in range(8, ORDER, 2))
         return next(filter(None, shorter), self)
 
-    def _narrowest(self, cells: float) -> "Profile | None":
-        """Return this profile with the least radius that is accurate up to ``cells`` apart."""
+    def _narrowest(self, cells: float) -> "Falloff | None":
+        """Return this falloff with the least radius that is accurate up to ``cells`` apart."""
         reach = _reach(self.shape, self.cell, self._slight)
         choices = [(reach, 1)] if reach < _SHORT_TAIL else [(radius, 2) for radius in _RADII]
         for radius, children in choices:
-            profile = replace(self, radius=radius, children=children)
-            if not profile._is_accurate(0):
+            falloff = replace(self, radius=radius, children=children)
+            if not falloff._is_accurate(0):
                 break
-            if profile._is_accurate(cells):
-                return profile
+            if falloff._is_accurate(cells):
+                return falloff
         return None
 
     @property
