@@ -60,6 +60,9 @@ class Use:
 class Columns:
     """Evaluates ``p(x_i | point) / exp(log_scale[i])``."""
 
+    falloff: Falloff | None = None
+    """The series that stand in for the kernel, if any do."""
+
     def __init__(self, kernel: Density, x: Array, log_scale: Array) -> None:
         self.kernel, self.x, self.log_scale = kernel, x, log_scale
 

@@ -20,6 +20,7 @@ _MOST_SHORTFALL = 300
 class ConvolvedColumns(Columns):
     """Evaluates the kernel only to fit its ``falloff``."""
 
+    falloff: Falloff
     is_sparse = True
 
     def __init__(

@@ -10,7 +10,6 @@ from upgradedmix.operators.base import Operator
 from upgradedmix.routes.base import ImpossibleRows, Peaks, Tilt
 from upgradedmix.routes.climb import compass_climb, newton_climb
 from upgradedmix.routes.columns import Columns, Use, likeliest
-from upgradedmix.routes.convolved import ConvolvedColumns
 from upgradedmix.routes.corners import Corners
 from upgradedmix.routes.derivatives import Local, differenced, gradient_near
 from upgradedmix.routes.lattice import Lattice
@@ -63,8 +62,7 @@ class Search:
         homes = np.clip(rows.kernel.locate(rows.x), *self.bounds)
         if self.on_grid:
             homes = self.homes[likeliest(rows.kernel, rows.x, self.homes)[1]]
-        falloff = self.columns.falloff if isinstance(self.columns, ConvolvedColumns) else None
-        use = replace(self.use, rough=rough, falloff=falloff)
+        use = replace(self.use, rough=rough, falloff=self.columns.falloff)
         return replace(self, rows=rows, homes=homes, use=use)
 
     @cached_property
