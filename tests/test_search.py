@@ -15,16 +15,17 @@ def highest(density, x, res, points):
     return max((density(x - part[:, None]) @ dual).max() for part in np.array_split(points, 50))
 
 
-@pytest.mark.parametrize("seed", [1, 3, 20])
-def test_a_peak_within_a_step_of_another_is_found(seed, monkeypatch):
+@pytest.mark.parametrize(("seed", "tol"), [(1, 1e-8), (3, 1e-8), (20, 1e-8), (3, 5e-4)])
+def test_a_peak_within_a_step_of_another_is_found(seed, tol, monkeypatch):
     # The lattice of data that span thousands of widths.
     monkeypatch.setitem(lattice._RESOLUTIONS, 1, ((1 / 2, 2, np.inf),))
     rng = np.random.default_rng(seed)
     z = rng.uniform(0, 100, 305)
     x = z[5:] + rng.standard_cauchy(300)
-    res = UpgradedMixture(x, z[:5], kernels.StudentT(1.0, 1), support=(0, 100)).fit(method="newton")
+    model = UpgradedMixture(x, z[:5], kernels.StudentT(1.0, 1), support=(0, 100))
+    res = model.fit(method="newton", tol=tol)
     found = highest(stats.cauchy.pdf, x, res, np.arange(0, 100, 0.02))
-    assert res.converged and found <= 305 * (1 + 1e-8)
+    assert res.converged and found <= 305 * (1 + tol)
 
 
 def test_a_peak_between_the_points_of_a_coarse_lattice_in_space_is_found():

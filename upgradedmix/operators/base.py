@@ -16,7 +16,7 @@ _MAX_CG_STEPS = 1000
 _STACK_ENTRIES = 200_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Curvature:
     """The matrix ``Kᵀ diag(rows) K + diag(columns)``.
 

@@ -24,7 +24,7 @@ _TERM_COST = 200
 _DERIVATIVE = np.vstack([chebyshev.chebder(np.eye(ORDER)), np.zeros(ORDER)])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Expansion:
     """Terms, each a combination of the polynomials on one of ``cells``."""
 
@@ -131,7 +131,7 @@ class Convolution:
         return self._field, slots
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ConvolvedOperator(Operator):
     """A line for each of ``terms``: at ``places``, then the last ones' rises over ``steps``."""
 

@@ -26,7 +26,7 @@ ON_CHILDREN = np.array([_SERIES @ chebyshev_table((_NODES + end) / 2, ORDER).T f
 """A cell's polynomials, as series on each of its halves."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Level:
     """The ``series`` between cells of one size, by their offset, for families of ``children``."""
 
@@ -45,7 +45,7 @@ class Level:
         ]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Falloff:
     """The function ``shape``, which peaks at about 1, on cells ``cell`` wide.
 

@@ -12,7 +12,7 @@ from upgradedmix.operators.matrix import MatrixOperator
 from upgradedmix.operators.panels import run_starts
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Grid:
     """Sorted whole-number ``nodes``. Each place is interpolated from the ``order`` around it."""
 
@@ -45,7 +45,7 @@ class Grid:
         return served, sparse.csr_array(entries, (len(places), len(self.nodes)))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Piece:
     """The ``operator`` of some ``rows``, whose lines ``weights`` combine for each point."""
 

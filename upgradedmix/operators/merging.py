@@ -12,7 +12,7 @@ _CELLS_PER_ROW = 8
 _LARGEST = np.finfo(float).max
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Runs:
     """Groups of neighbouring rows, out of ``size``."""
 
@@ -26,7 +26,7 @@ class Runs:
         return values.repeat(np.diff(self.starts, append=self.size))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Labels:
     """Groups of rows in any order."""
 

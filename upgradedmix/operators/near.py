@@ -15,7 +15,7 @@ _PROBES = np.arange(-64, 64.25, 0.25)
 _LARGE = 0.01
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class BandFactor:
     """The Cholesky ``factor`` of a matrix with this ``diagonal``, whose lines are in ``order``."""
 

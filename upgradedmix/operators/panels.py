@@ -31,7 +31,7 @@ def ranges(first: Array, sizes: Array) -> Array:
     return np.repeat(first - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum())
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rule:
     """Sorted weighted nodes that stand for the points of some panels."""
 
@@ -174,7 +174,7 @@ class Panels:
             yield _Block(slice(begin, end), panels, starts - begin, sizes, local)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Block:
     points: slice
     panels: slice

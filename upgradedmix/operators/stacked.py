@@ -100,12 +100,14 @@ def join(direct: Operator, size: int, free: Lines, stiffness: float, vectors: in
     ``stiffness``: the number of indirect observations per direct one. One factor serves
     all the ``vectors`` that are to be solved for.
     """
+    if not size:
+        return free
     steps = min(3 + 3 * np.sqrt(stiffness), 100)
     if isinstance(free, ConvolvedOperator):
         assert isinstance(direct, ConvolvedOperator)
         # Direct points among many atoms are nearly free themselves, which takes more steps.
         spared = (steps - 3 + min(free.size / 10, 5)) * max(vectors / 2, 1)
-        return _Convolved(direct, free, whole=direct.size > 0 and direct.factor_cost <= spared)
+        return _Convolved(direct, free, whole=direct.factor_cost <= spared)
     if isinstance(direct, MatrixOperator):
         step_cost = _VECTOR_COST * direct.entries + _STEP_OVERHEAD * (1 + len(direct.tiles) / 8)
         if direct.factor_cost <= steps * step_cost or size <= free.size:

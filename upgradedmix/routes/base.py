@@ -29,7 +29,7 @@ class ImpossibleRows(ValueError):
         self.x = x
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tilt:
     """A ``cost`` of mass at each z, which may jump at the points ``edges``."""
 
@@ -47,7 +47,7 @@ class Tilt:
         return net
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Peaks:
     """Local maxima of D, less any tilt."""
 
@@ -61,7 +61,7 @@ class Peaks:
         return Peaks(points, np.append(self.heights, other.heights))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Certificate:
     """A fit to the samples as given, and how far it is from the optimum."""
 
@@ -72,7 +72,7 @@ class Certificate:
     peaks: Peaks
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Focus:
     """A route on the direct points ``chosen``, and on one more that stands for all the others."""
 

@@ -36,7 +36,7 @@ Pattern = list[tuple[Array, Array]]
 """The lines and the rows of each tile."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Use:
     """What is known of the work that some columns will do."""
 

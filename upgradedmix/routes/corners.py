@@ -18,7 +18,7 @@ _HELD_ENTRIES, _HELD_IF_CONVEX, _MAX_ENTRIES = 3e7, 1.2e8, 1e9
 _CLIMB_COST = 100
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Corners:
     """The sorted ``points`` at which some row's likelihood may bend or jump."""
 

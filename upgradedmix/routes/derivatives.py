@@ -28,7 +28,7 @@ def directions(dim: int) -> Array:
     return np.array([*axes, *(first + second for first, second in itertools.combinations(axes, 2))])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Local:
     """A surface to second order at k points."""
 

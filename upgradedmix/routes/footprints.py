@@ -10,7 +10,7 @@ from upgradedmix.routes.density import Density
 _FEW_ROWS, _RUN, _MANY_WIDTHS = 400, 128, 100
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Footprints:
     """Runs of ``rows`` that span ``low`` to ``high`` in x, which a z reaches by its footprint."""
 

@@ -21,7 +21,7 @@ _TIER = 0.5
 _PROBED_ROWS, _PROBED_POINTS = 12, 1500
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Tier:
     """Some ``rows``, and a ``grid`` in units of ``step`` widths of the ``ruler``."""
 

@@ -86,7 +86,7 @@ class MatrixRoute(PointwiseRoute):
     def certify(self, program: Program, weights: Array, peaks: Peaks) -> Certificate:
         if self._reduced is None and self.rows is self._data:
             return super().certify(program, weights, peaks)
-        solved = program.measure(weights)
+        solved, peaks = program.measure(weights), self._completed(program, weights, peaks)
         direct, checked = solved.direct, np.arange(len(self.direct))
         if self._reduced is not None:
             coarse, sums = self.dual(program, weights), self.search.columns.weighted_sums

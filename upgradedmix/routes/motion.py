@@ -24,7 +24,7 @@ _SPLIT = 0.45
 _TROUGH = 0.01
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Motion:
     """The extra unknowns ``mass × displacement``, along the axes of each atom's curvature.
 

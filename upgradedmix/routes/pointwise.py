@@ -27,7 +27,7 @@ _COSTLY, _FOCUS = 1e7, 150
 _STIFF = 20
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _MatrixProgram(Program):
     lines: Lines
     """The columns of the free atoms."""
@@ -140,13 +140,17 @@ class PointwiseRoute(Route):
         return PointwiseRoute(Search.of(rows, sample, self.bounds, self.grid), sample)
 
     def certify(self, program: Program, weights: Array, peaks: Peaks) -> Certificate:
+        return super().certify(program, weights, self._completed(program, weights, peaks))
+
+    def _completed(self, program: Program, weights: Array, peaks: Peaks) -> Peaks:
+        """Return ``peaks`` with all those that only a certificate needs."""
         kernel = self.rows.kernel
-        if self.grid is None and not (kernel.smooth or (kernel.convex and peaks.complete)):
-            dual, atoms = self.dual(program, weights), program.points[program.free]
-            if not peaks.complete:
-                peaks = self.search.peaks(dual, self.total, atoms, hasty=False)
-            peaks += self.search.corners.peaks(dual, self.total)
-        return super().certify(program, weights, peaks)
+        if self.grid is not None or (peaks.complete and (kernel.smooth or kernel.convex)):
+            return peaks
+        dual, atoms = self.dual(program, weights), program.points[program.free]
+        if not peaks.complete:
+            peaks = self.search.peaks(dual, self.total, atoms, hasty=False)
+        return peaks if kernel.smooth else peaks + self.search.corners.peaks(dual, self.total)
 
     def _inverse_form(
         self, solved: Measure, functions: Functions, values: Array, variances: Array

@@ -10,7 +10,7 @@ from upgradedmix.operators.base import Curvature, Information, Operator
 from upgradedmix.routes.samples import tally
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Measure:
     """Weights on a route's direct points, and free atoms with their masses."""
 
@@ -30,7 +30,7 @@ class Measure:
         return Measure(self.direct, np.concatenate([self.atoms, atoms]), masses)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Program:
     """Maximise ``Σ row_counts log(K w) + Σ counts log w - N Σ w`` over weights on ``points``."""
 

@@ -82,7 +82,7 @@ def _thin(counts: Array, size: int) -> tuple[Array, Array]:
     return chosen[starts], np.diff(starts, append=size) * (counts.sum() / size)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rows(Generic[KernelT]):
     """The indirect sample, with the kernel of each row."""
 
@@ -113,7 +113,7 @@ class Rows(Generic[KernelT]):
         return Rows(self.kernel.take(chosen), self.x[chosen], counts)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Direct:
     """The direct sample, as distinct points in order."""
 

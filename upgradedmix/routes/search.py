@@ -22,10 +22,10 @@ from upgradedmix.routes.twins import towards_twins
 # Corners that leave such a gap give the next round enough to do without a climb.
 _CLEAR_GAP = 1e-7
 # With no peak above the first share of N, others are sought wherever D is above the second.
-_NEARLY_DONE, _HIGH = 1.001, 0.96
+_NEARLY_DONE, _HIGH = 1.0001, 0.96
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Search:
     """Where the likelihood of ``rows`` can peak, within ``bounds`` or on a fixed grid."""
 
@@ -110,17 +110,18 @@ class Search:
             return self._tilted_peaks(dual, total, heights, summits, tilt)
         starts = np.concatenate([points[summits], atoms])
         if self.rows.kernel.smooth:
-            return self._smooth_peaks(dual, total, heights, starts)
+            found = self.climb(dual, total, starts)
+            if hasty and found.heights.max(initial=0) > _NEARLY_DONE * total:
+                return replace(found, complete=False)
+            return self._with_hidden(dual, total, heights, found)
         if hasty and self.corners.beat_climbing(len(starts)):
             corners = self.corners.peaks(dual, total)
             if corners.heights.max(initial=0) > (1 + _CLEAR_GAP) * total:
                 return replace(corners, complete=False)
         return self.climb(dual, total, starts)
 
-    def _smooth_peaks(self, dual: Array, total: float, heights: Array, starts: Array) -> Peaks:
-        found = self.climb(dual, total, starts)
-        if found.heights.max(initial=0) > _NEARLY_DONE * total:
-            return found
+    def _with_hidden(self, dual: Array, total: float, heights: Array, found: Peaks) -> Peaks:
+        """Add the smooth peaks that show as no summit of the lattice's ``heights``."""
         if self.lattice.is_coarse:
             found += self.climb(dual, total, self.lattice.points[heights > _HIGH * total])
         tops = found.points[found.heights > _HIGH * total]

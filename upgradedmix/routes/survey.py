@@ -17,7 +17,7 @@ _LADDER = np.outer([-1, 1], np.logspace(-11, 4, 2000)).ravel()
 _BISECTIONS = 70
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Survey:
     homes: Array
     """A likely z for each row."""

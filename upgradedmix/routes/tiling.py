@@ -17,7 +17,7 @@ _TINY = 1e-300
 _DENSE_SHARE = 0.3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tiling:
     """Runs of ``rows``, and the (runs, d) corners of the box outside which each run is 0."""
 

@@ -23,7 +23,7 @@ _MANY_DIRECT = 100_000
 _Ranks = tuple[Array, Array]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class WindowShape:
     ends: Callable[[Rows], tuple[Array, Array]]
     """The least and greatest z that can produce each row."""

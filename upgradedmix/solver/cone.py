@@ -13,7 +13,7 @@ DEFAULT_SOLVER = "CLARABEL"
 _NEGLIGIBLE = 1e-12
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ConeSolution:
     weights: Array | None
     """None if the solver gave no usable point."""

@@ -31,7 +31,7 @@ _IDLE = 1e-4
 """Observations' worth of mass with which an unused atom starts again, or it would underflow."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Constraints:
     functions: Functions
     edges: Array
@@ -46,7 +46,7 @@ class Constraints:
         return Tilt(cost, self.edges, self.bounds)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Restricted:
     route: Route
     edges: Array

@@ -16,7 +16,7 @@ from upgradedmix.solver.start import carried, covered, placed, sketch_start
 _STAGE_TOL = 1e-4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Fit:
     route: Route
     solved: Measure

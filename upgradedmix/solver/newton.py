@@ -25,7 +25,7 @@ _NO_SIDES = np.empty((0, 0))
 _LENGTHS = [0.4**power for power in range(10)]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Iterate:
     program: Program
     weights: Array
@@ -49,7 +49,7 @@ class Iterate:
         return self.program.measure(self.weights)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Duals:
     """Estimates of ``N - D`` per column and ``a / f`` per row, moved by their own linearisation."""
 

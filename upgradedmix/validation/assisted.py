@@ -20,7 +20,7 @@ _RIDGE = 20.0
 _ENTRIES = 1 << 19
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Regression:
     """For each function: its mean over the exact rows, and its best control at each node."""
 

@@ -24,7 +24,7 @@ _KNOTS = {1: 1024, 2: 96, 3: 24}
 _ATOMS = 512
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Control:
     """The mean of h under a distribution of z given each node."""
 
@@ -47,7 +47,7 @@ class Control:
         return means
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Controls:
     nodes: Array
     of_pairs: sparse.csr_array

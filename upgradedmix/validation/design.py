@@ -14,7 +14,7 @@ from upgradedmix.routes.samples import joined_counts, tally
 MIN_PAIRS = 10
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Design:
     """Rows with only x, and exact rows, of which the last ``len(paired_x)`` are pairs."""
 

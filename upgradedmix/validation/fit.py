@@ -28,7 +28,7 @@ ESTIMATORS = ("auto", "mle", "assisted", "direct", "naive")
 KernelTable = dict[str, tuple[float, float]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Settings:
     """How to maximise a likelihood. ``grid`` fixes a problem's atoms."""
 
@@ -48,7 +48,7 @@ class Settings:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class StudyFit:
     """``estimator`` gives the parameters. ``likelihood`` is the certified fit behind it."""
 
