@@ -1,5 +1,7 @@
 """Chooses the form in which the likelihood of some rows is evaluated."""
 
+import numpy as np
+
 from upgradedmix._typing import Array
 from upgradedmix.routes.columns import Columns, Use
 from upgradedmix.routes.convolved import ConvolvedColumns, fitted_falloff
@@ -8,7 +10,8 @@ from upgradedmix.routes.gridded import GriddedColumns
 from upgradedmix.routes.separable import SeparableColumns
 
 _FEW_ROWS, _FEW_ENTRIES = 500, 1e6
-_ENTRY_COST = 5
+# Multiply-adds that an entry is worth: if few are needed, and if they are dense or differenced.
+_CHEAP, _DEAR = 5, 30
 
 
 def columns_of(kernel: Density, x: Array, log_scale: Array, homes: Array, use: Use) -> Columns:
@@ -27,7 +30,8 @@ def columns_of(kernel: Density, x: Array, log_scale: Array, homes: Array, use: U
             columns = ConvolvedColumns(kernel, x, log_scale, homes, falloff)
             # The atoms may be half as many as the rows.
             dense = max(entries, len(x) ** 2 / 2)
-            if use.once or columns.convolution.cost < _ENTRY_COST * dense:
+            is_cheap = kernel.has_slopes and np.isfinite(kernel.reach)
+            if use.once or columns.convolution.cost < dense * (_CHEAP if is_cheap else _DEAR):
                 return columns
     if entries > _FEW_ENTRIES and set(kernel.per_row) <= {*kernel.row_arguments[:1]}:
         return GriddedColumns(kernel, x, log_scale, homes, use)
