@@ -105,8 +105,8 @@ def join(direct: Operator, size: int, free: Lines, stiffness: float, vectors: in
     steps = min(3 + 3 * np.sqrt(stiffness), 100)
     if isinstance(free, ConvolvedOperator):
         assert isinstance(direct, ConvolvedOperator)
-        # Direct points among many atoms are nearly free themselves, which takes more steps.
-        spared = (steps - 3 + min(free.size / 10, 5)) * max(vectors / 2, 1)
+        # Over so many widths the spectrum does not cluster, least of all among many atoms.
+        spared = (2.5 * (steps - 4) + min(free.size / 10, 5)) * max(vectors / 2, 1)
         return _Convolved(direct, free, whole=direct.factor_cost <= spared)
     if isinstance(direct, MatrixOperator):
         step_cost = _VECTOR_COST * direct.entries + _STEP_OVERHEAD * (1 + len(direct.tiles) / 8)
