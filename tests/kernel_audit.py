@@ -34,12 +34,15 @@ def audit(case, x, z, res, grid=None):
 
     # An atom at infinity stands for mass beyond every finite bound.
     on_support = logs(np.clip(support, -1e300, 1e300))
+    # Beside the log-density of a row far from every atom, a log-weight would be rounded away.
+    top = on_support.max(axis=0)
+    on_support = on_support - top
     fitted = special.logsumexp(on_support + np.log(weights)[:, None], axis=0)
     highest = np.max(np.exp(on_support - fitted).sum(axis=1) + counts / weights)
 
     def heights(points):
         with np.errstate(over="ignore"):
-            return np.exp(logs(points) - fitted).sum(axis=1)
+            return np.exp(logs(points) - top - fitted).sum(axis=1)
 
     if grid is not None or case.space == "labels":
         found = heights(probes(case, x, z, None) if grid is None else grid).max()
@@ -52,7 +55,7 @@ def audit(case, x, z, res, grid=None):
             between = np.linspace(atoms[:-1], atoms[1:], 6)[1:-1].ravel()
             points = np.append(points, np.random.default_rng(0).permutation(between)[:2000])
         found = _search(heights, points, atoms[:: len(atoms) // 30 + 1], limits)
-    return max(highest, found) / total - 1, fitted.sum() + counts @ np.log(weights)
+    return max(highest, found) / total - 1, (top + fitted).sum() + counts @ np.log(weights)
 
 
 def assert_certified(case, x, z, res, grid=None):
