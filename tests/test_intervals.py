@@ -309,3 +309,21 @@ def test_on_a_grid_a_quantile_interval_ends_where_a_fresh_test_rejects():
     for name, (low, high) in res.conf_int().iloc[2:].iterrows():
         for beyond in (low - 0.04 * (high - low), high + 0.04 * (high - low)):
             assert res.lr_test(f"{name} = {beyond}").statistic > CRITICAL - 0.12
+
+
+def test_a_small_std_may_put_mass_between_the_few_fitted_atoms():
+    x, z = np.array([0.22, 0.32, 0.95, 1.06, 1.38, 1.38, 1.6, 2.12, 2.35, 4.61]), [1.0, 2.0]
+    res = UpgradedMixture(x, z, kernels.Gamma(3.0)).fit("z", method="newton")
+    low = res.functional(fn.Std()).conf_int(method="profile").iloc[0, 0]
+    points = np.append(z, np.linspace(res.distribution.support[0], 2, 40))
+    matrix = stats.gamma.pdf(x[:, None], 3, scale=points / 3)
+    weights, mean, square = cp.Variable(42, nonneg=True), cp.Parameter(), cp.Parameter()
+    plain = cp.Problem(
+        cp.Maximize(cp.sum(cp.log(matrix @ weights)) + cp.sum(cp.log(weights[:2]))),
+        [cp.sum(weights) == 1, points @ weights == mean, points**2 @ weights == square],
+    )
+    best = -np.inf
+    for mean.value in np.linspace(1.02, 1.92, 46):
+        square.value = mean.value**2 + low**2
+        best = max(best, plain.solve())
+    assert 2 * (res.llf - best) == pytest.approx(CRITICAL, abs=0.15)

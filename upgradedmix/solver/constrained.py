@@ -25,7 +25,7 @@ _DRAWN, _NEIGHBOURS = 30, 6
 _SAME_COST = 0.02
 # A fit may stop once its error is this share of the deviance's distance from the level sought.
 _DECIDED, _FAR = 0.15, 30
-_MAX_ROUNDS = 30
+_MAX_ROUNDS, _BETWEEN = 30, 41
 _LITTLE = 0.01
 _IDLE = 1e-4
 """Observations' worth of mass with which an unused atom starts again, or it would underflow."""
@@ -163,6 +163,11 @@ def _start(
     sides = functions(np.concatenate([route.direct.points, cold.atoms, extra]))
     if not np.all(np.isfinite(sides)):
         raise ValueError("The function is not finite on the support. Restrict z with support=.")
+    if not _attainable(sides) and route.grid is None and np.isfinite(constraints.bounds).all():
+        # A small spread, say, may need mass in the gaps between a few atoms.
+        between = np.linspace(*constraints.bounds, _BETWEEN)[1:-1]
+        between = between[np.isfinite(functions(between)).all(axis=0)]
+        extra, sides = np.concatenate([extra, between]), np.hstack([sides, functions(between)])
     if not _attainable(sides):
         return None
     if near is not None:
