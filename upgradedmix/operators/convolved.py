@@ -13,7 +13,6 @@ from upgradedmix.operators.chebyshev import chebyshev_table
 from upgradedmix.operators.falloff import ORDER, Falloff
 from upgradedmix.operators.multipole import Tree
 from upgradedmix.operators.near import BandFactor, NearField
-from upgradedmix.operators.panels import run_starts
 
 FARTHEST = 1e15
 """Cells from 0 within which a place has its digits."""
@@ -125,8 +124,7 @@ class Convolution:
         known = self._rows.cells if self._field is None else self._field.tree.cells
         slots = known.searchsorted(cells)
         if self._field is None or np.any(known.take(slots, mode="clip") != cells):
-            known = np.sort(np.append(known, cells))
-            self._field = _Field(self._rows, Tree(self.falloff, known[run_starts(known)]))
+            self._field = _Field(self._rows, Tree(self.falloff, np.union1d(known, cells)))
             slots = self._field.tree.cells.searchsorted(cells)
         return self._field, slots
 

@@ -11,7 +11,7 @@ from upgradedmix.operators.falloff import Falloff
 
 _TICKS, _RUN = 256, 96
 _PROBES = np.arange(-64, 64.25, 0.25)
-# The table ends twice as far out as the falloff falls to this.
+# The table ends twice as far out as the function falls to this.
 _LARGE = 0.01
 
 

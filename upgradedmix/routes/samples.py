@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from upgradedmix._typing import Array
+from upgradedmix.operators.merging import rising
 from upgradedmix.operators.panels import run_starts
 from upgradedmix.routes.density import Density
 
@@ -40,7 +41,7 @@ def tally(values: Array, counts: Array) -> tuple[Array, Array]:
     """Return the distinct ``values`` in order, and the total of ``counts`` at each."""
     if values.ndim == 1 and are_ones(counts):
         # Sorting takes as long on values that are in order already.
-        values = values.copy() if np.all(values[1:] >= values[:-1]) else np.sort(values)
+        values = values.copy() if rising(values) else np.sort(values)
     elif values.ndim > 1 or np.any(values[1:] < values[:-1]):
         order = sort_order(values)
         values, counts = values[order], counts[order]

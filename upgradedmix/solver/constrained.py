@@ -163,13 +163,17 @@ def _start(
     sides = functions(np.concatenate([route.direct.points, cold.atoms, extra]))
     if not np.all(np.isfinite(sides)):
         raise ValueError("The function is not finite on the support. Restrict z with support=.")
-    if not _attainable(sides) and route.grid is None and np.isfinite(constraints.bounds).all():
+    if not _attainable(sides):
+        if route.grid is not None or not np.isfinite(constraints.bounds).all():
+            return None
         # A small spread, say, may need mass in the gaps between a few atoms.
         between = np.linspace(*constraints.bounds, _BETWEEN)[1:-1]
-        between = between[np.isfinite(functions(between)).all(axis=0)]
-        extra, sides = np.concatenate([extra, between]), np.hstack([sides, functions(between)])
-    if not _attainable(sides):
-        return None
+        values = functions(between)
+        finite = np.isfinite(values).all(axis=0)
+        extra = np.concatenate([extra, between[finite]])
+        sides = np.hstack([sides, values[:, finite]])
+        if not _attainable(sides):
+            return None
     if near is not None:
         if np.array_equal(near.edges, constraints.edges):
             # The last support serves as it is, and so does its program.
