@@ -53,6 +53,28 @@ def sparse_inverse(upper: sparse.csc_array, diagonal: Array) -> LinearMap:
     return lambda rhs: factor.solve(rhs.T).T
 
 
+def two_level_inverse(variances: Array, starts: Array, between: LinearMap) -> LinearMap:
+    """Invert a curvature whose lines are alike within the runs that begin at ``starts``.
+
+    Its diagonal part is ``1 / variances``. ``between`` inverts it with one line for each run.
+    """
+    sizes, totals = np.diff(starts, append=len(variances)), np.add.reduceat(variances, starts)
+    alone = starts[sizes == 1]
+
+    def inverse(rhs: Array) -> Array:
+        solution = rhs * variances
+        means = np.add.reduceat(solution, starts, axis=-1) / totals
+        masses = between(means)
+        levels = (masses / totals - means).repeat(sizes, axis=-1)
+        levels *= variances
+        solution += levels
+        # A free column's huge variance would cancel away its digits.
+        solution[..., alone] = masses[..., sizes == 1]
+        return solution
+
+    return inverse
+
+
 class _Front(NamedTuple):
     """The part of the Gram matrix from a run of blocks, on the sorted ``lines`` still in play."""
 

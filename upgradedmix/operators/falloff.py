@@ -35,25 +35,28 @@ class Level:
     is_accurate: bool
 
     @cached_property
-    def matrices(self) -> list[Array]:
-        """From the moments of a window to the series on its middle family: to x, and to z."""
+    def transfers(self) -> list[tuple[Array, Array]]:
+        """To x, and to z: which cells of a window matter to its middle family, and the matrix."""
         window = np.arange(len(self.series) + 1 - self.children)
         offsets = len(window) - 1 + np.arange(self.children) - window[:, None]
-        return [
-            series[offsets].transpose(0, 3, 1, 2).reshape(len(window) * series.shape[1], -1)
-            for series in (self.series, self.series[::-1].mT)
-        ]
+        transfers = []
+        for series in (self.series, self.series[::-1].mT):
+            used = series[offsets].any(axis=(1, 2, 3))
+            blocks = series[offsets[used]].transpose(0, 3, 1, 2)
+            transfers.append((window[used], blocks.reshape(-1, self.children * series.shape[1])))
+        return transfers
 
 
 @dataclass(frozen=True, eq=False)
 class Falloff:
-    """The function ``shape``, which peaks at about 1, on cells ``cell`` wide.
+    """The function ``shape``, which peaks at about 1 over a ``width``, on cells ``cell`` wide.
 
     Cells meet directly if their families are within ``radius`` of each other. A family has one
     child if nothing farther matters, and else two. Errors count against the value plus ``floor``.
     """
 
     shape: Callable[[Array], Array]
+    width: float
     cell: float
     floor: float
     radius: int = 1
@@ -71,7 +74,7 @@ class Falloff:
             # With few bits in the cell, a point's place in its cell is exact.
             mantissa, exponent = np.frexp(widths * width)
             cell = float(np.ldexp(np.rint(32 * mantissa), exponent - 5))
-            if falloff := cls(shape, cell, floor)._narrowest(span / cell):
+            if falloff := cls(shape, width, cell, floor)._narrowest(span / cell):
                 return falloff
         return None
 
@@ -126,6 +129,7 @@ class Falloff:
         values = self.shape(self.cell * 2**depth * (offsets + np.subtract.outer(local, local) / 2))
         # Above the leaves, neighbours have already met through their children.
         values[(np.abs(offsets) <= self.radius).ravel() & (depth > 0)] = 0
+        values[values.max(axis=(1, 2)) < self._slight] = 0
         # Far smaller values would bring denormal numbers, which are slow.
         return np.where(values < 1e-20 * self.floor, 0, values)
 

@@ -10,16 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from upgradedmix._typing import Array
-from upgradedmix.operators.falloff import ON_CHILDREN, Falloff, Level
+from upgradedmix.operators.falloff import ON_CHILDREN, Falloff
 from upgradedmix.operators.panels import run_starts
 
 _WINDOWS_IN_CACHE, _LEVEL_COST = 256, 3e5
 
 
 class _Storey(NamedTuple):
-    level: Level
-    windows: Array
-    """The cells around each family, or one past the last where there is none."""
+    transfers: list[tuple[Array, Array]]
+    """To x, and to z: the cells that each family meets, and the matrix from their moments."""
+    families: Array
+    """The children of each family. One past the last cell stands for any that is missing."""
     places: Array
     """Where each cell is among the children of all families."""
 
@@ -38,39 +39,37 @@ class Tree:
             starts, along = run_starts(parents), children * np.cumsum(gaps)
             line = np.full(along[-1] + children * (2 * radius + 1), len(cells))
             line[along + children * radius + rank] = np.arange(len(cells))
-            windows = line[along[starts, None] + np.arange(children * (2 * radius + 1))]
-            self._storeys.append(_Storey(level, windows, children * np.cumsum(gaps > 0) + rank))
+            first = along[starts, None]
+            transfers = [(line[first + met], matrix) for met, matrix in level.transfers]
+            families = line[first + children * radius + np.arange(children)]
+            self._storeys.append(
+                _Storey(transfers, families, children * np.cumsum(gaps > 0) + rank)
+            )
             cells = parents[starts]
-
-    @cached_property
-    def rough(self) -> "Tree":
-        return Tree(self.falloff.rough, self.cells)
 
     @cached_property
     def cost(self) -> float:
         """The time of a `transfer`, in multiply-adds of a dense matrix product."""
-        return sum(
-            1.5 * len(windows) * level.matrices[0].size + _LEVEL_COST
-            for level, windows, _ in self._storeys
-        )
+        to_x = (storey.transfers[0] for storey in self._storeys)
+        return sum(1.5 * len(windows) * matrix.size + _LEVEL_COST for windows, matrix in to_x)
 
     def transfer(self, moments: Array, *, to_z: bool, depth: int = 0) -> Array:
         """Turn the moments on each cell into the series of the sums there.
 
         ``moments`` is (vectors, cells + 1, order), and 0 on the extra cell.
         """
-        level, windows, places = self._storeys[depth]
-        (vectors, _, order), matrix = moments.shape, level.matrices[to_z]
+        transfers, families, places = self._storeys[depth]
+        (vectors, _, order), (windows, matrix) = moments.shape, transfers[to_z]
         series = np.empty((vectors, len(windows), matrix.shape[1]))
         for begin in range(0, len(windows), size := _WINDOWS_IN_CACHE // vectors + 16):
             around = moments.take(windows[begin : begin + size], axis=1)
-            series[:, begin : begin + size] = around.reshape(vectors, -1, len(matrix)) @ matrix
-        if level.children == 1:
+            around = around.reshape(*around.shape[:2], len(matrix))
+            np.matmul(around, matrix, series[:, begin : begin + size])
+        if self.falloff.children == 1:
             return series
         if depth + 1 < len(self._storeys):
-            middle = 2 * self.falloff.radius
-            families = moments.take(windows[:, middle : middle + 2], axis=1)
+            children = moments.take(families, axis=1).reshape(series.shape)
             raised = np.zeros((vectors, len(windows) + 1, order))
-            np.matmul(families.reshape(series.shape), self._raise, raised[:, :-1])
+            np.matmul(children, self._raise, raised[:, :-1])
             series += self.transfer(raised, to_z=to_z, depth=depth + 1) @ self._raise.T
         return series.reshape(vectors, -1, order).take(places, axis=1)

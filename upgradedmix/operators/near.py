@@ -66,13 +66,6 @@ class NearField:
         first, stop = ticks.searchsorted([self._rows[starts] - self._length, last])
         return np.stack([starts, first, stop])[:, stop > first]
 
-    def cost(self, places: Array) -> float:
-        """Return the multiply-adds of `factor`."""
-        ticks = np.sort(self._ticks(places))
-        _, first, stop = self._runs(ticks)
-        lines = stop - first
-        return float(_RUN * lines @ (lines / 2 + 60) + len(ticks) * self._width(ticks) ** 2)
-
     def factor(self, places: Array, steps: Array, rows: Array, columns: Array) -> BandFactor:
         """Factor ``Kᵀ diag(rows) K + diag(columns)``.
 

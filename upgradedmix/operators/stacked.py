@@ -4,7 +4,7 @@ import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap, Operator
-from upgradedmix.operators.convolved import ConvolvedOperator
+from upgradedmix.operators.convolved import ConvolvedOperator, JoinedOperator
 from upgradedmix.operators.factor import dense_inverse
 from upgradedmix.operators.matrix import MatrixOperator
 
@@ -67,28 +67,6 @@ class _KeptGram(StackedOperator):
         return dense_inverse(kept["whole"].copy(), curvature.columns), fresh
 
 
-class _Convolved(StackedOperator):
-    """Takes both sets of columns in one product, and if ``whole`` in one factor."""
-
-    def __init__(self, direct: ConvolvedOperator, free: ConvolvedOperator, *, whole: bool) -> None:
-        super().__init__(direct, direct.size, free)
-        self._both, self._whole = direct.above(free), whole
-
-    def dot(self, weights: Array) -> Array:
-        return self._both.dot(weights)
-
-    def rdot(self, values: Array) -> Array:
-        return self._both.rdot(values)
-
-    def rough(self) -> Operator:
-        return self._both.rough()
-
-    def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
-        if not self._whole:
-            return super().approximate_inverse(curvature)
-        return self._both.approximate_inverse(curvature)
-
-
 def _drifted(old: Array, new: Array) -> bool:
     return bool(np.any(np.abs(new - old) > _DRIFT * np.abs(new + old)))
 
@@ -102,13 +80,11 @@ def join(direct: Operator, size: int, free: Lines, stiffness: float, vectors: in
     """
     if not size:
         return free
-    steps = min(3 + 3 * np.sqrt(stiffness), 100)
     if isinstance(free, ConvolvedOperator):
         assert isinstance(direct, ConvolvedOperator)
-        # Over so many widths the spectrum does not cluster, least of all among many atoms.
-        spared = (2.5 * (steps - 4) + min(free.size / 10, 5)) * max(vectors / 2, 1)
-        return _Convolved(direct, free, whole=direct.factor_cost <= spared)
+        return JoinedOperator(direct, free, stiffness)
     if isinstance(direct, MatrixOperator):
+        steps = min(3 + 3 * np.sqrt(stiffness), 100)
         step_cost = _VECTOR_COST * direct.entries + _STEP_OVERHEAD * (1 + len(direct.tiles) / 8)
         if direct.factor_cost <= steps * step_cost or size <= free.size:
             if direct.is_dense and direct.factor_cost > 5 * step_cost:
