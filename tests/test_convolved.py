@@ -1,9 +1,9 @@
-"""The multipole operator for kernels in x - z, against the plain matrix from SciPy's densities."""
+"""The fast operators for kernels in x - z, against the plain matrix from SciPy's densities."""
 
 import numpy as np
 import pytest
 from kernel_audit import assert_certified
-from kernel_cases import CASES, SPACES
+from kernel_cases import CASES, SPACES, noise
 from scipy import stats
 
 from upgradedmix import UpgradedMixture, kernels
@@ -18,12 +18,14 @@ from upgradedmix.routes.samples import Direct, Rows, ones
 LINE = (-np.inf, np.inf)
 
 
-def rounded_normal(noise):
-    distance = np.abs(noise) / 0.01
+def rounded_normal(error):
+    distance = np.abs(error) / 0.01
     return stats.norm.sf(distance - 1.5) - stats.norm.sf(distance + 1.5)
 
 
+SCALES = np.random.default_rng(2).permutation(np.geomspace(0.004, 0.04, 700))
 NOISES = {
+    "normal by row": (kernels.Normal(SCALES), stats.norm(scale=SCALES).pdf),
     "normal": (kernels.Normal(0.01), stats.norm(scale=0.01).pdf),
     "logistic": (kernels.Logistic(0.01), stats.logistic(scale=0.01).pdf),
     "t": (kernels.StudentT(0.01, 3), stats.t(3, scale=0.01).pdf),
@@ -57,6 +59,19 @@ def test_every_entry_keeps_its_digits(name):
     np.testing.assert_allclose(matrix.dot(np.eye(122)), expected, 1e-9, 1e-15)
     np.testing.assert_allclose(matrix.rdot(np.ones(700)), expected.sum(axis=1), 1e-10, 1e-14)
     np.testing.assert_allclose(matrix.rough().dot(np.eye(122)), expected, 3e-4, 3e-7)
+
+
+@pytest.mark.parametrize("ratio", [1.01, 30, 1e5])
+def test_normal_rows_keep_their_digits_at_any_scales_and_out_of_bounds(ratio):
+    rng = np.random.default_rng(0)
+    scales = 0.01 * ratio ** rng.choice([0, 0.1, 0.5, 1], 600, p=[0.5, 0.4, 0.09, 0.01])
+    x = 1e4 + np.abs(rng.standard_cauchy(600)) - 9 * scales * (np.arange(600) % 5 == 0)
+    homes = np.maximum(x, 1e4)
+    points, peaks = np.append(1e4, homes[:99] + 0.02 * rng.random(99)), stats.norm(homes, scales)
+    columns = columns_of(kernels.Normal(scales), x, peaks.logpdf(x), homes, Use(once=True))
+    assert isinstance(columns, ConvolvedColumns)
+    expected = np.exp(stats.norm.logpdf(x, points[:, None], scales) - peaks.logpdf(x))
+    np.testing.assert_allclose(columns.matrix(points).dot(np.eye(100)), expected, 1e-9, 1e-15)
 
 
 @pytest.mark.parametrize("df", [0.5, 3, 19])
@@ -114,14 +129,23 @@ def test_noise_with_a_small_far_bump_is_not_taken_to_have_one_peak(width):
 
 
 @pytest.mark.parametrize("n", [8, 2000])
-@pytest.mark.parametrize("name", ["normal", "t"])
+@pytest.mark.parametrize("name", ["normal", "t", "normal by row"])
 def test_the_fit_is_certified_on_every_row(name, n):
-    rng, case = np.random.default_rng(0), CASES[name](0.05, None)
+    rng, case = np.random.default_rng(0), CASES[name](0.05, np.linspace(0, 1, 2000))
     truth = SPACES[case.space](rng, 2000 + n)
     x, z = case.law.draw(truth[n:], rng), truth[:n]
     route = MatrixRoute(Rows(case.kernel, x, ones(2000)), Direct(np.sort(z), ones(n)), LINE, None)
     assert isinstance(route.search.columns, ConvolvedColumns)
     assert_certified(case, x, z, UpgradedMixture(x, z, case.kernel).fit(method="newton"))
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_atom_is_not_split_away_from_a_sharp_row_among_blunt_ones():
+    rng = np.random.default_rng(1)
+    scales = np.where(rng.random(5000) < 0.1, 0.005, 0.5)
+    x, z = rng.normal(rng.standard_cauchy(5000), scales), rng.standard_cauchy(100)
+    res = UpgradedMixture(x, z, kernels.Normal(scales)).fit("z", method="newton")
+    assert_certified(noise(kernels.Normal, stats.norm, scales), x, z, res)
 
 
 def test_posterior_means_are_those_of_the_plain_matrix():

@@ -186,7 +186,7 @@ class Kernel(Density):
     def operator(self, x: Array, points: Array) -> Operator:
         """Return the likelihood of each x, in order, at the sorted ``points``."""
         log_scale, best = likeliest(self, x, points)
-        columns = columns_of(self, x, log_scale, points[best], Use(once=True))
+        columns = columns_of(self, x, log_scale, points[best], Use(busy=points, once=True))
         return columns.operator(points, store=False)
 
     # The distribution of x given z

@@ -42,7 +42,7 @@ class Normal(NoiseKernel):
         0 and 1 by default, when ``scale`` is given.
     """
 
-    reach = 9.5
+    reach, is_normal = 9.5, True
 
     def noise_logpdf(self, noise: Array) -> Array:
         noise *= noise

@@ -1,153 +1,142 @@
-"""The likelihood of a smooth kernel in ``x - z``, on data that span many of its widths."""
+"""The likelihood of smooth rows in ``x - z``, on data that span many of their widths.
 
+Each row is a combination of local functions of z, of which a point touches only a few.
+"""
+
+from abc import ABC, abstractmethod
 from collections import deque
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from numpy.polynomial import chebyshev
 from scipy import sparse
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap, Operator
-from upgradedmix.operators.chebyshev import chebyshev_table
 from upgradedmix.operators.factor import two_level_inverse
-from upgradedmix.operators.falloff import ORDER, Falloff
-from upgradedmix.operators.multipole import Tree
 from upgradedmix.operators.near import BandFactor, NearField
 from upgradedmix.operators.panels import run_starts
 
 FARTHEST = 1e15
-"""Cells from 0 within which a place has its digits."""
+"""Steps from 0 within which a place has its digits."""
 
-# The series has tiny steps between cells, which must not fall on round numbers, where atoms stand.
-_OFFSET = 0.3183
-_TERM_COST = 200
 # In widths. Direct points this close share a line of the factor; less so the stiffer the problem.
 _ALIKE = 0.5
-_DERIVATIVE = np.vstack([chebyshev.chebder(np.eye(ORDER)), np.zeros(ORDER)])
 
 
 @dataclass(frozen=True, eq=False)
-class Expansion:
-    """Terms, each a combination of the polynomials on one of ``cells``."""
+class Terms:
+    """Some functions of a basis of this ``size``, at each of k places.
 
-    cells: Array
+    A place has ``counts`` runs of neighbouring functions. Each run has a ``first`` function, and
+    a row in the (derivatives, runs, length) ``values``.
+    """
+
+    size: int
+    counts: Array
+    first: Array
     values: Array
 
-    @classmethod
-    def at(cls, places: Array, falloff: Falloff) -> "Expansion":
-        cell = falloff.cell
-        places = np.clip(places, -FARTHEST * cell, FARTHEST * cell)
-        cells = np.floor(places / cell - _OFFSET)
-        local = 2 * ((places - cells * cell) / cell - _OFFSET) - 1
-        return cls(cells.astype(int), chebyshev_table(local, falloff.order).T.copy())
-
-    def __add__(self, other: "Expansion") -> "Expansion":
-        return Expansion(np.append(self.cells, other.cells), np.vstack([self.values, other.values]))
-
-    def times(self, factors: Array) -> "Expansion":
-        return Expansion(self.cells, self.values * factors[:, None])
-
-
-class _Side:
-    """The terms of x or of z, as a matrix on the cells of a tree."""
-
-    def __init__(self, terms: Expansion, tree: Tree) -> None:
-        size, order = terms.values.shape
-        self.slots = tree.cells.searchsorted(terms.cells)
-        columns = np.arange(len(tree.cells) * order, dtype=np.int32).reshape(-1, order)
-        starts = np.arange(0, size * order + 1, order, dtype=np.int32)
-        self._entries = terms.values.ravel(), columns.take(self.slots, 0).ravel(), starts
-        self._shape, self._order = (size, columns.size), order
+    @cached_property
+    def _entries(self) -> tuple[Array, Array, Array]:
+        length = self.values.shape[2]
+        columns = self.first.astype(np.int32)[:, None] + np.arange(length, dtype=np.int32)
+        starts = length * np.append(0, np.cumsum(self.counts))
+        return self.values[0].ravel(), columns.ravel(), starts.astype(np.int32)
 
     @cached_property
     def _evaluate(self) -> sparse.csr_array:
-        return sparse.csr_array(self._entries, self._shape)
+        return sparse.csr_array(self._entries, (len(self.counts), self.size))
 
     @cached_property
     def _gather(self) -> sparse.csc_array:
-        return sparse.csc_array(self._entries, (self._shape[1] + self._order, self._shape[0]))
+        return sparse.csc_array(self._entries, (self.size, len(self.counts)))
 
-    def moments(self, stack: Array) -> Array:
-        return np.ascontiguousarray((self._gather @ stack.T).T).reshape(len(stack), -1, self._order)
+    def moments(self, weights: Array) -> Array:
+        """Return the integral of each function against each row of ``weights``."""
+        return (self._gather @ weights.T).T
 
     def sums(self, series: Array) -> Array:
-        return (self._evaluate @ series.reshape(len(series), -1).T).T
+        """Return each row of ``series`` at the places."""
+        return (self._evaluate @ series.T).T
+
+    def derivatives(self, series: Array) -> Array:
+        """Return one ``series`` at the places, and then its derivatives."""
+        runs = np.lib.stride_tricks.sliding_window_view(series, self.values.shape[2])[self.first]
+        owners = np.arange(len(self.counts)).repeat(self.counts)
+        parts = np.vecdot(self.values, runs)
+        return np.array([np.bincount(owners, part, len(self.counts)) for part in parts])
+
+    def with_rises(self, steps: Array) -> "Terms":
+        """Return the functions at the places, then their rises over ``steps``."""
+        self.values[1] *= steps.repeat(self.counts)[:, None]
+        values = self.values.reshape(1, -1, self.values.shape[2])
+        return Terms(self.size, np.tile(self.counts, 2), np.tile(self.first, 2), values)
 
 
-class _Field:
-    """The rows on one tree. It remembers its last sums over them, which are often wanted again."""
+class Basis(ABC):
+    """Local functions of z, and the rows as combinations of them."""
 
-    def __init__(self, rows: Expansion, tree: Tree) -> None:
-        self.tree, self._side = tree, _Side(rows, tree)
-        self._recent: deque[tuple[Array, Array]] = deque(maxlen=2)
+    size: int
 
+    @abstractmethod
+    def terms(self, places: Array, derivatives: int = 0) -> Terms:
+        """Return the functions at ``places``, and so many of their ``derivatives``."""
+
+    @abstractmethod
     def at_rows(self, moments: Array) -> Array:
-        return self._side.sums(self.tree.transfer(moments, to_z=False))
+        """Return the density of each row, for a stack of `Terms.moments`."""
+
+    @abstractmethod
+    def _series(self, stack: Array) -> Array: ...
+
+    @cached_property
+    def _recent(self) -> deque[tuple[Array, Array]]:
+        return deque(maxlen=2)
 
     def series(self, stack: Array) -> Array:
+        """Return the coefficients of the sum of the rows, for a ``stack`` of their weights."""
+        # A Newton step asks for each of two sums more than once.
         for known, series in self._recent:
             if np.array_equal(stack, known):
                 return series
-        series = self.tree.transfer(self._side.moments(stack), to_z=True)
-        self._recent.appendleft((stack.copy(), series))
-        return series
+        self._recent.appendleft((stack.copy(), self._series(stack)))
+        return self._recent[0][1]
 
 
-class Convolution:
-    """Rows whose likelihood is ``factors`` times the falloff at ``centres - z``.
+class Convolution(ABC):
+    """Rows whose likelihood is usually ``width`` wide."""
 
-    ``homes`` are the allowed z nearest to the centres.
-    """
+    log_scale: Array
+    width: float
 
-    def __init__(
-        self, falloff: Falloff, centres: Array, homes: Array, factors: Array, log_scale: Array
-    ) -> None:
-        self.falloff, self.log_scale = falloff, log_scale
-        self._rows = Expansion.at(centres, falloff).times(factors)
-        self._centres, self._homes, self._factors = centres, homes, factors
-        self._field: _Field | None = None
-        self.derivative = _DERIVATIVE[: falloff.order, : falloff.order] * (2 / falloff.cell)
-        """Takes the values of the polynomials to their slopes."""
-
-    @cached_property
-    def near(self) -> NearField:
-        return NearField(self.falloff, self._centres, self._homes)
-
-    @cached_property
-    def rough(self) -> "Convolution":
-        falloff = self.falloff.rough
-        return Convolution(falloff, self._centres, self._homes, self._factors, self.log_scale)
+    @abstractmethod
+    def basis(self, places: Array) -> Basis:
+        """Return a basis that serves ``places``, and all those that were asked for before."""
 
     @property
+    @abstractmethod
+    def near(self) -> NearField: ...
+
+    @property
+    @abstractmethod
+    def rough(self) -> "Convolution":
+        """The same rows to about five digits."""
+
+    @property
+    @abstractmethod
     def cost(self) -> float:
         """The time of a product, in multiply-adds of a dense matrix product."""
-        return self.field(self._rows.cells[:0]).tree.cost + _TERM_COST * len(self.log_scale)
-
-    def operator(self, points: Array) -> "ConvolvedOperator":
-        return ConvolvedOperator(self, Expansion.at(points, self.falloff), points, points[:0])
-
-    def field(self, cells: Array) -> _Field:
-        """Return the rows on a tree that holds ``cells``, and all that were asked for before."""
-        # Atoms seldom leave the cells of the last tree.
-        known = self._rows.cells if self._field is None else self._field.tree.cells
-        if self._field is None or np.any(
-            known.take(known.searchsorted(cells), mode="clip") != cells
-        ):
-            self._field = _Field(self._rows, Tree(self.falloff, np.union1d(known, cells)))
-        return self._field
 
 
 @dataclass(frozen=True, eq=False)
 class ConvolvedOperator(Operator):
-    """A line for each of ``terms``: at ``places``, then the last ones' rises over ``steps``."""
+    """A line at each of ``places``, then with ``steps`` the rise of each over its own."""
 
     convolution: Convolution
-    terms: Expansion
     places: Array
-    steps: Array
-    _sides: dict[_Field, _Side] = field(default_factory=dict, init=False)
+    steps: Array = field(default_factory=lambda: np.empty(0))
+    _terms: dict[Basis, Terms] = field(default_factory=dict, init=False)
 
     @property
     def log_scale(self) -> Array:  # type: ignore[override]
@@ -155,50 +144,46 @@ class ConvolvedOperator(Operator):
 
     @property
     def size(self) -> int:
-        return len(self.terms.cells)
+        return len(self.places) + len(self.steps)
 
     @cached_property
-    def _field(self) -> _Field:
-        return self.convolution.field(self.terms.cells)
+    def basis(self) -> Basis:
+        return self.convolution.basis(self.places)
 
-    def _side(self, on: _Field) -> _Side:
-        if on not in self._sides:
-            self._sides[on] = _Side(self.terms, on.tree)
-        return self._sides[on]
+    def terms(self, basis: Basis) -> Terms:
+        if basis not in self._terms:
+            terms = basis.terms(self.places, derivatives=min(len(self.steps), 1))
+            self._terms.clear()
+            self._terms[basis] = terms.with_rises(self.steps) if len(self.steps) else terms
+        return self._terms[basis]
 
     def dot(self, weights: Array) -> Array:
-        moments = self._side(self._field).moments(np.atleast_2d(weights))
-        return self._field.at_rows(moments).reshape(*weights.shape[:-1], -1)
+        moments = self.terms(self.basis).moments(np.atleast_2d(weights))
+        return self.basis.at_rows(moments).reshape(*weights.shape[:-1], -1)
 
     def rdot(self, values: Array) -> Array:
-        series = self._field.series(np.atleast_2d(values))
-        return self._side(self._field).sums(series).reshape(*values.shape[:-1], -1)
+        series = self.basis.series(np.atleast_2d(values))
+        return self.terms(self.basis).sums(series).reshape(*values.shape[:-1], -1)
 
     def rough(self) -> "ConvolvedOperator":
-        return self._rough if self.convolution.falloff.order == ORDER else self
+        return self if self.convolution.rough is self.convolution else self._rough
 
     @cached_property
     def _rough(self) -> "ConvolvedOperator":
-        rough = self.convolution.rough
-        terms = Expansion(self.terms.cells, self.terms.values[:, : rough.falloff.order])
-        return replace(self, convolution=rough, terms=terms)
+        return ConvolvedOperator(self.convolution.rough, self.places, self.steps)
 
     def derivatives(self, values: Array) -> Array:
         """Return ``Kᵀ values`` at the places, and its first two derivatives in z."""
-        series = self._field.series(values[None])[0].take(self._side(self._field).slots, axis=0)
-        step = self.convolution.derivative.T
-        return np.vecdot([series, series @ step, series @ (step @ step)], self.terms.values)
+        return self.basis.terms(self.places, 2).derivatives(self.basis.series(values[None])[0])
 
     def with_slopes(self, steps: Array) -> "ConvolvedOperator":
-        slopes = Expansion(self.terms.cells, self.terms.values @ self.convolution.derivative)
-        return replace(self, terms=self.terms + slopes.times(steps.ravel()), steps=steps.ravel())
+        return ConvolvedOperator(self.convolution, self.places, steps.ravel())
 
     def keeping(self, marked: Array) -> "ConvolvedOperator":
-        terms = Expansion(self.terms.cells[marked], self.terms.values[marked])
-        return replace(self, terms=terms, places=self.places[marked])
+        return ConvolvedOperator(self.convolution, self.places[marked])
 
     def pooled(self, labels: Array, shares: Array) -> "ConvolvedOperator":
-        return self.convolution.operator(np.bincount(labels, shares * self.places))
+        return ConvolvedOperator(self.convolution, np.bincount(labels, shares * self.places))
 
     def band(self, rows: Array, columns: Array) -> BandFactor:
         return self.convolution.near.factor(self.places, self.steps, rows, columns)
@@ -219,36 +204,37 @@ class JoinedOperator(Operator):
         self._stiffness = stiffness
 
     @cached_property
-    def _field(self) -> _Field:
-        # Trees only grow, so the larger holds both sets of lines.
-        return max(self._direct._field, self._free._field, key=lambda each: len(each.tree.cells))
+    def _parts(self) -> tuple[Basis, Terms, Terms]:
+        # A basis only grows, so the larger serves both sets of lines.
+        basis = max(self._direct.basis, self._free.basis, key=lambda each: each.size)
+        return basis, self._direct.terms(basis), self._free.terms(basis)
 
     def dot(self, weights: Array) -> Array:
-        stack, size = np.atleast_2d(weights), self._direct.size
-        moments = self._direct._side(self._field).moments(stack[:, :size])
-        moments += self._free._side(self._field).moments(stack[:, size:])
-        return self._field.at_rows(moments).reshape(*weights.shape[:-1], -1)
+        (basis, direct, free), stack = self._parts, np.atleast_2d(weights)
+        moments = direct.moments(stack[:, : self._direct.size])
+        moments += free.moments(stack[:, self._direct.size :])
+        return basis.at_rows(moments).reshape(*weights.shape[:-1], -1)
 
     def rdot(self, values: Array) -> Array:
-        series = self._field.series(np.atleast_2d(values))
-        sums = [part._side(self._field).sums(series) for part in (self._direct, self._free)]
-        return np.concatenate(sums, axis=1).reshape(*values.shape[:-1], -1)
+        basis, direct, free = self._parts
+        series = basis.series(np.atleast_2d(values))
+        sums = np.concatenate([direct.sums(series), free.sums(series)], axis=1)
+        return sums.reshape(*values.shape[:-1], -1)
 
     def rough(self) -> Operator:
         return JoinedOperator(self._direct.rough(), self._free.rough(), self._stiffness)
 
     def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
         direct, free = self._direct, self._free
-        run = _ALIKE * free.convolution.falloff.width / np.sqrt(max(self._stiffness, 1))
+        run = _ALIKE * free.convolution.width / np.sqrt(max(self._stiffness, 1))
         starts = run_starts(np.floor(direct.places / run))
-        variances = 1 / np.append(curvature.columns[: direct.size], np.ones(free.size))
-        totals = np.add.reduceat(variances[: direct.size], starts)
-        middles = np.add.reduceat(variances[: direct.size] * direct.places, starts) / totals
+        variances = 1 / curvature.columns[: direct.size]
+        totals = np.add.reduceat(variances, starts)
+        middles = np.add.reduceat(variances * direct.places, starts) / totals
+        diagonal = np.append(1 / totals, curvature.columns[direct.size :])
         band = free.convolution.near.factor(
-            np.append(middles, free.places),
-            free.steps,
-            curvature.rows,
-            np.append(1 / totals, curvature.columns[direct.size :]),
+            np.append(middles, free.places), free.steps, curvature.rows, diagonal
         )
         starts = np.append(starts, direct.size + np.arange(free.size))
+        variances = np.append(variances, np.ones(free.size))
         return two_level_inverse(variances, starts, band.solve), False

@@ -14,7 +14,7 @@ from upgradedmix.operators.chebyshev import chebyshev_table
 ORDER = 16
 """Terms of the series on a cell."""
 
-_TOLERANCE, _ROUGH_TOLERANCE = 1e-10, 1e-4
+TOLERANCE, ROUGH_TOLERANCE = 1e-10, 1e-4
 # In widths of the function, and in cells. The first that keep the tolerance are the cheapest.
 _CELLS, _RADII = (1.75, 1.5, 1.3, 1.1, 0.85, 0.65, 0.5, 0.35, 0.25), (2, 3, 4, 6, 8)
 _SHORT_TAIL = 24
@@ -62,7 +62,7 @@ class Falloff:
     radius: int = 1
     children: int = 2
     order: int = ORDER
-    tolerance: float = _TOLERANCE
+    tolerance: float = TOLERANCE
     _levels: dict[int, Level | None] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -71,9 +71,7 @@ class Falloff:
     ) -> "Falloff | None":
         """Return the cheapest falloff that keeps ten digits up to ``span``, if there is one."""
         for widths in _CELLS:
-            # With few bits in the cell, a point's place in its cell is exact.
-            mantissa, exponent = np.frexp(widths * width)
-            cell = float(np.ldexp(np.rint(32 * mantissa), exponent - 5))
+            cell = float(few_bits(widths * width))
             if falloff := cls(shape, width, cell, floor)._narrowest(span / cell):
                 return falloff
         return None
@@ -83,7 +81,7 @@ class Falloff:
         """A cheaper falloff, which is off by a tenth of the floor, or in the fifth digit."""
         if self.order < ORDER:
             return self
-        loose = replace(self, floor=1e3 * self.floor, tolerance=_ROUGH_TOLERANCE)
+        loose = replace(self, floor=1e3 * self.floor, tolerance=ROUGH_TOLERANCE)
         shorter = (replace(loose, order=order)._narrowest(100) for order in range(8, ORDER, 2))
         return next(filter(None, shorter), self)
 
@@ -132,6 +130,12 @@ class Falloff:
         values[values.max(axis=(1, 2)) < self._slight] = 0
         # Far smaller values would bring denormal numbers, which are slow.
         return np.where(values < 1e-20 * self.floor, 0, values)
+
+
+def few_bits(steps: Array | float) -> Array:
+    """Round ``steps`` a little, so that the distance from a place to a multiple is exact."""
+    mantissa, exponent = np.frexp(steps)
+    return np.ldexp(np.rint(32 * mantissa), exponent - 5)
 
 
 def _reach(shape: Callable[[Array], Array], cell: float, slight: float) -> int:

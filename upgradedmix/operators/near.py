@@ -1,5 +1,7 @@
-"""The rough curvature of a likelihood in ``x - z``: a band, from a table of the large entries."""
+"""The rough curvature of a likelihood in ``x - z``: a band, from the large entries."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +15,9 @@ _TICKS, _RUN = 256, 96
 _PROBES = np.arange(-64, 64.25, 0.25)
 # The table ends twice as far out as the function falls to this.
 _LARGE = 0.01
+
+Blocks = Iterator[tuple[int, Array]]
+"""For runs of rows, the first line that each reaches, and its (lines, rows) weighted entries."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +40,51 @@ class BandFactor:
         return (np.square(self.factor[0]) / self.diagonal)[np.argsort(self.order)]
 
 
-class NearField:
+class NearField(ABC):
+    """Rows that each reach only the lines near them."""
+
+    @abstractmethod
+    def _blocks(self, places: Array, is_slope: Array, rows: Array) -> tuple[int, Blocks]:
+        """Return the most lines that one row reaches, and the entries times the root of ``rows``.
+
+        Each line is the likelihood, or its slope, at one of the sorted ``places``.
+        """
+
+    def factor(self, places: Array, steps: Array, rows: Array, columns: Array) -> BandFactor:
+        """Factor ``Kᵀ diag(rows) K + diag(columns)``.
+
+        K has lines at ``places``, then the rises of the last of them over ``steps``.
+        """
+        lines = np.append(places, places[len(places) - len(steps) :])
+        order = np.argsort(lines, kind="stable")
+        band = _gram(len(lines), *self._blocks(lines[order], order >= len(places), rows))
+        width, scales = band.shape[1], np.append(np.ones(len(places)), steps)[order]
+        if len(steps):
+            below = np.lib.stride_tricks.sliding_window_view(np.pad(scales, (0, width - 1)), width)
+            band *= below * scales[:, None]
+        diagonal = band[:, 0] + columns[order] + TINY
+        for ridge in RIDGES:
+            band[:, 0] = diagonal * (1 + ridge)
+            factor, failed = lapack.dpbtrf(band.T, lower=True)
+            if not failed:
+                break
+        return BandFactor(factor, diagonal, order)
+
+
+def _gram(lines: int, width: int, blocks: Blocks) -> Array:
+    """Return for each line its products with itself and with the lines that follow it."""
+    band = np.zeros((lines, width))
+    for first, block in blocks:
+        size = len(block)
+        # Read with one more entry a line, the padded square shows its diagonals as columns.
+        square = np.zeros((size + 1, size + width))
+        np.matmul(block, block.T, out=square[:size, :size])
+        skewed = square.ravel()[: size * (size + width + 1)].reshape(size, -1)
+        band[first : first + size] += skewed[:, :width]
+    return band
+
+
+class TabledField(NearField):
     """Rounds x and z apart, so that the entries are exact for points that have barely moved."""
 
     def __init__(self, falloff: Falloff, centres: Array, homes: Array) -> None:
@@ -55,50 +104,19 @@ class NearField:
     def _ticks(self, places: Array) -> Array:
         return np.rint(np.clip(places / self._tick, -1e18, 1e18)).astype(int)
 
-    def _width(self, ticks: Array) -> int:
-        """Return the most lines at the sorted ``ticks`` that one row reaches."""
-        return int(np.max(ticks.searchsorted(ticks + self._length) - np.arange(len(ticks))))
-
-    def _runs(self, ticks: Array) -> Array:
-        """Return the first row of each run that reaches any lines, and the range of those."""
+    def _blocks(self, places: Array, is_slope: Array, rows: Array) -> tuple[int, Blocks]:
+        ticks, roots = self._ticks(places), np.sqrt(rows[self._order]) * self._factors
         starts = np.arange(0, len(self._rows), _RUN)
         last = self._rows.take(starts + _RUN - 1, mode="clip")
-        first, stop = ticks.searchsorted([self._rows[starts] - self._length, last])
-        return np.stack([starts, first, stop])[:, stop > first]
-
-    def factor(self, places: Array, steps: Array, rows: Array, columns: Array) -> BandFactor:
-        """Factor ``Kᵀ diag(rows) K + diag(columns)``.
-
-        K has lines at ``places``, then the rises of the last of them over ``steps``.
-        """
-        ticks = self._ticks(np.append(places, places[len(places) - len(steps) :]))
-        order = np.argsort(ticks, kind="stable")
-        roots = np.sqrt(rows[self._order]) * self._factors
-        band = self._gram(ticks[order], order >= len(places), roots)
-        width, scales = band.shape[1], np.append(np.ones(len(places)), steps)[order]
-        if len(steps):
-            below = np.lib.stride_tricks.sliding_window_view(np.pad(scales, (0, width - 1)), width)
-            band *= below * scales[:, None]
-        diagonal = band[:, 0] + columns[order] + TINY
-        for ridge in RIDGES:
-            band[:, 0] = diagonal * (1 + ridge)
-            factor, failed = lapack.dpbtrf(band.T, lower=True)
-            if not failed:
-                break
-        return BandFactor(factor, diagonal, order)
-
-    def _gram(self, ticks: Array, is_slope: Array, roots: Array) -> Array:
-        """Return for each line its products with itself and with the lines that follow it."""
-        width, runs = self._width(ticks), self._runs(ticks)
-        band = np.zeros((len(ticks), width))
+        firsts, stops = ticks.searchsorted([self._rows[starts] - self._length, last])
         ahead, behind = 2 * self._rows, (2 * ticks - is_slope)[:, None]
-        for start, first, stop in runs.T.tolist():
-            rows, size = slice(start, start + _RUN), stop - first
-            block = self._table.take(ahead[rows] - behind[first:stop], mode="clip")
-            block *= roots[rows]
-            # Read with one more entry a line, the padded square shows its diagonals as columns.
-            square = np.zeros((size + 1, size + width))
-            np.matmul(block, block.T, out=square[:size, :size])
-            skewed = square.ravel()[: size * (size + width + 1)].reshape(size, -1)
-            band[first:stop] += skewed[:, :width]
-        return band
+
+        def blocks() -> Blocks:
+            for start, first, stop in np.c_[starts, firsts, stops][stops > firsts].tolist():
+                run = slice(start, start + _RUN)
+                block = self._table.take(ahead[run] - behind[first:stop], mode="clip")
+                block *= roots[run]
+                yield first, block
+
+        reached = ticks.searchsorted(ticks + self._length) - np.arange(len(ticks))
+        return int(reached.max()), blocks()

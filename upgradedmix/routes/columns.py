@@ -24,7 +24,7 @@ from upgradedmix.routes.tiling import Tiling
 MAX_ENTRIES = 2e9
 """Size of the largest likelihood matrix that is attempted."""
 
-_MAX_STORED, _MAX_FREE = 1.3e8, 2.5e8
+MAX_STORED, _MAX_FREE = 1.3e8, 2.5e8
 _FEW_ENTRIES = 3e5
 # Pieces of this size stay in cache, and spread the cost of a row's or a point's own terms.
 _PIECE_ENTRIES, _PIECE_LINES = 1 << 16, 96
@@ -80,9 +80,9 @@ class Columns:
         """
         pattern = self._pattern(points)
         entries = _entries(pattern)
-        if rough and _FEW_ENTRIES < entries <= _MAX_STORED:
+        if rough and _FEW_ENTRIES < entries <= MAX_STORED:
             return SinglePrecision(self._held(points, pattern, np.float32))
-        if entries <= (_MAX_STORED if store else _PIECE_ENTRIES):
+        if entries <= (MAX_STORED if store else _PIECE_ENTRIES):
             return self._held(points, pattern)
         refuse_above(MAX_ENTRIES, len(self.x), len(points), entries)
         return TiledOperator(lambda: self._recomputed(points, pattern), len(points), self.log_scale)

@@ -8,37 +8,37 @@ from upgradedmix._typing import Array
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.convolved import FARTHEST, Convolution, ConvolvedOperator
 from upgradedmix.operators.falloff import Falloff
+from upgradedmix.operators.gaussian import Gaussians, usual
+from upgradedmix.operators.shifted import Shifted
 from upgradedmix.operators.stacked import Lines
-from upgradedmix.routes.columns import Columns
+from upgradedmix.routes.columns import MAX_STORED, Columns, Use
 from upgradedmix.routes.density import Density
 from upgradedmix.routes.samples import distinct
 
 _FEW_WIDTHS, _COARSE = 40, 0.3
-_MOST_SHORTFALL = 300
+_MOST_SHORTFALL, _MOST_BY_ROW = 300, 60
 
 
 class ConvolvedColumns(Columns):
-    """Evaluates the kernel only to fit its ``falloff``."""
+    """Evaluates the kernel only to fit the ``falloff`` of its ``convolution``, if that has one."""
 
-    falloff: Falloff
     is_sparse = True
 
     def __init__(
-        self, kernel: Density, x: Array, log_scale: Array, homes: Array, falloff: Falloff
+        self,
+        kernel: Density,
+        x: Array,
+        log_scale: Array,
+        convolution: Convolution,
+        falloff: Falloff | None = None,
     ) -> None:
         super().__init__(kernel, x, log_scale)
-        self._homes, self.falloff = homes, falloff
-
-    @cached_property
-    def convolution(self) -> Convolution:
-        factors = np.exp(_log_peak(self.kernel) - self.log_scale)
-        centres = self.kernel.locate(self.x)
-        return Convolution(self.falloff, centres, self._homes, factors, self.log_scale)
+        self.convolution, self.falloff = convolution, falloff
 
     def operator(
         self, points: Array, *, store: bool = True, rough: bool = False
     ) -> ConvolvedOperator:
-        return self.convolution.operator(points)
+        return ConvolvedOperator(self.convolution, points)
 
     def matrix(self, points: Array) -> Lines:
         return super().matrix(points) if self._are_heaped else self.operator(points)
@@ -50,24 +50,39 @@ class ConvolvedColumns(Columns):
     def _are_heaped(self) -> bool:
         """Whether many fits may tie on the rows' coarse grid, so that a rough factor is no use."""
         kernel = self.kernel
+        if kernel.per_row:
+            return False
         step = np.diff(distinct(kernel.locate(self.x))).min() / np.max(kernel.spread(self.x))
         return bool(step > _COARSE and (kernel.discrete or np.isfinite(kernel.reach)))
 
 
-def fitted_falloff(kernel: Density, x: Array, log_scale: Array, floor: float) -> Falloff | None:
+def convolved(
+    kernel: Density, x: Array, log_scale: Array, homes: Array, use: Use
+) -> ConvolvedColumns | None:
     """Return None where the rows span few widths, or some are too far out of bounds."""
-    centres, width, peak = kernel.locate(x), float(np.max(kernel.spread(x))), _log_peak(kernel)
-    shortfall, span = max(peak - log_scale.min(), 0), 2 * np.abs(centres).max()
-    if shortfall > _MOST_SHORTFALL or span > FARTHEST / 1000 * width:
+    if not (kernel.is_normal if kernel.per_row else kernel.shifts):
         return None
-    if len(distinct(np.floor(centres / width))) < _FEW_WIDTHS:
+    centres, widths = kernel.locate(x), kernel.spread(x)
+    peaks = kernel.logpdf(kernel.place(np.zeros(1)), np.zeros(1))
+    shortfall, span = max(np.max(peaks - log_scale), 0), 2 * np.abs(centres).max()
+    if shortfall > _MOST_SHORTFALL or span > FARTHEST / 1000 * np.min(widths):
         return None
+    width = usual(widths)
+    if use.falloff is None and len(distinct(np.floor(centres / width))) < _FEW_WIDTHS:
+        return None
+    if isinstance(widths, np.ndarray) and kernel.per_row:
+        gaussians = Gaussians(centres, widths, homes, log_scale, use.floor)
+        # A certificate takes twice as many points as the fit.
+        if shortfall > _MOST_BY_ROW or gaussians.entries(2 * len(use.busy)) > MAX_STORED:
+            return None
+        return ConvolvedColumns(kernel, x, log_scale, gaussians.rough if use.rough else gaussians)
 
     def shape(offsets: Array) -> Array:
-        return np.exp(kernel.logpdf(kernel.place(offsets), np.zeros(1)) - peak)
+        return np.exp(kernel.logpdf(kernel.place(offsets), np.zeros(1)) - peaks[0])
 
-    return Falloff.fitted(shape, width, span, floor * np.exp(-shortfall))
-
-
-def _log_peak(kernel: Density) -> float:
-    return float(kernel.logpdf(kernel.place(np.zeros(1)), np.zeros(1))[0])
+    falloff = use.falloff or Falloff.fitted(shape, width, span, use.floor * np.exp(-shortfall))
+    if falloff is None:
+        return None
+    falloff = falloff.rough if use.rough else falloff
+    shifted = Shifted(falloff, centres, homes, np.exp(peaks - log_scale), log_scale)
+    return ConvolvedColumns(kernel, x, log_scale, shifted, falloff)

@@ -39,6 +39,9 @@ class Density(ABC):
     shifts: bool = False
     """Whether the likelihood depends on a scalar ``locate(x) - z`` alone, with a single peak."""
 
+    is_normal: bool = False
+    """Whether the likelihood is a normal density in a scalar z, whose deviation is `spread`."""
+
     row_arguments: tuple[str, ...] = ()
     """Attributes that may hold one value per row. The first is a positive scale or size."""
 

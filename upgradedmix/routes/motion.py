@@ -70,9 +70,11 @@ class Motion:
         """Return the slope of ``D = Kᵀ dual`` along each axis of each atom."""
         return self.free.rdot(dual)[len(self.atoms) :]
 
-    def split(self, measure: Measure) -> Measure:
-        """Halve each atom that stands in a trough of D, where two would do better than one."""
+    def split(self, measure: Measure) -> Measure | None:
+        """Halve any atoms that stand in a trough of D, where two would do better than one."""
         two = self.in_trough
+        if not two.any():
+            return None
         apart = (_SPLIT * self.widths * self.axes[:, :, -1]).reshape(self.atoms.shape)[two]
         atoms = [self.atoms[~two], self.atoms[two] - apart, self.atoms[two] + apart]
         masses = [measure.masses[~two], *[measure.masses[two] / 2] * 2]

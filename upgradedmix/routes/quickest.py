@@ -4,7 +4,7 @@ import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.routes.columns import Columns, Use
-from upgradedmix.routes.convolved import ConvolvedColumns, fitted_falloff
+from upgradedmix.routes.convolved import convolved
 from upgradedmix.routes.density import Density
 from upgradedmix.routes.gridded import GriddedColumns
 from upgradedmix.routes.separable import SeparableColumns
@@ -23,16 +23,16 @@ def columns_of(kernel: Density, x: Array, log_scale: Array, homes: Array, use: U
     entries = len(x) * len(use.busy)
     # The probability of a rounded value takes ten times as long as a density.
     is_costly = len(x) >= _FEW_ROWS or (kernel.discrete and 10 * entries > _FEW_ENTRIES)
-    if is_costly and not kernel.per_row and kernel.shifts:
-        falloff = use.falloff or fitted_falloff(kernel, x, log_scale, use.floor)
-        if falloff is not None:
-            falloff = falloff.rough if use.rough else falloff
-            columns = ConvolvedColumns(kernel, x, log_scale, homes, falloff)
-            # The atoms may be half as many as the rows.
-            dense = max(entries, len(x) ** 2 / 2)
-            is_cheap = kernel.has_slopes and np.isfinite(kernel.reach)
-            if use.once or columns.convolution.cost < dense * (_CHEAP if is_cheap else _DEAR):
-                return columns
-    if entries > _FEW_ENTRIES and set(kernel.per_row) <= {*kernel.row_arguments[:1]}:
+    if is_costly and (columns := convolved(kernel, x, log_scale, homes, use)):
+        # The atoms may be half as many as the rows.
+        dense = max(entries, len(x) ** 2 / 2)
+        is_cheap = kernel.has_slopes and np.isfinite(kernel.reach)
+        if use.once or columns.convolution.cost < dense * (_CHEAP if is_cheap else _DEAR):
+            return columns
+    if (
+        entries > _FEW_ENTRIES
+        and not use.once
+        and set(kernel.per_row) <= {*kernel.row_arguments[:1]}
+    ):
         return GriddedColumns(kernel, x, log_scale, homes, use)
     return Columns(kernel, x, log_scale)

@@ -21,6 +21,7 @@ _LONG = 20_000
 _LOST = 12
 _SHRINK = 0.01
 """Least factor by which one step may multiply a positive quantity."""
+_STRANDED = 1e-6
 _NO_SIDES = np.empty((0, 0))
 _LENGTHS = [0.4**power for power in range(10)]
 
@@ -90,15 +91,12 @@ def ascend(
         if alive is not None and duals is not None:
             # New duals would raise the barrier again.
             duals = replace(duals, slack=np.delete(duals.slack, free[~alive]))
-            fewer = Iterate.on(route.keeping(program, alive), point.measure.keeping(alive))
-            point, before = replace(fewer, steps=point.steps), None
+            left = Iterate.on(route.keeping(program, alive), point.measure.keeping(alive))
+            point, before = replace(left, steps=point.steps), None
             continue
-        if (
-            moving
-            and len(free) > 1
-            and len((merged := route.merged(point.measure)).masses) < len(free)
-        ):
-            point, duals, before = replace(Iterate.at(route, merged), steps=point.steps), None, None
+        merged = route.merged(point.measure) if moving and len(free) > 1 else None
+        if merged and len(merged.masses) < len(free) and (fewer := _jumped(route, point, merged)):
+            point, duals, before = fewer, None, None
             continue
         rows = ratios if duals is None else duals.rows
         motion = route.motion(program, weights, rows) if moving and len(free) else None
@@ -115,9 +113,9 @@ def ascend(
         if error <= goal or stalled or point.steps >= steps or (suffices and suffices(point)):
             break
         crawling = len(errors) > 4 and errors[-1] > 0.3 * errors[-3]
-        if crawling and motion is not None and motion.in_trough.any():
-            point = replace(Iterate.at(route, motion.split(point.measure)), steps=point.steps)
-            duals, before, errors = None, None, [np.inf]
+        split = motion.split(point.measure) if crawling and motion else None
+        if split and (more := _jumped(route, point, split)):
+            point, duals, before, errors = more, None, None, [np.inf]
             continue
         duals = duals or _first_duals(point, excess, 0.03 if route.movable else 0.003)
         if before is not None and not moving and 0.4 < errors[-1] / errors[-2] < 0.6:
@@ -135,6 +133,12 @@ def ascend(
         before = weights[free], excess[free]
         centring = max(0.01, min(0.5, (1 - length) ** 2))
     return point
+
+
+def _jumped(route: Route, point: Iterate, measure: Measure) -> Iterate | None:
+    """Go to ``measure``, unless that strands a row far sharper than those around it."""
+    other = replace(Iterate.at(route, measure), steps=point.steps)
+    return other if np.all(other.density > _STRANDED * point.density) else None
 
 
 def _error(point: Iterate, excess: Array, sides: Array, total: float) -> float:
