@@ -12,6 +12,7 @@ _LADDER = np.outer([-1, 1], np.logspace(-9, 12, 400)).ravel()
 _PROBES = 64
 _PANELS = 500
 _HALVINGS = 25
+_SHIFT = 0.37
 _MAX_WHOLE_VALUES = 1e5
 _BLOCK_ENTRIES = 2**20
 # A density with a pole may not do better than the second.
@@ -34,17 +35,27 @@ def discovered_rule(kernel: Density, points: Array, discrete: bool) -> XRule:
         if line is not None and error(line) < _EXACT:
             return line
         whole = _on_whole_numbers(kernel, np.unique(np.rint(x)), probes)
+        if whole is None or not error(whole) < _EXACT:
+            whole = None
         # A density such as the uniform of length 1 sums to 1 off the whole numbers too.
-        shifted = None if whole is None or discrete else (whole[0] + 0.37, whole[1])
-        if whole is not None and error(whole) < _EXACT and not error(shifted) < _EXACT:
+        elif discrete or not error((whole[0] + _SHIFT, whole[1])) < _EXACT:
             return whole
         if line is not None and error(line) < _ROUGH:
             return line
+        # So do large counts, whose formula need not be a density between the whole numbers.
+        if whole is not None and _is_smooth(kernel, whole[0], probes):
+            return whole
     raise ValueError(
         f"This needs an integral over x, and the density of {kernel!r} does not integrate to 1 "
-        "over the line or the whole numbers. Include its constants, or subclass kernels.Kernel "
-        "and define x_rule."
+        f"over the line or over {_MAX_WHOLE_VALUES:,.0f} whole numbers. Include its constants, or "
+        "subclass kernels.Kernel and define x_rule."
     )
+
+
+def _is_smooth(kernel: Density, nodes: Array, probes: Array) -> bool:
+    """Whether a mean over the whole numbers ``nodes`` stays the same when they are shifted."""
+    on, off = (np.exp(kernel.logpdf(x, probes)) @ np.cos(x) for x in (nodes, nodes + _SHIFT))
+    return bool(np.abs(on - off).max() < _ROUGH)
 
 
 def _extent(x: Array, logs: Array) -> tuple[float, float] | None:
