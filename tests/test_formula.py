@@ -251,3 +251,16 @@ def test_files_as_people_save_them_get_a_message_with_the_cause(text, message):
 def test_bad_formulas_are_refused_with_their_cause(changes, message):
     with pytest.raises((TypeError, ValueError), match=message):
         from_table(**changes)
+
+
+@pytest.mark.parametrize(
+    ("formula", "kernel"), [("t + end ~ z", kernels.Censored()), ("t ~ z", kernels.Normal("se"))]
+)
+def test_a_groups_exact_values_may_be_rows_of_x(formula, kernel):
+    table = pd.DataFrame({"t": [1.0, 2, 3, 4, 5, 6], "z": NAN, "g": list("aaabbb"), "se": 0.0})
+    table["end"] = table.t
+    res = from_table(formula, table, kernel, by="g")
+    assert_allclose(res.params[["mean[a]", "mean[b]"]], [2, 5])
+    table.loc[3:, ["end", "se"]] = 9.0
+    with pytest.raises(ValueError, match=r"group 'b' of by .* has no exact value"):
+        from_table(formula, table, kernel, by="g")

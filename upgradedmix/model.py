@@ -131,6 +131,8 @@ class UpgradedMixture(LikelihoodModel):
         model.formula = formula
         model._study = replace(model._study, dropped=split.dropped, selection=split.selection)
         model._grouping = split.grouping
+        if split.grouping is not None:
+            split.grouping.require_exact(model._study.exact)
         model._variables = Variables(list(split.z.columns), split.own_scales)
         model.data.ynames = ", ".join(split.z.columns)
         return model

@@ -111,11 +111,11 @@ def split_table(
     selection = grouping = None
     if selection_prob is not None or by is not None:
         rows = positions(indirect, direct, paired)
-        exact = np.arange(len(rows)) >= np.count_nonzero(indirect)
         if selection_prob is not None:
+            exact = np.arange(len(rows)) >= np.count_nonzero(indirect)
             selection = read_selection(selection_prob, whole, rows, exact)[exact]
         if by is not None and len(rows):
-            grouping = read_groups(by, whole, rows, exact)
+            grouping = read_groups(by, whole, rows)
 
     def counts_of(rows: Array) -> Array | None:
         return None if counts is None else counts[rows]

@@ -62,6 +62,13 @@ class Study:
     def z_names(self) -> list[str] | None:
         return self.z.column.names or self.paired_z.column.names
 
+    @property
+    def exact(self) -> Array:
+        """Marks the rows that reveal z, among those of ``x``, then of ``z``, then the pairs."""
+        marks = self.kernel.exact_rows(self.x.column.values)
+        in_x = np.broadcast_to(False if marks is None else marks, len(self.x.counts))
+        return np.append(in_x, np.ones(len(self.design.z), dtype=bool))
+
     @cached_property
     def design(self) -> Design:
         z, counts = self.z.column.values, self.z.counts

@@ -23,6 +23,16 @@ class Grouping:
     labels: list[Any]
     codes: Array
 
+    def require_exact(self, exact: Array) -> None:
+        """Refuse a group that has none of the rows marked ``exact``."""
+        counts = np.bincount(self.codes[exact], minlength=len(self.labels))
+        lacking = [self.labels[k] for k in np.flatnonzero(counts == 0)]
+        if lacking:
+            raise ValueError(
+                f"The group {listing(lacking)} of by ({self.name!r}) has no exact value. Merge it "
+                "with another group, or leave it out with subset=."
+            )
+
 
 def as_table(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
@@ -128,7 +138,7 @@ def read_selection(given: Any, table: pd.DataFrame, rows: Array, exact: Array) -
     return values
 
 
-def read_groups(by: Any, table: pd.DataFrame, rows: Array, exact: Array) -> Grouping:
+def read_groups(by: Any, table: pd.DataFrame, rows: Array) -> Grouping:
     """Read ``by`` at ``rows``: a column, named or given, or a list of columns' names."""
     several = (
         isinstance(by, list) and 0 < len(by) < len(table) and all(isinstance(b, str) for b in by)
@@ -160,10 +170,4 @@ def read_groups(by: Any, table: pd.DataFrame, rows: Array, exact: Array) -> Grou
         if len(parts) == 1
         else [", ".join(map(str, each)) for each in zip(*parts, strict=True)]
     )
-    lacking = np.flatnonzero(np.bincount(codes[exact], minlength=len(found)) == 0)
-    if len(lacking):
-        raise ValueError(
-            f"The group {listing([found[k] for k in lacking])} of by ({name!r}) has no exact "
-            "value. Merge it with another group, or leave it out with subset=."
-        )
     return Grouping(name, found, codes)
