@@ -82,6 +82,12 @@ def test_a_table_gives_the_fit_in_memory(client):
     assert_same(partitioned, UpgradedMixture.from_formula(data=table, **arguments))
 
 
+def test_every_partitions_values_come_back_on_their_own_scale(client):
+    table = dd.from_pandas(pd.DataFrame({"a": np.nan, "b": np.arange(1, 61) / 7}), 3)
+    res = UpgradedMixture.from_formula("a ~ np.log(b)", table, NORMAL).fit(method="newton")
+    assert res.functional("I(np.isin(b, np.arange(61) / 7))").params.iloc[0] == 1
+
+
 def test_the_bootstrap_runs_on_the_cluster(client):
     x, z = draw(NORMAL, 2000, 100)
     res = UpgradedMixture(da.from_array(x, 500), z, NORMAL).fit("z")

@@ -1,6 +1,7 @@
 """Models built from tables."""
 
 import io
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -80,6 +81,35 @@ def test_after_a_transform_the_column_names_its_own_scale():
     assert_same(res.functional("true + z"), logs.functional("I(2 * np.exp(z)) + z"))
     median = res.functional(fn.Quantile(0.5, "true")).params.iloc[0]
     assert median == pytest.approx(2 * np.exp(logs.params["q50"]))
+
+
+@pytest.mark.parametrize(
+    "term", ["np.log(b + 0.1)", "np.sqrt(b)", "np.log10(1 + b)", "I(b / 2.2)", "I(1 / (b + 1))"]
+)
+def test_ties_are_counted_on_a_columns_own_scale(term):
+    b = np.r_[0, 0, 75, 80, 80, 85, 85, 85, np.nextafter(85, 0), 1 / 3, 2 / 3, np.pi, 1e-7]
+    res = from_table(f"a ~ {term}", pd.DataFrame({"a": NAN, "b": b}))
+    for t in (0, 1 / 3, 75, 80, np.pi):
+        found = res.functional(["I(b >= t) + I(b == t)", fn.Cdf(t, "b")])
+        assert_allclose(found.params, np.mean([b >= t, b == t, b <= t], axis=1))
+    assert res.functional("I(b >= 85)").params.iloc[0] >= 3 / len(b) - 1e-12
+    levels = [0.1, 0.2, 0.3, 0.35, 0.45, 0.5, 0.6, 0.95]
+    quantiles = res.functional([fn.Quantile(p, "b") for p in levels]).params
+    assert quantiles.tolist() == np.quantile(b, levels, method="inverted_cdf").tolist()
+
+
+def test_own_scales_hold_for_vectors_exact_rows_of_x_and_saved_results():
+    b, c = np.arange(70.0, 90), np.arange(1, 21) / 7
+    table = pd.DataFrame({"a": NAN, "a2": NAN, "b": b, "c": c})
+    res = from_table(
+        "a + a2 ~ np.log(b) + np.sqrt(c)", table, kernels.MultivariateNormal(np.eye(2))
+    )
+    h = "I(np.isin(b, np.arange(90))) + I(np.isin(c, np.arange(21) / 7))"
+    saved = pickle.loads(pickle.dumps(res.functional(h)))
+    assert_allclose([saved.params, saved.functional(h).params], 1)
+    table = pd.DataFrame({"a": b, "b": NAN, "se": 0.0})
+    res = from_table("np.log(a) ~ np.log(b)", table, kernels.Normal("se"))
+    assert res.functional("I(b % 1 == 0)").params.iloc[0] == 1
 
 
 def test_awkward_column_names():

@@ -17,6 +17,7 @@ from upgradedmix.inputs.formula import split_table
 from upgradedmix.inputs.options import check_choice, check_share, read_grid
 from upgradedmix.inputs.parameters import Variables, default_parameters, read_parameters
 from upgradedmix.inputs.partitioned import reduced_split, reduced_x
+from upgradedmix.inputs.scales import condensed
 from upgradedmix.inputs.study import Reduced, check_kernel, read_study, z_shape
 from upgradedmix.inputs.table import Grouping
 from upgradedmix.inputs.terms import caller_environment
@@ -133,7 +134,8 @@ class UpgradedMixture(LikelihoodModel):
         model._grouping = split.grouping
         if split.grouping is not None:
             split.grouping.require_exact(model._study.exact)
-        model._variables = Variables(list(split.z.columns), split.own_scales)
+        scales = {name: condensed(scale) for name, scale in split.own_scales.items()}
+        model._variables = Variables(list(split.z.columns), scales)
         model.data.ynames = ", ".join(split.z.columns)
         return model
 

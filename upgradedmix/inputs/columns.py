@@ -132,12 +132,19 @@ def as_numbers(title: str, series: pd.Series) -> Array:
 def _as_typed(values: Array) -> Array:
     """Give single-precision numbers back their short decimals, so that 0.1 is at most 0.1."""
     with np.errstate(all="ignore"):
-        size = 6 - np.floor(np.log10(np.abs(values)))
-        for places in (size, size - 1):
-            up, down = 10 ** np.maximum(places, 0), 10 ** np.maximum(-places, 0)
-            short = np.rint(values * up / down) * down / up
+        for digits in (7, 6):
+            short = rounded(values, digits)
             values = np.where(short.astype(np.float32) == values.astype(np.float32), short, values)
     return values
+
+
+def rounded(values: Array, digits: int) -> Array:
+    """Return ``values`` to so many significant ``digits``; NaN for 0 and for infinity."""
+    places = digits - 1 - np.floor(np.log10(np.abs(values)))
+    # Only the positive powers of ten are exact.
+    power = 10 ** np.abs(places)
+    up, down = np.where(places > 0, power, 1), np.where(places > 0, 1, power)
+    return np.rint(values * up / down) * down / up
 
 
 def as_codes(title: str, series: pd.Series, labels: pd.Index) -> Array:

@@ -12,6 +12,7 @@ from upgradedmix._messages import listing, refuse_rows
 from upgradedmix._typing import Array
 from upgradedmix.inputs.columns import aligned, as_numbers, read_counts
 from upgradedmix.inputs.labels import refuse_slips
+from upgradedmix.inputs.scales import Scale
 from upgradedmix.inputs.table import (
     Grouping,
     as_table,
@@ -39,8 +40,8 @@ class Split:
     z_freq: Array | None
     pairs: tuple[Any, ...]
     dropped: int
-    own_scales: dict[str, str]
-    """For each column behind z, the expression in ``z`` that gives it back."""
+    own_scales: dict[str, Scale]
+    """For each column behind z, what gives it back."""
     selection: Array | None
     """For the direct rows and then the pairs."""
     grouping: Grouping | None
@@ -52,6 +53,8 @@ class _Side:
     present: Array
     values: pd.DataFrame
     """One row for each row that is present."""
+    columns: dict[str, pd.Series]
+    """The same rows before any transform."""
 
     def rows(self, chosen: Array) -> pd.DataFrame:
         return self.values.iloc[_run_of(chosen[_run_of(self.present)])]
@@ -128,7 +131,7 @@ def split_table(
         counts_of(direct),
         (x.rows(paired), z.rows(paired), counts_of(paired)),
         int(np.count_nonzero(blank) if counts is None else counts[blank].sum()),
-        _own_scales(z_codes, table),
+        _own_scales(z_codes, table, z, kernel.categorical),
         selection,
         grouping,
     )
@@ -217,7 +220,7 @@ def _evaluate(
             "Change the transform, or leave those rows out with subset=.",
         )
         values[plain_variable(code) or code] = series.array
-    return _Side(present, pd.DataFrame(values, index, copy=False))
+    return _Side(present, pd.DataFrame(values, index, copy=False), data)
 
 
 def _compares_with_text(code: str) -> bool:
@@ -229,11 +232,18 @@ def _compares_with_text(code: str) -> bool:
     )
 
 
-def _own_scales(codes: list[str], table: pd.DataFrame) -> dict[str, str]:
-    scales = {}
+def _own_scales(
+    codes: list[str], table: pd.DataFrame, z: _Side, categorical: bool
+) -> dict[str, Scale]:
+    scales: dict[str, Scale] = {}
     for axis, code in enumerate(codes):
         name, *others = _columns_in([code], table)
-        expression = inverse(code, name, "z" if len(codes) == 1 else f"z[:, {axis}]")
-        if expression is not None and not others:
+        expression = inverse(code, name, "z")
+        if expression is None or others or plain_variable(code):
+            continue
+        if categorical:
             scales[name] = expression
+        else:
+            after, before = (each.to_numpy(float) for each in (z.values[code], z.columns[name]))
+            scales[name] = expression, axis, after, before
     return scales

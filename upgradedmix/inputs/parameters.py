@@ -14,6 +14,7 @@ from upgradedmix._typing import Array
 from upgradedmix.inference.functionals import Corr, Mean, Std
 from upgradedmix.inference.linear import Functional
 from upgradedmix.inference.quantile import Quantile
+from upgradedmix.inputs.scales import Scale, evaluate
 from upgradedmix.inputs.terms import Factor, names_in, parse
 from upgradedmix.kernels import Kernel
 
@@ -26,14 +27,14 @@ class Variables:
 
     names: list[str]
     """One per coordinate."""
-    own_scales: dict[str, str] = field(default_factory=dict)
-    """For columns that the model transformed, the expression in ``z`` that gives each back."""
+    own_scales: dict[str, Scale] = field(default_factory=dict)
+    """For columns that the model transformed, what gives each back from ``z``."""
 
     @classmethod
     def of(cls, kernel: Kernel, names: list[str] | None) -> "Variables":
         return cls(names or list(kernel.coordinate_names))
 
-    def expressions(self) -> dict[str, str]:
+    def expressions(self) -> dict[str, Scale]:
         coordinates = (
             ["z"] if len(self.names) == 1 else [f"z[:, {j}]" for j in range(len(self.names))]
         )
@@ -64,8 +65,7 @@ class Expression:
         self._variables = {name: known[name] for name in used}
 
     def __call__(self, z: Array) -> Any:
-        scope = EvalEnvironment([{"z": z, "np": np}])
-        data = {name: scope.eval(expression) for name, expression in self._variables.items()}
+        data = {name: evaluate(scale, z) for name, scale in self._variables.items()}
         product = self._factors[0](data)
         for factor in self._factors[1:]:
             product = np.multiply(product, factor(data), dtype=float)

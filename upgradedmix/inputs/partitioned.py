@@ -14,6 +14,7 @@ from patsy import EvalEnvironment
 from upgradedmix._typing import Array
 from upgradedmix.inputs.columns import Column
 from upgradedmix.inputs.formula import Split, split_table
+from upgradedmix.inputs.scales import joined
 from upgradedmix.inputs.study import Reduced, check_kernel, check_missing, read_indirect
 from upgradedmix.inputs.terms import Factor, parse
 from upgradedmix.kernels import Kernel
@@ -156,4 +157,7 @@ def _joined(parts: Sequence[Split], kernel: Kernel) -> Split:
         z_freq=stacked([part.z_freq for part in parts]),
         pairs=tuple(map(stacked, zip(*(part.pairs for part in parts), strict=True))),
         dropped=sum(part.dropped for part in parts),
+        own_scales={
+            name: joined([part.own_scales[name] for part in parts]) for name in parts[0].own_scales
+        },
     )
