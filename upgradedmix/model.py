@@ -65,7 +65,7 @@ class UpgradedMixture(LikelihoodModel):
             x, x_freq = reduced_x(x, kernel, x_freq, missing), None
         self._study = study = read_study(x, z, kernel, support, x_freq, z_freq, pairs, missing)
         self._grouping: Grouping | None = None
-        self._variables = Variables.of(study.kernel, study.z_names)
+        self._variables = Variables.of(study.kernel, study.z_names, study.x_names)
         self.kernel = study.kernel
         self.formula: str | None = None
         # statsmodels needs one numeric Series; it cannot hold two samples of unequal length.
@@ -135,8 +135,9 @@ class UpgradedMixture(LikelihoodModel):
         if split.grouping is not None:
             split.grouping.require_exact(model._study.exact)
         scales = {name: condensed(scale) for name, scale in split.own_scales.items()}
-        model._variables = Variables(list(split.z.columns), scales)
-        model.data.ynames = ", ".join(split.z.columns)
+        names = model._study.z_names or list(split.z.columns)
+        model._variables = Variables(names, scales, model._study.x_names)
+        model.data.ynames = ", ".join(names)
         return model
 
     @classmethod
@@ -220,7 +221,7 @@ class UpgradedMixture(LikelihoodModel):
             cov_type,
             tol,
             self._variables.names,
-            None if grid is None else partial(read_grid, grid),
+            None if grid is None else partial(read_grid, grid, self._variables.orders),
         )
         fit = ModelFit.of(self._study, self._grouping, name, settings, options)
         return UpgradedMixtureResults(self, fit.estimates(parameters), fit)
@@ -238,6 +239,7 @@ class UpgradedMixture(LikelihoodModel):
         problem = self._problem
         masses = read_column("weights", weights, ())
         points = read_column("support", support, z_shape(self.kernel), self.kernel.z_labels)
+        points = points.in_order(*self._variables.orders)
         aligned("weights", None, len(masses), points)
         for column in (masses, points):
             column.refuse_missing("Give a number for every atom.")

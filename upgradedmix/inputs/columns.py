@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from upgradedmix._messages import listing, refuse_rows
+from upgradedmix._names import Names, names_on, positions
 from upgradedmix._typing import Array
 from upgradedmix.routes.samples import ones
 
@@ -40,6 +41,14 @@ class Column:
     def refuse_missing(self, remedy: str) -> None:
         refuse_rows(self.missing, self.index, f"{self.title} is missing (NaN)", remedy)
 
+    def in_order(self, *orders: Names) -> "Column":
+        """Return the column with its coordinates matched by name to one of ``orders``."""
+        places = positions(self.role, self.names, *orders)
+        if isinstance(places, slice) or self.names is None:
+            return self
+        names = [self.names[place] for place in places]
+        return replace(self, values=self.values.take(places, axis=1), names=names)
+
     def take(self, chosen: Array) -> "Column":
         """Return the rows in ``chosen``, a mask or positions."""
         index = (pd.RangeIndex(len(self)) if self.index is None else self.index)[chosen]
@@ -67,7 +76,8 @@ def read_column(
     if is_partitioned(data):
         data = data.compute()
     if is_empty(data):
-        return Column(role, np.empty((0, *shape)), None, None)
+        named = isinstance(data, pd.DataFrame) and data.shape[1:] == shape
+        return Column(role, np.empty((0, *shape)), None, names_on(data.columns) if named else None)
     frame, index, names = as_frame(role, data)
     expected = shape[0] if shape else 1
     if frame.shape[1] != expected:
@@ -90,8 +100,7 @@ def as_frame(role: str, data: Any) -> tuple[pd.DataFrame, pd.Index | None, list[
     if isinstance(data, pd.Series):
         return data.to_frame(), data.index, None if data.name is None else [str(data.name)]
     if isinstance(data, pd.DataFrame):
-        named = not isinstance(data.columns, pd.RangeIndex)
-        return data, data.index, [str(name) for name in data.columns] if named else None
+        return data, data.index, names_on(data.columns)
     if isinstance(data, str | bytes | dict | set) or not pd.api.types.is_list_like(data):
         raise TypeError(f"{role} must be an array, list or pandas object of values; got {data!r}.")
     if isinstance(data, np.ndarray) and data.ndim > 2:
@@ -99,9 +108,11 @@ def as_frame(role: str, data: Any) -> tuple[pd.DataFrame, pd.Index | None, list[
     try:
         if isinstance(data, list | tuple) and data and pd.api.types.is_list_like(data[0]):
             np.shape(data)  # raises for rows of unequal length, which pandas would pad
-        return pd.DataFrame(data, copy=False), None, None
+        frame = pd.DataFrame(data, copy=False)
     except (TypeError, ValueError):
         raise ValueError(f"{role} must have one row per observation, all equally long.") from None
+    # Records, and rows given as dicts or Series, name their coordinates too.
+    return frame, None, names_on(frame.columns) if frame.shape[1] > 1 else None
 
 
 def as_numbers(title: str, series: pd.Series) -> Array:

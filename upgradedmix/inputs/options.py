@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from upgradedmix._messages import listing, refuse_rows
+from upgradedmix._names import Names, in_order
 from upgradedmix._typing import Array
 from upgradedmix.inference.problem import Problem
 from upgradedmix.inputs.columns import by_row, read_column
@@ -36,10 +37,11 @@ def check_count(name: str, value: Any, least: int) -> None:
         raise ValueError(f"{name} must be a whole number, at least {least}; got {value!r}.")
 
 
-def read_points(name: str, values: Any, dim: int) -> list[Any]:
+def read_points(name: str, values: Any, dim: int, *orders: Names) -> list[Any]:
     """Read one point of ``dim`` numbers, or a list of points."""
     wanted = "a number" if dim == 1 else f"a point of {dim} numbers"
     error = ValueError(f"{name} must be {wanted}, or a list of those; got {values!r}.")
+    values = in_order(name, values, *orders)
     try:
         points = np.asarray(values, dtype=float)
     except (TypeError, ValueError):
@@ -61,7 +63,7 @@ def read_widths(half_width: Any, names: list[str]) -> Array:
     return np.broadcast_to(widths, len(names))
 
 
-def read_grid(grid: Any, problem: Problem) -> Problem:
+def read_grid(grid: Any, orders: Sequence[Names], problem: Problem) -> Problem:
     """Return the problem on ``grid``: an array, or a count to spread over the data."""
     if problem.kernel.z_labels is not None:
         raise ValueError("grid does not apply to categories, whose support is their labels.")
@@ -78,7 +80,7 @@ def read_grid(grid: Any, problem: Problem) -> Problem:
         spread = box_grid(known.min(axis=0), known.max(axis=0), size)
         endless = homes[by_row(np.isinf(homes))]
         return replace(problem, grid=distinct(np.concatenate([spread, endless])))
-    column = read_column("grid", grid, z_shape(problem.kernel))
+    column = read_column("grid", grid, z_shape(problem.kernel)).in_order(*orders)
     column.refuse_missing("Leave those points out.")
     points = column.values - problem.origin
     outside = by_row(points != np.clip(points, *problem.bounds)) | (

@@ -7,11 +7,13 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from patsy import EvalEnvironment
 
 from upgradedmix._messages import listing
+from upgradedmix._names import Names, in_order
 from upgradedmix._typing import Array
-from upgradedmix.inference.functionals import Corr, Mean, Std
+from upgradedmix.inference.functionals import Cdf, Corr, Mean, Std
 from upgradedmix.inference.linear import Functional
 from upgradedmix.inference.quantile import Quantile
 from upgradedmix.inputs.scales import Scale, evaluate
@@ -29,10 +31,19 @@ class Variables:
     """One per coordinate."""
     own_scales: dict[str, Scale] = field(default_factory=dict)
     """For columns that the model transformed, what gives each back from ``z``."""
+    x_names: list[str] | None = None
+    """The user's names for the coordinates of x."""
 
     @classmethod
-    def of(cls, kernel: Kernel, names: list[str] | None) -> "Variables":
-        return cls(names or list(kernel.coordinate_names))
+    def of(
+        cls, kernel: Kernel, names: list[str] | None, x_names: list[str] | None = None
+    ) -> "Variables":
+        return cls(names or list(kernel.coordinate_names), {}, x_names)
+
+    @property
+    def orders(self) -> tuple[Names, Names]:
+        """The names to which a labelled value of z is matched. Those of x serve if z has none."""
+        return self.names, self.x_names
 
     def expressions(self) -> dict[str, Scale]:
         coordinates = (
@@ -126,6 +137,8 @@ def _read(h: Any, variables: Variables, environment: EvalEnvironment) -> Paramet
         codes = ([factor.code for factor in term.factors] for term in terms)
         expressions = [Expression(each, variables, environment) for each in codes]
         return [(expression.__name__, Mean(expression)) for expression in expressions]
+    if isinstance(h, Cdf) and isinstance(h.t, pd.Series):
+        h = replace(h, t=tuple(in_order("t", h.t, *variables.orders)))
     if isinstance(h, Functional):
         return [(h.label(variables.names), _bound(h, variables, environment))]
     if callable(h) and not isinstance(h, type):

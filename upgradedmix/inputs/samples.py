@@ -42,7 +42,7 @@ class Samples:
             *np.split(weights, [design.pairs.start]),
         )
         views: list[Any] = [np.broadcast_to(array, array.shape) for array in arrays]
-        return cls(*views, study.x.column.names or study.paired_x.column.names or plain, z_names)  # type: ignore[call-arg]
+        return cls(*views, study.x_names or plain, z_names)  # type: ignore[call-arg]
 
 
 def _decoded(sample: Sample, labels: Any) -> Array:

@@ -1,17 +1,19 @@
 """The checked data of one model."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from upgradedmix._messages import refuse_rows
+from upgradedmix._names import Names, in_order, names_on
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.inputs.columns import Column, aligned, by_row, read_column, read_counts
 from upgradedmix.inputs.unknown import shaped
-from upgradedmix.kernels import Kernel
+from upgradedmix.kernels import Kernel, MultivariateNormal, NormalLocationScale
 from upgradedmix.kernels._base import Fault
 from upgradedmix.routes.base import ImpossibleRows
 from upgradedmix.routes.samples import are_ones, joined_counts, ones
@@ -29,6 +31,9 @@ class Sample:
             return self
         column = self.column.take(chosen)
         return Sample(column, ones(len(column)) if are_ones(self.counts) else self.counts[chosen])
+
+    def in_order(self, *orders: Names) -> "Sample":
+        return replace(self, column=self.column.in_order(*orders))
 
     @property
     def size(self) -> int:
@@ -57,6 +62,10 @@ class Study:
     """Observations left out because they were missing."""
     selection: Array | None = None
     """The probability of being measured, for the rows of ``z`` and then the pairs."""
+
+    @property
+    def x_names(self) -> list[str] | None:
+        return self.x.column.names or self.paired_x.column.names
 
     @property
     def z_names(self) -> list[str] | None:
@@ -152,12 +161,21 @@ def read_study(
         raise TypeError("pairs must be two arrays (x, z), or (x, z, frequencies), equally long.")
     if not kernel.is_known:
         kernel = shaped(kernel, x, z, pairs)
-    kernel, indirect, dropped = read_indirect(x, kernel, x_freq, missing)
-    z_column = read_column("z", z, z_shape(kernel), kernel.z_labels)
+    # The coordinates of z set the order of all others, unless they have meanings of their own.
+    meanings = ["mean", "sd"] if isinstance(kernel, NormalLocationScale) else None
+    z_column = read_column("z", z, z_shape(kernel), kernel.z_labels).in_order(meanings)
+    paired_x, paired_z, dropped_pairs = _read_pairs(pairs, kernel, missing)
+    paired_z = paired_z.in_order(z_column.names, meanings)
+    z_names = z_column.names or paired_z.column.names
+    kernel, indirect, dropped = read_indirect(x, kernel, x_freq, missing, z_names)
+    paired_x = paired_x.in_order(indirect.column.names, z_names)
+    x_names = indirect.column.names or paired_x.column.names
+    kernel = kernel_in_order(kernel, x_names, z_names)
     whole_direct = Sample(z_column, read_counts("z_freq", z_freq, z_column))
     direct = whole_direct.take(_usable(whole_direct, z_column.missing, z_column.title, missing))
-    paired_x, paired_z, dropped_pairs = _read_pairs(pairs, kernel, missing)
-    bounds = read_support(support, kernel)
+    if not kernel.per_row:
+        _refuse_faults(kernel.x_faults(paired_x.column.values), paired_x.column)
+    bounds = read_support(support, kernel, z_names, x_names)
     for column in (direct.column, paired_z.column):
         _refuse_faults(kernel.z_faults(column.values), column)
         if bounds is not None:
@@ -175,8 +193,31 @@ def read_study(
     return Study(kernel, indirect, direct, paired_x, paired_z, bounds, dropped)
 
 
-def read_indirect(x: Any, kernel: Kernel, freq: Any, missing: str) -> tuple[Kernel, Sample, int]:
-    """Return the usable rows of x, their kernel, and how many observations were dropped."""
+def kernel_in_order(kernel: Kernel, x_names: Names, z_names: Names) -> Kernel:
+    """Return the kernel with any labelled arguments in the order of the data's coordinates."""
+    if not (isinstance(kernel, MultivariateNormal) and kernel.labelled):
+        return kernel
+    # Where the data name nothing, the arguments must still agree with each other.
+    own = names_on(next(iter(kernel.labelled.values())).axes[-1])
+    arguments = kernel.arguments()
+    for name, value in kernel.labelled.items():
+        if name == "cov" and names_on(value.index) is None:
+            value = value.set_axis(value.columns)
+        elif name == "cov" and names_on(value.columns) is None:
+            value = value.set_axis(value.index, axis=1)
+        value = in_order(name, value, x_names, z_names, own, axis=0)
+        columns = (z_names, x_names) if name == "slope" else (x_names, z_names)
+        arguments[name] = in_order(name, value, *columns, own)
+    return type(kernel)(**arguments).replace(dim=kernel.dim, x_shape=kernel.x_shape)
+
+
+def read_indirect(
+    x: Any, kernel: Kernel, freq: Any, missing: str, *orders: Names
+) -> tuple[Kernel, Sample, int]:
+    """Return the usable rows of x, their kernel, and how many observations were dropped.
+
+    ``orders`` are names to which those of its coordinates are matched.
+    """
     if isinstance(x, Reduced):
         return kernel, x, x.dropped
     if kernel.column_names:
@@ -184,7 +225,7 @@ def read_indirect(x: Any, kernel: Kernel, freq: Any, missing: str) -> tuple[Kern
         raise ValueError(
             f"{name}={column_name!r} names a column, which needs from_formula. Here, pass numbers."
         )
-    column = read_column("x", x, kernel.x_shape, kernel.x_labels)
+    column = read_column("x", x, kernel.x_shape, kernel.x_labels).in_order(*orders)
     whole = Sample(column, read_counts("x_freq", freq, column))
     usable = _usable(whole, column.missing, column.title, missing)
     arguments = {
@@ -221,8 +262,6 @@ def _read_pairs(pairs: Any, kernel: Kernel, missing: str) -> tuple[Sample, Sampl
         whole, z.missing, z.title, missing
     )
     paired_x = Sample(x, counts).take(usable)
-    if not kernel.per_row:
-        _refuse_faults(kernel.x_faults(paired_x.column.values), paired_x.column)
     return paired_x, whole.take(usable), whole.size - paired_x.size
 
 
@@ -233,15 +272,16 @@ def _refuse_faults(faults: Iterable[Fault], column: Column) -> None:
         refuse_rows(by_row(fault.rows), column.index, text, fault.remedy, column.values)
 
 
-def read_support(support: Any, kernel: Kernel) -> Bounds | None:
+def read_support(support: Any, kernel: Kernel, *orders: Names) -> Bounds | None:
     """Read ``(low, high)``, one pair per coordinate, where None stands for no limit."""
     if support is None:
         return None
     if kernel.z_labels is not None:
         raise ValueError("support does not apply to categories. Leave labels out of the matrix.")
     wanted = "(low, high)" if kernel.dim == 1 else f"{kernel.dim} pairs (low, high)"
+    given = support if kernel.dim == 1 else _by_coordinate(support, orders)
     try:
-        pairs = np.array(support, dtype=object).reshape(kernel.dim, 2)
+        pairs = np.array(given, dtype=object).reshape(kernel.dim, 2)
         limits = np.where(np.equal(pairs, None), [-np.inf, np.inf], pairs).astype(float)  # type: ignore[call-overload]
     except (TypeError, ValueError):
         raise ValueError(f"support must be {wanted}; got {support!r}.") from None
@@ -255,3 +295,13 @@ def read_support(support: Any, kernel: Kernel) -> Bounds | None:
             f"under {kernel!r}; got {support!r}."
         )
     return (float(low[0]), float(high[0])) if kernel.dim == 1 else (low, high)
+
+
+def _by_coordinate(support: Any, orders: tuple[Names, ...]) -> Any:
+    """Return labelled limits, such as ``(z.min(), z.max())``, with a row for each coordinate."""
+    if isinstance(support, tuple | list) and all(isinstance(each, pd.Series) for each in support):
+        support = pd.DataFrame(list(support))
+    if isinstance(support, pd.DataFrame):
+        known = {name for order in orders for name in order or ()}
+        support = support.T if known & set(names_on(support.columns) or ()) else support
+    return in_order("support", support, *orders, axis=0)
