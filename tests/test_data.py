@@ -250,3 +250,10 @@ def test_bad_intervals_are_refused(left, right, message):
 def test_bad_interval_frequencies_are_called_by_their_name():
     with pytest.raises(ValueError, match="freq_weights is not a whole number"):
         UpgradedMixture.from_intervals([1, 2], [2, 3], freq_weights=[1, 0.5])
+
+
+@pytest.mark.parametrize("dtype", [object, pd.CategoricalDtype([2, 0, 1])])
+def test_numbered_classes_are_ordered_however_the_matrix_holds_them(dtype):
+    matrix = pd.DataFrame(np.eye(3), pd.Index([2, 0, 1], dtype=dtype), [2, 0, 1])
+    res = fit([0, 1, 2], [2], kernels.Misclassification(matrix))
+    assert_allclose(res.cdf([0, 1]).params, [0.25, 0.5], atol=1e-7)

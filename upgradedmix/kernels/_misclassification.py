@@ -83,8 +83,10 @@ def _checked(matrix: Any) -> pd.DataFrame:
     for side, labels in (("true", table.index), ("observed", table.columns)):
         if labels.has_duplicates or labels.hasnans or not len(labels):
             raise ValueError(f"matrix needs distinct {side} labels; got {listing(labels)}.")
-    if pd.api.types.is_numeric_dtype(table.index):
-        table = table.sort_index()
+    # Numbers may be held as objects or categories, and a distribution needs them in order.
+    plain = pd.Index(table.index.tolist(), name=table.index.name, tupleize_cols=False)
+    if pd.api.types.is_numeric_dtype(plain):
+        table = table.set_axis(plain).sort_index()
     values = table.to_numpy()
     refuse_rows(
         ~(values >= 0).all(axis=1),
