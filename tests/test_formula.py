@@ -256,6 +256,9 @@ def test_files_as_people_save_them_get_a_message_with_the_cause(text, message):
     [
         ({"formula": "told"}, "on the left"),
         ({"formula": "told ~ 1"}, "on the right"),
+        ({"formula": "told - se ~ true"}, "- would be ignored.*I"),
+        ({"formula": "told + 1 ~ true"}, "1 would be ignored"),
+        ({"formula": "told ~ 0 + true"}, "0 would be ignored.*intercept="),
         ({"formula": "told ~ ("}, "cannot be read"),
         ({"formula": "told ~ true kg"}, "cannot be read.*Q"),
         ({"formula": None}, "must be a string"),
@@ -294,3 +297,10 @@ def test_a_groups_exact_values_may_be_rows_of_x(formula, kernel):
     table.loc[3:, ["end", "se"]] = 9.0
     with pytest.raises(ValueError, match=r"group 'b' of by .* has no exact value"):
         from_table(formula, table, kernel, by="g")
+
+
+def test_a_parameter_is_not_cut_down_to_its_first_term():
+    res = from_table("told ~ 1 + true")
+    for h in ("z + 1", "z - 1", "I(z > 1) - I(z > 2)"):
+        with pytest.raises(ValueError, match="would be ignored"):
+            res.functional(h)

@@ -45,14 +45,24 @@ def parse(formula: str) -> tuple[list[Term], list[Term]]:
         description = ModelDesc.from_formula(formula)
     except patsy.PatsyError as error:
         raise ValueError(f"The formula {formula!r} cannot be read: {error.message}.") from None
-    _refuse_arithmetic(parse_formula(formula), formula)
+    *before, after = parse_formula(formula).args
+    for side in before:
+        _refuse_arithmetic(side, formula, "ZERO")
+    # An intercept is usual after a tilde, where 0 would ask for a kernel without one.
+    _refuse_arithmetic(after, formula, "ONE" if before else "ZERO")
     sides = description.lhs_termlist, description.rhs_termlist
     left, right = ([term for term in side if term.factors] for side in sides)
     return left, right
 
 
-def _refuse_arithmetic(node: Any, formula: str) -> None:
-    """Refuse ``z ** 2`` and ``z * z``, which a formula would quietly read as ``z``."""
+def _refuse_arithmetic(node: Any, formula: str, harmless: str) -> None:
+    """Refuse ``z ** 2``, ``z * z``, ``z - a`` and ``z + 1``, which would be read as ``z``."""
+    if node.type == "-" or (node.type in ("ZERO", "ONE") and node.type != harmless):
+        raise ValueError(
+            f"In the formula {formula!r}, {formula[node.token.origin.start]} would be ignored. "
+            "Wrap arithmetic in I(), as in I(z - 1). To fix an intercept, give the kernel "
+            "intercept=."
+        )
     codes = [each.token.extra for each in node.args if each.type == "PYTHON_EXPR"]
     if node.type == "**" or (node.type in ("*", ":", "/") and len(set(codes)) < len(codes)):
         raise ValueError(
@@ -60,7 +70,7 @@ def _refuse_arithmetic(node: Any, formula: str) -> None:
             "as in I(z ** 2)."
         )
     for each in node.args:
-        _refuse_arithmetic(each, formula)
+        _refuse_arithmetic(each, formula, harmless)
 
 
 def _tree(code: str) -> ast.Expression:
