@@ -272,6 +272,7 @@ def test_files_as_people_save_them_get_a_message_with_the_cause(text, message):
         ({"data": TABLE[["told", "true", "true"]]}, "several columns"),
         ({"subset": "n > 1"}, "subset must be"),
         ({"subset": [1, 0] * 5}, "astype.bool"),
+        ({"subset": [1, 0] * 5, "data": TABLE.set_axis([*range(5)] * 2)}, "astype.bool"),
         ({"subset": [99]}, "lacks: 99"),
         ({"subset": [True]}, "subset has 1 values"),
         ({"freq_weights": "se"}, "freq_weights is not a whole number"),
@@ -304,3 +305,10 @@ def test_a_parameter_is_not_cut_down_to_its_first_term():
     for h in ("z + 1", "z - 1", "I(z > 1) - I(z > 2)"):
         with pytest.raises(ValueError, match="would be ignored"):
             res.functional(h)
+
+
+def test_a_series_from_outside_the_table_is_matched_by_index():
+    table = pd.DataFrame({"a": [1.0, 2, 3], "b": [NAN, NAN, 9]}, [2, 0, 1])
+    bias = pd.Series([10.0, 20, 30])  # noqa: F841 (the formula uses it)
+    res = UpgradedMixture.from_formula("I(a + bias) ~ b", table, KERNEL).fit(method="newton")
+    assert (res.samples.x.tolist(), res.samples.paired_x.tolist()) == ([31, 12], [23])

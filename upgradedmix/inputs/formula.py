@@ -207,11 +207,17 @@ def _evaluate(
     data = {name: pd.Series(each.array[rows], index, copy=False) for name, each in columns.items()}
     values = {}
     for code in codes:
-        result = Factor(code, environment.namespace, data)(data) if len(index) else np.empty(0)
+        factor = Factor(code, environment.namespace, data)
+        result = factor(data) if len(index) else np.empty(0)
         if np.shape(result) != (len(index),):
             raise ValueError(
                 f"The term {code!r} must give one value per row; got shape {np.shape(result)}."
             )
+        outside = any(hasattr(each, "iloc") for each in factor.namespace.values())
+        if outside and isinstance(result, pd.Series):
+            # Arithmetic with a Series that is not a column sorts the rows.
+            role, side = f"the term {code!r}", rows_of(pd.DataFrame(index=index))
+            result = result.iloc[aligned(role, result.index, len(result), side)]
         series = pd.Series(getattr(result, "array", result), index, copy=False)
         refuse_rows(
             series.isna().to_numpy(),

@@ -89,14 +89,15 @@ def read_subset(subset: Any, table: pd.DataFrame) -> Array | slice:
     """Return the positions of the rows in ``subset``: a mask, or index labels."""
     if subset is None:
         return slice(None)
-    if not pd.api.types.is_list_like(subset):
+    if not pd.api.types.is_list_like(subset, allow_sets=False):
         raise TypeError(f"subset must be a boolean mask or a list of index labels; got {subset!r}.")
     series = pd.Series(subset)
     if pd.api.types.infer_dtype(series) == "boolean":
         mask = per_row("subset", subset, table, slice(None))
         refuse_rows(np.isnan(mask), table.index, "subset is missing", "Use .fillna(False).")
         return np.flatnonzero(mask)
-    if series.duplicated().any() and not table.index.has_duplicates:
+    like_mask = len(series) == len(table) and series.isin([0, 1]).all()
+    if series.duplicated().any() and (like_mask or not table.index.has_duplicates):
         raise ValueError(
             f"subset repeats the index labels {listing(series[series.duplicated()].unique())}. "
             "If it is a mask of 0 and 1, pass subset.astype(bool)."
