@@ -257,3 +257,10 @@ def test_numbered_classes_are_ordered_however_the_matrix_holds_them(dtype):
     matrix = pd.DataFrame(np.eye(3), pd.Index([2, 0, 1], dtype=dtype), [2, 0, 1])
     res = fit([0, 1, 2], [2], kernels.Misclassification(matrix))
     assert_allclose(res.cdf([0, 1]).params, [0.25, 0.5], atol=1e-7)
+
+
+def test_a_per_row_argument_may_be_masked_but_not_a_duration():
+    kernel = kernels.Normal(np.ma.array(np.full(len(X), 0.5), mask=X < 0))
+    assert_same(fit(kernel=kernel, missing="drop"), fit(X[X >= 0]))
+    with pytest.raises(TypeError, match="scale must be a number"):
+        kernels.Normal(pd.to_timedelta([1, 2], "D"))

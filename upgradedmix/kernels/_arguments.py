@@ -26,11 +26,15 @@ class Rule:
         if isinstance(value, str):
             return value
         try:
+            if np.asarray(value).dtype.kind in "mMc":
+                raise TypeError
             numbers = np.array(value, dtype=float)
         except (TypeError, ValueError):
             raise TypeError(
                 f"{name} must be a number, one number per row, or a column name; got {value!r}."
             ) from None
+        if np.ma.is_masked(value):
+            numbers[np.ma.getmaskarray(value)] = np.nan
         if numbers.ndim > 1:
             raise ValueError(
                 f"{name} must be a number or one number per row; got shape {numbers.shape}."
