@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from upgradedmix import UpgradedMixture, kernels
+from upgradedmix import functionals as fn
 
 KERNEL = kernels.Normal(0.5)
 X = np.array([0.1, 1.3, -0.7, 2.2, 0.4, 1.1, -1.5, 0.9])
@@ -264,3 +265,13 @@ def test_a_per_row_argument_may_be_masked_but_not_a_duration():
     assert_same(fit(kernel=kernel, missing="drop"), fit(X[X >= 0]))
     with pytest.raises(TypeError, match="scale must be a number"):
         kernels.Normal(pd.to_timedelta([1, 2], "D"))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_thresholds_of_low_precision_meet_their_data(dtype):
+    z = np.array([0.1, 0.3, 0.7, 0.9], dtype)
+    res, t = fit(None, z, support=(z.min(), z.max())), z[2]
+    assert_allclose(
+        [res.cdf(z).params, res.cdf([0.1, 0.3, 0.7, 0.9]).params], [[0.25, 0.5, 0.75, 1]] * 2
+    )
+    assert_allclose(res.functional([fn.Cdf(t), "I(z <= t)"]).params, 0.75)

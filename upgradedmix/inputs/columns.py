@@ -136,17 +136,23 @@ def as_numbers(title: str, series: pd.Series) -> Array:
         )
         series = numbers
     values = series.to_numpy(dtype=float, na_value=np.nan, copy=True)
-    single = series.dtype.kind == "f" and getattr(series.dtype, "itemsize", 8) == 4
-    return _as_typed(values) if single else values
+    size = getattr(series.dtype, "itemsize", 8)
+    return as_typed(values.astype(f"f{size}")) if series.dtype.kind == "f" and size < 8 else values
 
 
-def _as_typed(values: Array) -> Array:
-    """Give single-precision numbers back their short decimals, so that 0.1 is at most 0.1."""
+def as_typed(given: Any) -> Any:
+    """Give numbers of low precision back their short decimals, so that 0.1 is at most 0.1."""
+    if isinstance(given, list | tuple):
+        return [as_typed(each) for each in given]
+    stored = np.asarray(given) if hasattr(given, "__array__") else None
+    if stored is None or stored.dtype.kind != "f" or stored.itemsize >= 8:
+        return given
+    values, sure = stored.astype(float), np.finfo(stored.dtype).precision
     with np.errstate(all="ignore"):
-        for digits in (7, 6):
+        for digits in (sure + 1, sure):
             short = rounded(values, digits)
-            values = np.where(short.astype(np.float32) == values.astype(np.float32), short, values)
-    return values
+            values = np.where(short.astype(stored.dtype) == stored, short, values)
+    return values[()]
 
 
 def rounded(values: Array, digits: int) -> Array:

@@ -12,7 +12,7 @@ from upgradedmix._messages import listing, refuse_rows
 from upgradedmix._names import Names, in_order
 from upgradedmix._typing import Array
 from upgradedmix.inference.problem import Problem
-from upgradedmix.inputs.columns import by_row, read_column
+from upgradedmix.inputs.columns import as_typed, by_row, read_column
 from upgradedmix.inputs.study import z_shape
 from upgradedmix.routes.samples import distinct
 from upgradedmix.routes.survey import box_grid
@@ -41,7 +41,7 @@ def read_points(name: str, values: Any, dim: int, *orders: Names) -> list[Any]:
     """Read one point of ``dim`` numbers, or a list of points."""
     wanted = "a number" if dim == 1 else f"a point of {dim} numbers"
     error = ValueError(f"{name} must be {wanted}, or a list of those; got {values!r}.")
-    values = in_order(name, values, *orders)
+    values = as_typed(in_order(name, values, *orders))
     try:
         points = np.asarray(values, dtype=float)
     except (TypeError, ValueError):

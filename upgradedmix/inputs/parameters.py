@@ -7,7 +7,6 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from patsy import EvalEnvironment
 
 from upgradedmix._messages import listing
@@ -16,6 +15,7 @@ from upgradedmix._typing import Array
 from upgradedmix.inference.functionals import Cdf, Corr, Mean, Std
 from upgradedmix.inference.linear import Functional
 from upgradedmix.inference.quantile import Quantile
+from upgradedmix.inputs.columns import as_typed
 from upgradedmix.inputs.scales import Scale, evaluate
 from upgradedmix.inputs.terms import Factor, names_in, parse
 from upgradedmix.kernels import Kernel
@@ -137,8 +137,9 @@ def _read(h: Any, variables: Variables, environment: EvalEnvironment) -> Paramet
         codes = ([factor.code for factor in term.factors] for term in terms)
         expressions = [Expression(each, variables, environment) for each in codes]
         return [(expression.__name__, Mean(expression)) for expression in expressions]
-    if isinstance(h, Cdf) and isinstance(h.t, pd.Series):
-        h = replace(h, t=tuple(in_order("t", h.t, *variables.orders)))
+    if isinstance(h, Cdf):
+        t = as_typed(in_order("t", h.t, *variables.orders))
+        h = replace(h, t=tuple(t) if np.ndim(t) else t)
     if isinstance(h, Functional):
         return [(h.label(variables.names), _bound(h, variables, environment))]
     if callable(h) and not isinstance(h, type):

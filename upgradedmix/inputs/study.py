@@ -11,7 +11,7 @@ import pandas as pd
 from upgradedmix._messages import refuse_rows
 from upgradedmix._names import Names, in_order, names_on
 from upgradedmix._typing import Array, Bounds
-from upgradedmix.inputs.columns import Column, aligned, by_row, read_column, read_counts
+from upgradedmix.inputs.columns import Column, aligned, as_typed, by_row, read_column, read_counts
 from upgradedmix.inputs.unknown import shaped
 from upgradedmix.kernels import Kernel, MultivariateNormal, NormalLocationScale
 from upgradedmix.kernels._base import Fault
@@ -281,7 +281,7 @@ def read_support(support: Any, kernel: Kernel, *orders: Names) -> Bounds | None:
     wanted = "(low, high)" if kernel.dim == 1 else f"{kernel.dim} pairs (low, high)"
     given = support if kernel.dim == 1 else _by_coordinate(support, orders)
     try:
-        pairs = np.array(given, dtype=object).reshape(kernel.dim, 2)
+        pairs = np.array(as_typed(given), dtype=object).reshape(kernel.dim, 2)
         limits = np.where(np.equal(pairs, None), [-np.inf, np.inf], pairs).astype(float)  # type: ignore[call-overload]
     except (TypeError, ValueError):
         raise ValueError(f"support must be {wanted}; got {support!r}.") from None

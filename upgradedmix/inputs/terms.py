@@ -9,6 +9,8 @@ import patsy
 from patsy import EvalEnvironment, EvalFactor, ModelDesc, Term
 from patsy.parse_formula import parse_formula
 
+from upgradedmix.inputs.columns import as_typed
+
 _INVERSES = {
     "log": "np.exp({})",
     "log1p": "np.expm1({})",
@@ -135,8 +137,10 @@ class Factor:
         self.code = code
         names = {node.id for node in ast.walk(_tree(code)) if isinstance(node, ast.Name)}
         names.update(names_in(code))
+        found = {name: namespace[name] for name in names if name in namespace and name not in data}
         self.namespace = {
-            name: namespace[name] for name in names if name in namespace and name not in data
+            name: as_typed(value) if isinstance(value, np.floating) else value
+            for name, value in found.items()
         }
         """Only what the code mentions, so that no caller's frame is kept alive."""
         environment = EvalEnvironment([self.namespace])
