@@ -112,6 +112,13 @@ def test_own_scales_hold_for_vectors_exact_rows_of_x_and_saved_results():
     assert res.functional("I(b % 1 == 0)").params.iloc[0] == 1
 
 
+def test_results_saved_with_only_the_inverse_count_ties_too():
+    res = from_table("a ~ np.log(b)", pd.DataFrame({"a": NAN, "b": [75.0, 80, 85]}))
+    restore, (saved,) = res.__reduce__()
+    saved["model"]["own_scales"] = {"type": "dict", "parts": [["b"], ["np.exp(z)"]]}
+    assert restore(saved).functional("I(b % 5 == 0)").params.iloc[0] == 1
+
+
 def test_awkward_column_names():
     table = TABLE.rename(columns={"told": "told (kg)", "true": "true.kg"})
     res = from_table("Q('told (kg)') ~ true.kg", table)

@@ -43,7 +43,8 @@ def condensed(scale: Scale) -> Scale:
 
 def evaluate(scale: Scale, z: Array) -> Any:
     if isinstance(scale, str):
-        return _evaluated(scale, z)
+        # Results that were saved without a table still have a transform to undo.
+        return _inverted(scale, z) if "(" in scale else _evaluated(scale, z)
     expression, axis, listed, values = scale
     z = z if z.ndim == 1 else z[:, axis]
     found = _inverted(expression, z)
