@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from upgradedmix import UpgradedMixture, kernels
+from upgradedmix import functionals as fn
 
 KERNEL = kernels.Normal(0.5)
 X = np.array([0.1, 1.3, -0.7, 2.2, 0.4, 1.1, -1.5, 0.9])
@@ -250,3 +251,27 @@ def test_bad_intervals_are_refused(left, right, message):
 def test_bad_interval_frequencies_are_called_by_their_name():
     with pytest.raises(ValueError, match="freq_weights is not a whole number"):
         UpgradedMixture.from_intervals([1, 2], [2, 3], freq_weights=[1, 0.5])
+
+
+@pytest.mark.parametrize("dtype", [object, pd.CategoricalDtype([2, 0, 1])])
+def test_numbered_classes_are_ordered_however_the_matrix_holds_them(dtype):
+    matrix = pd.DataFrame(np.eye(3), pd.Index([2, 0, 1], dtype=dtype), [2, 0, 1])
+    res = fit([0, 1, 2], [2], kernels.Misclassification(matrix))
+    assert_allclose(res.cdf([0, 1]).params, [0.25, 0.5], atol=1e-7)
+
+
+def test_a_per_row_argument_may_be_masked_but_not_a_duration():
+    kernel = kernels.Normal(np.ma.array(np.full(len(X), 0.5), mask=X < 0))
+    assert_same(fit(kernel=kernel, missing="drop"), fit(X[X >= 0]))
+    with pytest.raises(TypeError, match="scale must be a number"):
+        kernels.Normal(pd.to_timedelta([1, 2], "D"))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_thresholds_of_low_precision_meet_their_data(dtype):
+    z = np.array([0.1, 0.3, 0.7, 0.9], dtype)
+    res, t = fit(None, z, support=(z.min(), z.max())), z[2]
+    assert_allclose(
+        [res.cdf(z).params, res.cdf([0.1, 0.3, 0.7, 0.9]).params], [[0.25, 0.5, 0.75, 1]] * 2
+    )
+    assert_allclose(res.functional([fn.Cdf(t), "I(z <= t)"]).params, 0.75)

@@ -1,6 +1,7 @@
 """Models built from tables."""
 
 import io
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -80,6 +81,42 @@ def test_after_a_transform_the_column_names_its_own_scale():
     assert_same(res.functional("true + z"), logs.functional("I(2 * np.exp(z)) + z"))
     median = res.functional(fn.Quantile(0.5, "true")).params.iloc[0]
     assert median == pytest.approx(2 * np.exp(logs.params["q50"]))
+
+
+@pytest.mark.parametrize(
+    "term", ["np.log(b + 0.1)", "np.sqrt(b)", "np.log10(1 + b)", "I(b / 2.2)", "I(1 / (b + 1))"]
+)
+def test_ties_are_counted_on_a_columns_own_scale(term):
+    b = np.r_[0, 0, 75, 80, 80, 85, 85, 85, np.nextafter(85, 0), 1 / 3, 2 / 3, np.pi, 1e-7]
+    res = from_table(f"a ~ {term}", pd.DataFrame({"a": NAN, "b": b}))
+    for t in (0, 1 / 3, 75, 80, np.pi):
+        found = res.functional(["I(b >= t) + I(b == t)", fn.Cdf(t, "b")])
+        assert_allclose(found.params, np.mean([b >= t, b == t, b <= t], axis=1))
+    assert res.functional("I(b >= 85)").params.iloc[0] >= 3 / len(b) - 1e-12
+    levels = [0.1, 0.2, 0.3, 0.35, 0.45, 0.5, 0.6, 0.95]
+    quantiles = res.functional([fn.Quantile(p, "b") for p in levels]).params
+    assert quantiles.tolist() == np.quantile(b, levels, method="inverted_cdf").tolist()
+
+
+def test_own_scales_hold_for_vectors_exact_rows_of_x_and_saved_results():
+    b, c = np.arange(70.0, 90), np.arange(1, 21) / 7
+    table = pd.DataFrame({"a": NAN, "a2": NAN, "b": b, "c": c})
+    res = from_table(
+        "a + a2 ~ np.log(b) + np.sqrt(c)", table, kernels.MultivariateNormal(np.eye(2))
+    )
+    h = "I(np.isin(b, np.arange(90))) + I(np.isin(c, np.arange(21) / 7))"
+    saved = pickle.loads(pickle.dumps(res.functional(h)))
+    assert_allclose([saved.params, saved.functional(h).params], 1)
+    table = pd.DataFrame({"a": b, "b": NAN, "se": 0.0})
+    res = from_table("np.log(a) ~ np.log(b)", table, kernels.Normal("se"))
+    assert res.functional("I(b % 1 == 0)").params.iloc[0] == 1
+
+
+def test_results_saved_with_only_the_inverse_count_ties_too():
+    res = from_table("a ~ np.log(b)", pd.DataFrame({"a": NAN, "b": [75.0, 80, 85]}))
+    restore, (saved,) = res.__reduce__()
+    saved["model"]["own_scales"] = {"type": "dict", "parts": [["b"], ["np.exp(z)"]]}
+    assert restore(saved).functional("I(b % 5 == 0)").params.iloc[0] == 1
 
 
 def test_awkward_column_names():
@@ -226,6 +263,9 @@ def test_files_as_people_save_them_get_a_message_with_the_cause(text, message):
     [
         ({"formula": "told"}, "on the left"),
         ({"formula": "told ~ 1"}, "on the right"),
+        ({"formula": "told - se ~ true"}, "- would be ignored.*I"),
+        ({"formula": "told + 1 ~ true"}, "1 would be ignored"),
+        ({"formula": "told ~ 0 + true"}, "0 would be ignored.*intercept="),
         ({"formula": "told ~ ("}, "cannot be read"),
         ({"formula": "told ~ true kg"}, "cannot be read.*Q"),
         ({"formula": None}, "must be a string"),
@@ -239,6 +279,7 @@ def test_files_as_people_save_them_get_a_message_with_the_cause(text, message):
         ({"data": TABLE[["told", "true", "true"]]}, "several columns"),
         ({"subset": "n > 1"}, "subset must be"),
         ({"subset": [1, 0] * 5}, "astype.bool"),
+        ({"subset": [1, 0] * 5, "data": TABLE.set_axis([*range(5)] * 2)}, "astype.bool"),
         ({"subset": [99]}, "lacks: 99"),
         ({"subset": [True]}, "subset has 1 values"),
         ({"freq_weights": "se"}, "freq_weights is not a whole number"),
@@ -251,3 +292,30 @@ def test_files_as_people_save_them_get_a_message_with_the_cause(text, message):
 def test_bad_formulas_are_refused_with_their_cause(changes, message):
     with pytest.raises((TypeError, ValueError), match=message):
         from_table(**changes)
+
+
+@pytest.mark.parametrize(
+    ("formula", "kernel"), [("t + end ~ z", kernels.Censored()), ("t ~ z", kernels.Normal("se"))]
+)
+def test_a_groups_exact_values_may_be_rows_of_x(formula, kernel):
+    table = pd.DataFrame({"t": [1.0, 2, 3, 4, 5, 6], "z": NAN, "g": list("aaabbb"), "se": 0.0})
+    table["end"] = table.t
+    res = from_table(formula, table, kernel, by="g")
+    assert_allclose(res.params[["mean[a]", "mean[b]"]], [2, 5])
+    table.loc[3:, ["end", "se"]] = 9.0
+    with pytest.raises(ValueError, match=r"group 'b' of by .* has no exact value"):
+        from_table(formula, table, kernel, by="g")
+
+
+def test_a_parameter_is_not_cut_down_to_its_first_term():
+    res = from_table("told ~ 1 + true")
+    for h in ("z + 1", "z - 1", "I(z > 1) - I(z > 2)"):
+        with pytest.raises(ValueError, match="would be ignored"):
+            res.functional(h)
+
+
+def test_a_series_from_outside_the_table_is_matched_by_index():
+    table = pd.DataFrame({"a": [1.0, 2, 3], "b": [NAN, NAN, 9]}, [2, 0, 1])
+    bias = pd.Series([10.0, 20, 30])  # noqa: F841 (the formula uses it)
+    res = UpgradedMixture.from_formula("I(a + bias) ~ b", table, KERNEL).fit(method="newton")
+    assert (res.samples.x.tolist(), res.samples.paired_x.tolist()) == ([31, 12], [23])

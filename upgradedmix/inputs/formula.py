@@ -12,6 +12,7 @@ from upgradedmix._messages import listing, refuse_rows
 from upgradedmix._typing import Array
 from upgradedmix.inputs.columns import aligned, as_numbers, read_counts
 from upgradedmix.inputs.labels import refuse_slips
+from upgradedmix.inputs.scales import Scale
 from upgradedmix.inputs.table import (
     Grouping,
     as_table,
@@ -39,8 +40,8 @@ class Split:
     z_freq: Array | None
     pairs: tuple[Any, ...]
     dropped: int
-    own_scales: dict[str, str]
-    """For each column behind z, the expression in ``z`` that gives it back."""
+    own_scales: dict[str, Scale]
+    """For each column behind z, what gives it back."""
     selection: Array | None
     """For the direct rows and then the pairs."""
     grouping: Grouping | None
@@ -52,6 +53,8 @@ class _Side:
     present: Array
     values: pd.DataFrame
     """One row for each row that is present."""
+    columns: dict[str, pd.Series]
+    """The same rows before any transform."""
 
     def rows(self, chosen: Array) -> pd.DataFrame:
         return self.values.iloc[_run_of(chosen[_run_of(self.present)])]
@@ -111,11 +114,11 @@ def split_table(
     selection = grouping = None
     if selection_prob is not None or by is not None:
         rows = positions(indirect, direct, paired)
-        exact = np.arange(len(rows)) >= np.count_nonzero(indirect)
         if selection_prob is not None:
+            exact = np.arange(len(rows)) >= np.count_nonzero(indirect)
             selection = read_selection(selection_prob, whole, rows, exact)[exact]
         if by is not None and len(rows):
-            grouping = read_groups(by, whole, rows, exact)
+            grouping = read_groups(by, whole, rows)
 
     def counts_of(rows: Array) -> Array | None:
         return None if counts is None else counts[rows]
@@ -128,7 +131,7 @@ def split_table(
         counts_of(direct),
         (x.rows(paired), z.rows(paired), counts_of(paired)),
         int(np.count_nonzero(blank) if counts is None else counts[blank].sum()),
-        _own_scales(z_codes, table),
+        _own_scales(z_codes, table, z, kernel.categorical),
         selection,
         grouping,
     )
@@ -204,11 +207,17 @@ def _evaluate(
     data = {name: pd.Series(each.array[rows], index, copy=False) for name, each in columns.items()}
     values = {}
     for code in codes:
-        result = Factor(code, environment.namespace, data)(data) if len(index) else np.empty(0)
+        factor = Factor(code, environment.namespace, data)
+        result = factor(data) if len(index) else np.empty(0)
         if np.shape(result) != (len(index),):
             raise ValueError(
                 f"The term {code!r} must give one value per row; got shape {np.shape(result)}."
             )
+        outside = any(hasattr(each, "iloc") for each in factor.namespace.values())
+        if outside and isinstance(result, pd.Series):
+            # Arithmetic with a Series that is not a column sorts the rows.
+            role, side = f"the term {code!r}", rows_of(pd.DataFrame(index=index))
+            result = result.iloc[aligned(role, result.index, len(result), side)]
         series = pd.Series(getattr(result, "array", result), index, copy=False)
         refuse_rows(
             series.isna().to_numpy(),
@@ -217,7 +226,7 @@ def _evaluate(
             "Change the transform, or leave those rows out with subset=.",
         )
         values[plain_variable(code) or code] = series.array
-    return _Side(present, pd.DataFrame(values, index, copy=False))
+    return _Side(present, pd.DataFrame(values, index, copy=False), data)
 
 
 def _compares_with_text(code: str) -> bool:
@@ -229,11 +238,18 @@ def _compares_with_text(code: str) -> bool:
     )
 
 
-def _own_scales(codes: list[str], table: pd.DataFrame) -> dict[str, str]:
-    scales = {}
+def _own_scales(
+    codes: list[str], table: pd.DataFrame, z: _Side, categorical: bool
+) -> dict[str, Scale]:
+    scales: dict[str, Scale] = {}
     for axis, code in enumerate(codes):
         name, *others = _columns_in([code], table)
-        expression = inverse(code, name, "z" if len(codes) == 1 else f"z[:, {axis}]")
-        if expression is not None and not others:
+        expression = inverse(code, name, "z")
+        if expression is None or others or plain_variable(code):
+            continue
+        if categorical:
             scales[name] = expression
+        else:
+            after, before = (each.to_numpy(float) for each in (z.values[code], z.columns[name]))
+            scales[name] = expression, axis, after, before
     return scales

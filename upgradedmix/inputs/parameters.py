@@ -10,10 +10,13 @@ import numpy as np
 from patsy import EvalEnvironment
 
 from upgradedmix._messages import listing
+from upgradedmix._names import Names, in_order
 from upgradedmix._typing import Array
-from upgradedmix.inference.functionals import Corr, Mean, Std
+from upgradedmix.inference.functionals import Cdf, Corr, Mean, Std
 from upgradedmix.inference.linear import Functional
 from upgradedmix.inference.quantile import Quantile
+from upgradedmix.inputs.columns import as_typed
+from upgradedmix.inputs.scales import Scale, evaluate
 from upgradedmix.inputs.terms import Factor, names_in, parse
 from upgradedmix.kernels import Kernel
 
@@ -26,14 +29,23 @@ class Variables:
 
     names: list[str]
     """One per coordinate."""
-    own_scales: dict[str, str] = field(default_factory=dict)
-    """For columns that the model transformed, the expression in ``z`` that gives each back."""
+    own_scales: dict[str, Scale] = field(default_factory=dict)
+    """For columns that the model transformed, what gives each back from ``z``."""
+    x_names: list[str] | None = None
+    """The user's names for the coordinates of x."""
 
     @classmethod
-    def of(cls, kernel: Kernel, names: list[str] | None) -> "Variables":
-        return cls(names or list(kernel.coordinate_names))
+    def of(
+        cls, kernel: Kernel, names: list[str] | None, x_names: list[str] | None = None
+    ) -> "Variables":
+        return cls(names or list(kernel.coordinate_names), {}, x_names)
 
-    def expressions(self) -> dict[str, str]:
+    @property
+    def orders(self) -> tuple[Names, Names]:
+        """The names to which a labelled value of z is matched. Those of x serve if z has none."""
+        return self.names, self.x_names
+
+    def expressions(self) -> dict[str, Scale]:
         coordinates = (
             ["z"] if len(self.names) == 1 else [f"z[:, {j}]" for j in range(len(self.names))]
         )
@@ -64,8 +76,7 @@ class Expression:
         self._variables = {name: known[name] for name in used}
 
     def __call__(self, z: Array) -> Any:
-        scope = EvalEnvironment([{"z": z, "np": np}])
-        data = {name: scope.eval(expression) for name, expression in self._variables.items()}
+        data = {name: evaluate(scale, z) for name, scale in self._variables.items()}
         product = self._factors[0](data)
         for factor in self._factors[1:]:
             product = np.multiply(product, factor(data), dtype=float)
@@ -126,6 +137,9 @@ def _read(h: Any, variables: Variables, environment: EvalEnvironment) -> Paramet
         codes = ([factor.code for factor in term.factors] for term in terms)
         expressions = [Expression(each, variables, environment) for each in codes]
         return [(expression.__name__, Mean(expression)) for expression in expressions]
+    if isinstance(h, Cdf):
+        t = as_typed(in_order("t", h.t, *variables.orders))
+        h = replace(h, t=tuple(t) if np.ndim(t) else t)
     if isinstance(h, Functional):
         return [(h.label(variables.names), _bound(h, variables, environment))]
     if callable(h) and not isinstance(h, type):

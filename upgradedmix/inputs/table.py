@@ -23,6 +23,16 @@ class Grouping:
     labels: list[Any]
     codes: Array
 
+    def require_exact(self, exact: Array) -> None:
+        """Refuse a group that has none of the rows marked ``exact``."""
+        counts = np.bincount(self.codes[exact], minlength=len(self.labels))
+        lacking = [self.labels[k] for k in np.flatnonzero(counts == 0)]
+        if lacking:
+            raise ValueError(
+                f"The group {listing(lacking)} of by ({self.name!r}) has no exact value. Merge it "
+                "with another group, or leave it out with subset=."
+            )
+
 
 def as_table(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
@@ -79,14 +89,15 @@ def read_subset(subset: Any, table: pd.DataFrame) -> Array | slice:
     """Return the positions of the rows in ``subset``: a mask, or index labels."""
     if subset is None:
         return slice(None)
-    if not pd.api.types.is_list_like(subset):
+    if not pd.api.types.is_list_like(subset, allow_sets=False):
         raise TypeError(f"subset must be a boolean mask or a list of index labels; got {subset!r}.")
     series = pd.Series(subset)
     if pd.api.types.infer_dtype(series) == "boolean":
         mask = per_row("subset", subset, table, slice(None))
         refuse_rows(np.isnan(mask), table.index, "subset is missing", "Use .fillna(False).")
         return np.flatnonzero(mask)
-    if series.duplicated().any() and not table.index.has_duplicates:
+    like_mask = len(series) == len(table) and series.isin([0, 1]).all()
+    if series.duplicated().any() and (like_mask or not table.index.has_duplicates):
         raise ValueError(
             f"subset repeats the index labels {listing(series[series.duplicated()].unique())}. "
             "If it is a mask of 0 and 1, pass subset.astype(bool)."
@@ -128,7 +139,7 @@ def read_selection(given: Any, table: pd.DataFrame, rows: Array, exact: Array) -
     return values
 
 
-def read_groups(by: Any, table: pd.DataFrame, rows: Array, exact: Array) -> Grouping:
+def read_groups(by: Any, table: pd.DataFrame, rows: Array) -> Grouping:
     """Read ``by`` at ``rows``: a column, named or given, or a list of columns' names."""
     several = (
         isinstance(by, list) and 0 < len(by) < len(table) and all(isinstance(b, str) for b in by)
@@ -160,10 +171,4 @@ def read_groups(by: Any, table: pd.DataFrame, rows: Array, exact: Array) -> Grou
         if len(parts) == 1
         else [", ".join(map(str, each)) for each in zip(*parts, strict=True)]
     )
-    lacking = np.flatnonzero(np.bincount(codes[exact], minlength=len(found)) == 0)
-    if len(lacking):
-        raise ValueError(
-            f"The group {listing([found[k] for k in lacking])} of by ({name!r}) has no exact "
-            "value. Merge it with another group, or leave it out with subset=."
-        )
     return Grouping(name, found, codes)

@@ -9,6 +9,8 @@ import patsy
 from patsy import EvalEnvironment, EvalFactor, ModelDesc, Term
 from patsy.parse_formula import parse_formula
 
+from upgradedmix.inputs.columns import as_typed
+
 _INVERSES = {
     "log": "np.exp({})",
     "log1p": "np.expm1({})",
@@ -45,14 +47,24 @@ def parse(formula: str) -> tuple[list[Term], list[Term]]:
         description = ModelDesc.from_formula(formula)
     except patsy.PatsyError as error:
         raise ValueError(f"The formula {formula!r} cannot be read: {error.message}.") from None
-    _refuse_arithmetic(parse_formula(formula), formula)
+    *before, after = parse_formula(formula).args
+    for side in before:
+        _refuse_arithmetic(side, formula, "ZERO")
+    # An intercept is usual after a tilde, where 0 would ask for a kernel without one.
+    _refuse_arithmetic(after, formula, "ONE" if before else "ZERO")
     sides = description.lhs_termlist, description.rhs_termlist
     left, right = ([term for term in side if term.factors] for side in sides)
     return left, right
 
 
-def _refuse_arithmetic(node: Any, formula: str) -> None:
-    """Refuse ``z ** 2`` and ``z * z``, which a formula would quietly read as ``z``."""
+def _refuse_arithmetic(node: Any, formula: str, harmless: str) -> None:
+    """Refuse ``z ** 2``, ``z * z``, ``z - a`` and ``z + 1``, which would be read as ``z``."""
+    if node.type == "-" or (node.type in ("ZERO", "ONE") and node.type != harmless):
+        raise ValueError(
+            f"In the formula {formula!r}, {formula[node.token.origin.start]} would be ignored. "
+            "Wrap arithmetic in I(), as in I(z - 1). To fix an intercept, give the kernel "
+            "intercept=."
+        )
     codes = [each.token.extra for each in node.args if each.type == "PYTHON_EXPR"]
     if node.type == "**" or (node.type in ("*", ":", "/") and len(set(codes)) < len(codes)):
         raise ValueError(
@@ -60,7 +72,7 @@ def _refuse_arithmetic(node: Any, formula: str) -> None:
             "as in I(z ** 2)."
         )
     for each in node.args:
-        _refuse_arithmetic(each, formula)
+        _refuse_arithmetic(each, formula, harmless)
 
 
 def _tree(code: str) -> ast.Expression:
@@ -125,8 +137,10 @@ class Factor:
         self.code = code
         names = {node.id for node in ast.walk(_tree(code)) if isinstance(node, ast.Name)}
         names.update(names_in(code))
+        found = {name: namespace[name] for name in names if name in namespace and name not in data}
         self.namespace = {
-            name: namespace[name] for name in names if name in namespace and name not in data
+            name: as_typed(value) if isinstance(value, np.floating) else value
+            for name, value in found.items()
         }
         """Only what the code mentions, so that no caller's frame is kept alive."""
         environment = EvalEnvironment([self.namespace])
