@@ -15,7 +15,7 @@ from upgradedmix.inference.problem import Problem
 from upgradedmix.inputs.columns import as_typed, by_row, read_column
 from upgradedmix.inputs.study import z_shape
 from upgradedmix.routes.samples import distinct
-from upgradedmix.routes.survey import box_grid
+from upgradedmix.routes.scan import box_grid
 
 MAX_GRID = 10**6
 

@@ -8,7 +8,7 @@ from scipy import optimize
 
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.kernels._base import Kernel
-from upgradedmix.routes.survey import box_grid
+from upgradedmix.routes.scan import box_grid
 
 Function = Callable[[Array], Any]
 

@@ -8,9 +8,10 @@ from upgradedmix._typing import Array, Bounds
 from upgradedmix.routes.climb import compass_climb
 from upgradedmix.routes.columns import likeliest
 from upgradedmix.routes.samples import Rows, distinct, spaced
+from upgradedmix.routes.scan import box_grid, further_summits
 
 _PROBES = 128
-_MEASURED_ROWS = 400
+_RUN, _SPARE = 2000, 100
 _SCOUTS = 16
 # Distances, in sizes of the data, at which a row that no probe explains is looked for.
 _LADDER = np.outer([-1, 1], np.logspace(-11, 4, 2000)).ravel()
@@ -24,38 +25,40 @@ class Survey:
     seeds: Array
     widths: Array
     edges: Array
-    """The last values of a scalar z at which some row is still possible."""
-
-
-def box_grid(low: Array, high: Array, size: int) -> Array:
-    """Return about ``size`` points that fill a box, as scalars if it has one dimension."""
-    if np.ndim(low) == 0:
-        return np.linspace(low, high, size)
-    axes = np.linspace(low, high, max(round(size ** (1 / len(low))), 2)).T
-    return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(low))
+    """The modes in a scalar z, and the last values at which some row is still possible."""
 
 
 def survey(rows: Rows, direct: Array, bounds: Bounds) -> Survey:
-    """Locate the rows, and measure the width of a few hundred of them."""
-    kernel, x = rows.kernel, rows.x
-    points, size = _probes(x, direct, bounds)
-    homes = _rough_homes(rows, points, size, bounds)
-    measured = spaced(len(x), _MEASURED_ROWS)
-    # A scalar likelihood may have a corner at its mode, so every one is climbed.
-    climbed = np.arange(len(x)) if kernel.dim == 1 else measured
-    homes[climbed] = _modes(rows.take(climbed), homes[climbed], size, bounds)
-    modes = homes[measured]
-    widths = _half_widths(rows.take(measured), modes, size, bounds)
-    # Seeds that fill the hull catch the further modes of a likelihood that has several.
+    """Find the modes of every row, and measure their widths."""
+    points, size = _probes(rows.x, direct, bounds)
+    homes = _modes(rows, _rough_homes(rows, points, size, bounds), size / 8, bounds)[0]
+    tops, total = rows.kernel.logpdf(rows.x, homes), rows.counts.sum() + len(direct)
+    owners, starts, steps = further_summits(rows, homes, points, size, bounds)
+    others, heights = _modes(rows.take(owners), starts, steps, bounds)
+    modes, best = np.concatenate([homes, others]), tops.copy()
+    owners, heights = np.append(np.arange(len(rows)), owners), np.append(tops, heights)
+    np.maximum.at(best, owners, heights)
+    highest = np.flatnonzero(heights == best[owners])[::-1]
+    homes[owners[highest]] = modes[highest]
+    # No row has under 1/N of its top at the optimum, so D cannot reach N on far lower modes.
+    matters = heights >= best[owners] - np.log(_SPARE * total)
+    owners, modes = owners[matters], modes[matters]
+    runs = np.array_split(np.arange(len(modes)), len(modes) // _RUN + 1)
+    widths = np.concatenate(
+        [_half_widths(rows.take(owners[run]), modes[run], size, bounds) for run in runs]
+    )
+    # Seeds that fill the hull catch a peak of D that lies far from any mode.
     extent = np.concatenate([modes, direct])
     filler = box_grid(extent.min(axis=0), extent.max(axis=0), _PROBES)
     coarse = np.maximum(widths.max(axis=0), 8 * np.ptp(extent, axis=0) / _PROBES)
-    typical = np.median(widths, axis=0)
+    edges = homes[:0]
+    if rows.kernel.dim == 1:
+        edges = np.append(modes, _edges(rows.take(owners), modes, widths, size, bounds))
     return Survey(
         homes,
-        np.concatenate([modes, homes, filler]),
-        np.concatenate([widths, np.full(homes.shape, typical), np.full(filler.shape, coarse)]),
-        _edges(rows, homes, size + widths.max(), bounds) if kernel.dim == 1 else homes[:0],
+        np.concatenate([modes, filler]),
+        np.concatenate([widths, np.full(filler.shape, coarse)]),
+        edges,
     )
 
 
@@ -100,39 +103,44 @@ def _rough_homes(rows: Rows, points: Array, size: Array, bounds: Bounds) -> Arra
     return homes
 
 
-def _modes(rows: Rows, starts: Array, size: Array, bounds: Bounds) -> Array:
+def _modes(rows: Rows, starts: Array, steps: Array, bounds: Bounds) -> tuple[Array, Array]:
+    if not len(starts):
+        return starts, np.empty(0)
+
     def likelihood(points: Array, owners: Array) -> Array:
         return rows.kernel.take(owners).logpdf(rows.x[owners], points)
 
-    return compass_climb(likelihood, starts, np.broadcast_to(size / 8, starts.shape), bounds)[0]
+    return compass_climb(likelihood, starts, np.broadcast_to(steps, starts.shape), bounds)
 
 
 def _half_widths(rows: Rows, modes: Array, size: Array, bounds: Bounds) -> Array:
     """Return how far along each axis the log-likelihood stays within 1/2 of its top."""
-    ladder = np.exp2(np.arange(12, -40, -1.0))
+    ladder = np.exp2(np.arange(-39, 13.0))
     tops = rows.kernel.logpdf(rows.x, modes)
     widths = []
     for axis, length in zip(np.eye(rows.kernel.dim), np.atleast_1d(size), strict=True):
-        near = np.zeros((len(ladder), len(modes)), dtype=bool)
+        rungs = np.ones(len(modes), dtype=int)
         for sign in (-1, 1):
             shift = np.multiply.outer(sign * length * ladder, axis.reshape(modes.shape[1:]))
             points = modes + shift[:, None]
             clipped = np.clip(points, *bounds)
-            inside = (points == clipped).reshape(*near.shape, -1).all(axis=2)
-            near |= inside & (rows.kernel.logpdf(rows.x, clipped) >= tops - 0.5)
-        rungs = ladder[np.where(near.any(axis=0), near.argmax(axis=0), -1)]
+            near = (points == clipped).reshape(len(ladder), len(modes), -1).all(axis=2)
+            near &= rows.kernel.logpdf(rows.x, clipped) >= tops - 0.5
+            rungs = np.maximum(rungs, np.logical_and.accumulate(near).sum(axis=0))
         # A likelihood that never falls has no width of its own.
-        widths.append(length * np.where(near[0], 1.0, rungs))
+        widths.append(length * np.where(rungs == len(ladder), 1.0, ladder[rungs - 1]))
     return np.stack(widths, axis=-1).reshape(modes.shape)
 
 
-def _edges(rows: Rows, homes: Array, size: Array, bounds: Bounds) -> Array:
-    """Return the points, on either side of ``homes``, beyond which a row becomes impossible."""
+def _edges(rows: Rows, modes: Array, widths: Array, size: Array, bounds: Bounds) -> Array:
+    """Return the points, on either side of ``modes``, beyond which a row becomes impossible."""
     edges = []
+    # A row may be possible again further out, so a near end is tried first.
     for sign in (-1, 1):
-        outside = np.clip(homes + 4 * sign * size, *bounds)
+        near, far = (np.clip(modes + sign * d, *bounds) for d in (2 * widths, 4 * (size + widths)))
+        outside = np.where(rows.kernel.logpdf(rows.x, near) > -np.inf, far, near)
         ending = ~(rows.kernel.logpdf(rows.x, outside) > -np.inf)
-        some, inside, outside = rows.take(ending), homes[ending], outside[ending]
+        some, inside, outside = rows.take(ending), modes[ending], outside[ending]
         for _ in range(_BISECTIONS if ending.any() else 0):
             middle = inside + (outside - inside) / 2
             possible = some.kernel.logpdf(some.x, middle) > -np.inf

@@ -1,0 +1,69 @@
+"""Scans the likelihood of each row for more modes than the one that is known."""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from upgradedmix._typing import Array, Bounds
+from upgradedmix.routes.samples import Rows, distinct, spaced
+
+# Points over the data, at first and if a few rows have several modes.
+_COARSE, _FINE, _SCOUTS = 256, 16_384, 8
+_MOST_ENTRIES, _IN_CACHE = 2e8, 200_000
+# How far beyond the data each further box reaches, in their sizes, and its points.
+_OUTER = ((1, 64), (10, 64))
+_CLEAR = 1e-11
+
+
+def box_grid(low: Array, high: Array, size: int) -> Array:
+    """Return about ``size`` points that fill a box, as scalars if it has one dimension."""
+    if np.ndim(low) == 0:
+        return np.linspace(low, high, size)
+    axes = np.linspace(low, high, max(round(size ** (1 / len(low))), 2)).T
+    return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(low))
+
+
+def further_summits(
+    rows: Rows, homes: Array, points: Array, size: Array, bounds: Bounds
+) -> tuple[Array, Array, Array]:
+    """Return rows, a summit of each that is not its home, and a step with which to climb from it.
+
+    ``points`` are spread over data of this ``size``.
+    """
+    low, high = points.min(axis=0), points.max(axis=0)
+
+    def scanned(count: int) -> Array:
+        boxes = [
+            box_grid(low - far * size, high + far * size, k) for far, k in ((0, count), *_OUTER)
+        ]
+        return distinct(np.clip(np.concatenate([points, *boxes]), *bounds))
+
+    scouts = rows.take(spaced(len(rows), _SCOUTS))
+    fine = scanned(int(np.clip(_MOST_ENTRIES / len(rows), _COARSE, _FINE / points.ndim**2)))
+    are_several = len(_summits(scouts, fine, size)[0]) > len(scouts)
+    owners, starts, gaps = _summits(rows, fine if are_several else scanned(_COARSE), size)
+    apart = np.abs((starts - homes[owners]) / size).reshape(len(owners), size.size)
+    other = apart.max(axis=1) > gaps
+    return owners[other], starts[other], np.multiply.outer(gaps[other] / 3, size)
+
+
+def _summits(rows: Rows, points: Array, size: Array) -> tuple[Array, Array, Array]:
+    """Return rows, their summits among ``points``, and the gaps there as shares of ``size``."""
+    scaled = (points / size).reshape(len(points), -1)
+    if points.ndim == 1:
+        around = np.clip(np.arange(len(points)) + np.c_[[-1, 1]], 0, len(points) - 1)
+    else:
+        ranks = range(1, min(3**rows.kernel.dim, len(points)) + 1)
+        around = KDTree(scaled).query(scaled, ranks)[1].T
+    found = []
+    for run in np.array_split(np.arange(len(rows)), len(rows) * len(points) // _IN_CACHE + 1):
+        logs = rows.kernel.take(run).logpdf(rows.x[run], points[:, None])
+        # A plateau counts at its first point, and must stand clear of rounding on some side.
+        summits, clear = np.ones(logs.shape, dtype=bool), np.zeros(logs.shape, dtype=bool)
+        for beside in around:
+            other, is_later = logs[beside], beside >= np.arange(len(points))
+            summits &= np.where(is_later[:, None], logs >= other, logs > other)
+            clear |= logs > other + _CLEAR
+        at, owners = np.nonzero(summits & clear)
+        found.append((at, run[owners]))
+    at, owners = np.concatenate(found, axis=1)
+    return owners, points[at], np.abs(scaled[around[:, at]] - scaled[at]).max(axis=(0, 2))
