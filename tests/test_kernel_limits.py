@@ -1,5 +1,6 @@
 """Where the theory stops, and what each kernel refuses."""
 
+import re
 import tracemalloc
 
 import numpy as np
@@ -162,11 +163,28 @@ def test_heavy_noise_does_no_worse_than_z_alone(kernel, eta):
     assert np.all(np.mean(np.square(ours), axis=0) < np.mean(np.square(alone), axis=0))
 
 
+def test_chance_in_a_very_heavy_tail_does_not_widen_the_support():
+    noise, rng = stats.levy(scale=0.1), np.random.default_rng(0)
+    for _ in range(6):
+        x = rng.normal(size=300) + noise.rvs(300, random_state=rng)
+        res = fit(x, rng.normal(size=100), kernels.Additive(noise))
+        assert res.support_limits[1] < 5
+    nodes, lengths = res.kernel.x_rule(np.zeros(1))
+    assert len(nodes) < 2000 and noise.pdf(nodes) @ lengths == pytest.approx(1, abs=1e-3)
+
+
+def test_a_z_of_zero_gives_an_x_of_zero():
+    assert kernels.Poisson().cdf(np.array([-0.5, 0.0]), np.zeros((1, 1))).tolist() == [[0, 1]]
+    nodes, _ = kernels.Rounded(kernels.Gamma(2), 1).x_rule(np.zeros(1))
+    assert nodes.tolist() == [0]
+
+
 def test_only_a_heavy_side_without_a_stated_limit_is_bounded():
     x, z = np.append(np.linspace(-1, 3, 50), 1e4), np.linspace(-1, 1, 50)
     res = fit(x, z, kernels.StudentT(1, 2))
     assert res.distribution.support.max() <= res.support_limits[1] < 3
-    assert f"{res.support_limits[1]:.4g}" in str(res.summary())
+    shown = re.search(r"Support: .*, (.*)\]", str(res.summary()))[1]
+    assert float(shown) == pytest.approx(res.support_limits[1], rel=1e-4)
     stated = fit(x, z, kernels.StudentT(1, 2), support=(None, 2e4))
     assert stated.support_limits == (res.support_limits[0], 2e4)
     assert stated.distribution.support.max() == pytest.approx(1e4, abs=0.1)

@@ -20,7 +20,7 @@ from upgradedmix.routes.samples import Direct, Rows, spaced
 _LEVELS = np.linspace(0.001, 0.999, 400)
 _CHEBYSHEV = np.polynomial.chebyshev.chebpts1(12)
 _TAILS = np.geomspace(1e-12, 0.1, 200)
-_MAX_CORNERS = 2000
+_MAX_CORNERS, _BODY = 2000, 50
 _PROBED = np.geomspace(1, 1000, 50)
 
 
@@ -143,7 +143,10 @@ class Additive(LocationKernel):
         return z + self.noise.sample(len(z), rng=rng)
 
     def x_rule(self, points: Array) -> XRule:
-        body = self._quantiles[0], self._quantiles[-1]
+        # A heavy tail is smooth enough for widening panels long before its mass runs out.
+        near = np.sort(self._modes)[[0, -1]] + self.width * np.array([-_BODY, _BODY])
+        ends = self._quantiles[[0, -1]]
+        body = tuple(np.where(self._heavy, ends.clip(*near), ends))
         tail = np.abs(self._quantile(np.array([1e-10, 1 - 1e-10]))).max()
         edges = edges_around(points, self.width / 2, body, tail)
         if not self.smooth:

@@ -91,7 +91,7 @@ class Poisson(_CountKernel):
         return _times_log(x, z) - self.exposure * z + constant
 
     def cdf(self, x: Array, z: Array) -> Array:
-        return special.gammaincc(np.maximum(np.floor(x) + 1, 0), self.exposure * z)
+        return special.gammaincc(np.maximum(np.floor(x) + 1, 1), self.exposure * z) * (x >= 0)
 
     def draw(self, z: Array, rng: np.random.Generator) -> Array:
         return rng.poisson(self.exposure * z)

@@ -75,8 +75,10 @@ def support_without_outliers(
     else:
         bulk = np.quantile(centres, levels, weights=rows.counts, method="inverted_cdf")
     # z is known to reach its direct values, and as far as the bulk of x goes beyond its noise.
-    reached = np.concatenate([bulk - noise_quantile(levels), direct.points[[0, -1]]])
-    centre, hull = reached[1], np.array([reached.min(), reached.max()])
+    # That noise is what chance could have given, since a heavy tail's quantiles vary widely.
+    rarer = share * np.exp(-3 / np.sqrt(m * share))
+    least, centre, most = bulk - noise_quantile(np.array([rarer, 0.5, 1 - rarer]))
+    hull = np.array([min(least, centre, direct.points[0]), max(most, centre, direct.points[-1])])
     # Chance outliers cost less as m grows, while the tails that z has missed cost the same.
     stretch = max(((1 + m / n) / 2) ** 0.25 - 1, 0)
     low, high = np.where(open_sides, hull + stretch * (hull - centre), stated)

@@ -150,6 +150,9 @@ class Rounded(Kernel):
         return np.concatenate([self.kernel.kinks(x + side * self.step) for side in (-0.5, 0.5)])
 
     def x_rule(self, points: Array) -> XRule:
+        # A scale of 0 is recorded as any tiny one is.
+        is_scale = isinstance(self.kernel, ScaleKernel)
+        points = np.where(is_scale & (points == 0), 1e-9 * self.step, points)
         nodes, lengths = self.kernel.x_rule(points)
         cells = np.unique(np.rint((nodes + np.outer([-0.5, 0, 0.5], lengths)) / self.step))
         # Every recorded value if they are few; otherwise each stands for those around it.
