@@ -98,5 +98,5 @@ class FitFacts:
             parameters = default_parameters(self.model.kernel, variables)
         else:
             parameters = [(name, Mean(j)) for j, name in enumerate(variables.names)]
-        frame = predictions(self._fit, x, parameters, kernel)
+        frame = predictions(self._fit, x, parameters, kernel, variables)
         return frame.iloc[:, 0] if len(parameters) == 1 else frame

@@ -7,30 +7,34 @@ import pandas as pd
 
 from upgradedmix._messages import refuse_rows
 from upgradedmix._model_fit import ModelFit
-from upgradedmix.inputs.parameters import Parameters
-from upgradedmix.inputs.study import Reduced, check_kernel, read_indirect
+from upgradedmix.inputs.parameters import Parameters, Variables
+from upgradedmix.inputs.study import Reduced, check_kernel, kernel_in_order, read_indirect
 from upgradedmix.kernels import Kernel
 
 
 def predictions(
-    fit: ModelFit, x: Any, parameters: Parameters, kernel: Kernel | None
+    fit: ModelFit, x: Any, parameters: Parameters, kernel: Kernel | None, variables: Variables
 ) -> pd.DataFrame:
     """Return one column per parameter, for ``x`` or else the model's own indirect rows."""
     if fit.groups:
         if x is not None or kernel is not None:
             raise ValueError("With by=, new rows need their group: use groups[label].predict(x).")
-        frames = [predictions(group, None, parameters, None) for group in fit.groups.values()]
+        frames = [
+            predictions(group, None, parameters, None, variables) for group in fit.groups.values()
+        ]
         return pd.concat(frames).iloc[np.argsort(np.concatenate(fit.x_rows))]
     if kernel is None:
         kernel = fit.kernel
     else:
         _check_like(kernel, fit.kernel, x)
+        kernel = kernel_in_order(kernel, variables.x_names, variables.names)
     column = fit.study.x.column
     if x is None and isinstance(fit.study.x, Reduced):
         raise ValueError("The rows of Dask data are not kept. Give x, such as one partition of it.")
     if x is not None:
         single = not pd.api.types.is_list_like(x) or np.ndim(x) == len(kernel.x_shape)
-        kernel, sample, _ = read_indirect([x] if single else x, kernel, None, "refuse")
+        orders = variables.x_names, variables.names
+        kernel, sample, _ = read_indirect([x] if single else x, kernel, None, "refuse", *orders)
         column = sample.column
     log_density, *means = fit.parts[0].likelihood.posterior_means(
         kernel, column.values, [each for _, each in parameters]

@@ -214,11 +214,11 @@ class UpgradedMixtureResults(Reporting, FitFacts, LikelihoodResultsWrapper):
 
     def cdf(self, t: Any) -> "UpgradedMixtureResults":
         """Return results for P(Z <= t) at each ``t``."""
-        return self._each(Cdf, read_points("t", t, self.kernel.dim))
+        return self._each(Cdf, read_points("t", t, self.kernel.dim, *self.model._variables.orders))
 
     def sf(self, t: Any) -> "UpgradedMixtureResults":
         """Return results for ``1 - cdf(t)`` at each ``t``."""
-        return self._each(Sf, read_points("t", t, self.kernel.dim))
+        return self._each(Sf, read_points("t", t, self.kernel.dim, *self.model._variables.orders))
 
     def quantile(self, p: Any) -> "UpgradedMixtureResults":
         """Return results for the quantile at each level ``p``."""

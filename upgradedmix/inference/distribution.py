@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from upgradedmix._names import in_order
 from upgradedmix._typing import Array
 from upgradedmix.operators.panels import run_starts
 from upgradedmix.routes.samples import tally
@@ -56,7 +57,7 @@ class Distribution:
 
     def cdf(self, t: Any) -> Any:
         """Return P(Z <= t); for a vector z, in every coordinate at once."""
-        values = np.asarray(t, dtype=float)
+        values = np.asarray(in_order("t", t, self.names), dtype=float)
         if self.support.ndim > 1:
             corners = values.reshape(-1, self.support.shape[1])
             masses = [self.weights @ at_most(self.support, corner) for corner in corners]

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import replace
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from upgradedmix._messages import listing
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.linear import Function, Functional, Linear
+from upgradedmix.inference.pointwise import require_pointwise
 
 Variable = Any
 """None for z itself; a coordinate's position or name; a function of z; a formula expression."""
@@ -20,7 +22,7 @@ ONE_POINT = "all of the fitted mass lies at one value"
 def scalar_function(of: Variable, names: list[str]) -> Function:
     """Return ``of`` as a function from k points to k floats."""
     if callable(of):
-        return lambda z: _one_number_each(of(z), len(z))
+        return wraps(of, updated=())(lambda z: _one_number_each(of(z), len(z)))
     if of is None and len(names) == 1:
         return as_floats
     if of is None:
@@ -58,6 +60,7 @@ def finite_on_support(function: Function, distribution: Distribution) -> Array:
             f"{listing(distribution.support[~np.isfinite(values)])}. Restrict z with support=, "
             "or change the function."
         )
+    require_pointwise(function, distribution.support, values, variable_label(function, []))
     return values
 
 

@@ -34,6 +34,9 @@ class MultivariateNormal(LocationKernel):
 
     def __init__(self, cov: Any = None, *, intercept: Any = None, slope: Any = None) -> None:
         self.cov, self.intercept, self.slope = cov, intercept, slope
+        given = self.arguments().items()
+        self.labelled = {name: value.copy() for name, value in given if hasattr(value, "axes")}
+        """The arguments given as pandas objects, which a model matches to its data by name."""
         if cov is None:
             return
         self.cov = _checked_covariance(cov)

@@ -75,6 +75,7 @@ def of_model(model: Any, study: Study | None, grouping: Grouping | None) -> Stat
     return {
         "formula": model.formula,
         "names": encode(variables.names),
+        "x_names": encode(variables.x_names),
         "own_scales": encode(variables.own_scales),
         "kernel": of_kernel(model.kernel if study is None else study.kernel, study is not None),
         "data": None if study is None else _of_data(study, grouping),
@@ -114,7 +115,7 @@ def rebuilt(saved: State) -> Any:
             UpgradedMixture, kernel, {k: decode(v) for k, v in saved["data"].items()}
         )
     model.formula, model.data.ynames = saved["formula"], ", ".join(names)
-    model._variables = Variables(names, decode(saved["own_scales"]))
+    model._variables = Variables(names, decode(saved["own_scales"]), saved.get("x_names"))
     return model
 
 
