@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,16 @@ LinearMap = Callable[[Array], Array]
 
 _MAX_CG_STEPS = 1000
 _STACK_ENTRIES = 200_000
+
+
+class KeptGrams:
+    """Gram matrices at the weights ``rows``: of some direct lines, and of those and free ones."""
+
+    direct: "Operator | None" = None
+    free: "Operator | None" = None
+    rows: Array
+    of_direct: Array
+    of_both: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +35,8 @@ class Curvature:
     rows: Array
     columns: Array
     bound: Array
-    kept: dict[str, Any] = field(default_factory=dict)
-    """Shared by a run of similar matrices, for an operator to keep costly work in."""
+    kept: KeptGrams = field(default_factory=KeptGrams)
+    """Shared by a run of similar matrices."""
 
 
 class Operator(ABC):

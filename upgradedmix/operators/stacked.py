@@ -57,14 +57,14 @@ class _KeptGram(StackedOperator):
 
     def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
         kept, direct, free = curvature.kept, self._direct, self._free
-        fresh = kept.get("direct") is not direct or _drifted(kept["rows"], curvature.rows)
+        fresh = kept.direct is not direct or _drifted(kept.rows, curvature.rows)
         if fresh:
-            kept.update(direct=direct, rows=curvature.rows, gram=direct.gram(curvature.rows))
-        if fresh or kept["free"] is not free:
-            cross = direct.rdot(free.tiles[0].block * kept["rows"])
-            whole = np.block([[kept["gram"], cross.T], [cross, free.gram(kept["rows"])]])
-            kept.update(free=free, whole=whole)
-        return dense_inverse(kept["whole"].copy(), curvature.columns), fresh
+            kept.direct, kept.rows = direct, curvature.rows
+            kept.of_direct = direct.gram(kept.rows)
+        if fresh or kept.free is not free:
+            kept.free, cross = free, direct.rdot(free.tiles[0].block * kept.rows)
+            kept.of_both = np.block([[kept.of_direct, cross.T], [cross, free.gram(kept.rows)]])
+        return dense_inverse(kept.of_both.copy(), curvature.columns), fresh
 
 
 def _drifted(old: Array, new: Array) -> bool:

@@ -6,12 +6,11 @@ that shrinks to nothing, which makes this an interior-point method.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
 from upgradedmix._typing import Array
-from upgradedmix.operators.base import Curvature, Information
+from upgradedmix.operators.base import Curvature, Information, KeptGrams
 from upgradedmix.routes.base import Route
 from upgradedmix.routes.motion import Motion
 from upgradedmix.routes.program import Measure, Program
@@ -78,7 +77,7 @@ def ascend(
     duals: _Duals | None = None
     centring, errors = 0.1, [np.inf]
     before: tuple[Array, Array] | None = None
-    kept: dict[str, Any] = {}
+    kept = KeptGrams()
     while True:
         program, weights = point.program, point.weights
         free = program.free
@@ -103,7 +102,8 @@ def ascend(
         pull = np.empty(0) if motion is None else motion.pull(ratios)
         still = _error(point, excess, sides, total)
         slope = np.abs(pull).max() / total if len(pull) else 0.0
-        error = max(still, min(goal / 1e-11, 1.0) * slope)
+        # Slopes have fewer digits than heights: in rough products, and at the limit of rounding.
+        error = max(still, slope * (0.03 if goal > 1e-6 else min(goal / 1e-11, 1.0)))
         point = Iterate(program, weights, point.density, point.multipliers, error, point.steps)
         errors.append(min(error, errors[-1]))
         stalled = len(errors) > 4 and errors[-1] > 0.7 * errors[-4] and errors[-1] < 1e-11
@@ -211,7 +211,7 @@ class _Step:
         barrier: float,
         sides: Array,
         motion: Motion | None,
-        kept: dict[str, Any],
+        kept: KeptGrams,
     ) -> None:
         self._route, self._point, self._duals = route, point, duals
         self._sides, self._motion, self._barrier = sides, motion, barrier
