@@ -54,8 +54,12 @@ class Additive(LocationKernel):
         spread = float(np.ptp(np.interp([0.25, 0.75], _LEVELS, self._quantiles))) / 1.35
         self._modes = self._find_modes(spread)
         self.width, self.smooth = self._resolve(min(spread, 1 / float(noise.pdf(self._modes[0]))))
-        if len(self._modes) == 1 and not self._heavy.any():
+        if not self._heavy.any():
             self.reach = _PROBED[-1]
+
+    @property
+    def has_one_peak(self) -> bool:
+        return len(self._modes) == 1 and super().has_one_peak
 
     @cached_property
     def shifts(self) -> bool:  # type: ignore[override]

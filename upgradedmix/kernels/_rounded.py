@@ -54,6 +54,10 @@ class Rounded(Kernel):
         return self.kernel.shifts
 
     @property
+    def has_one_peak(self) -> bool:
+        return self.located and self.kernel.has_one_peak
+
+    @property
     def column_names(self) -> dict[str, str]:
         return self.kernel.column_names
 

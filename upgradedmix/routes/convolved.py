@@ -15,7 +15,7 @@ from upgradedmix.routes.columns import MAX_STORED, Columns, Use
 from upgradedmix.routes.density import Density
 from upgradedmix.routes.samples import distinct
 
-_FEW_WIDTHS, _COARSE = 40, 0.3
+_FEW_WIDTHS, _COARSE = 40, 1.1
 _MOST_SHORTFALL, _MOST_BY_ROW = 300, 60
 
 
