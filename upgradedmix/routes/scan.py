@@ -35,7 +35,9 @@ def further_summits(
         boxes = [
             box_grid(low - far * size, high + far * size, k) for far, k in ((0, count), *_OUTER)
         ]
-        return distinct(np.clip(np.concatenate([points, *boxes]), *bounds))
+        every = np.concatenate([points, *boxes])
+        # Two points within rounding of each other would make a summit on any slope.
+        return distinct(np.clip(low + np.round((every - low) / size, 9) * size, *bounds))
 
     scouts = rows.take(spaced(len(rows), _SCOUTS))
     fine = scanned(int(np.clip(_MOST_ENTRIES / len(rows), _COARSE, _FINE / points.ndim**2)))
