@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,9 +10,17 @@ from upgradedmix.inference.linear import Jumps
 
 _MAX_TRIALS = 50
 
-# How near the root of the deviance must come to its critical value, and how narrow the bracket
-# may get as a share of the distance from the estimate: if the deviance is smooth, and if it jumps.
-_SMOOTH, _JUMPY = (2e-3, 1e-5), (5e-3, 0.03)
+
+class _Tolerance(NamedTuple):
+    near: float
+    """How near the root of the deviance must come to its critical value."""
+    narrow: float
+    """How narrow the bracket may get, as a share of its distance from the estimate."""
+    far: float
+    """So many first steps out, beyond the data, nothing changes any more."""
+
+
+_SMOOTH, _JUMPING = _Tolerance(2e-3, 1e-5, 1e6), _Tolerance(5e-3, 0.03, 30)
 
 
 @dataclass(frozen=True)
@@ -28,60 +37,115 @@ def interval_end(
     critical: float,
     jumps: Jumps | None = None,
 ) -> float:
-    """Return where the root of ``deviance`` reaches ``critical``, about one ``step`` out.
-
-    The root is nearly linear, so the secant method needs few fits. A quantile's deviance rises
-    just past each of the ``jumps``. Most ends lie on one, so those are tried first.
-    """
+    """Return where the root of ``deviance`` reaches ``critical``, about one ``step`` out."""
     if step < 0:
         mirrored = None if jumps is None else Jumps(-jumps.places[::-1], -jumps.scores[::-1, ::-1])
         return -interval_end(lambda t: deviance(-t), -estimate, -step, -limit, critical, mirrored)
-    near, narrow = _SMOOTH if jumps is None else _JUMPY
-    inner, outer = _Trial(estimate, 0.0), _Trial(limit, np.inf)
-    if jumps is not None:
-        inner, outer = _gap(deviance, inner, outer, critical, jumps)
-        if outer.at == np.nextafter(inner.at, np.inf):
-            return inner.at
-    last, trial = inner, inner if outer.at == limit else outer
-    for count in range(_MAX_TRIALS):
-        guess = _secant(last, trial, critical)
-        if jumps is None and last.root > 0:
-            guess = _parabola(estimate, last, trial, critical) or guess
-        last = trial if np.isfinite(trial.root) else inner
-        distance, width = inner.at - estimate, outer.at - inner.at
-        is_near, leeway = abs(trial.root - critical) < near, narrow * max(distance, 0.03 * step)
-        if jumps is None and is_near:
-            return guess if np.isfinite(guess) else trial.at
-        if width < leeway or (is_near and outer.at != limit):
-            guess = _secant(inner, outer, critical)
-            return guess if np.isfinite(guess) else trial.at if is_near else outer.at
-        if outer.at == limit:
-            guess = guess + near * distance if guess > trial.at else np.inf
-            at = min(guess, estimate + max(4 * distance, step), inner.at + 0.9 * width)
-            # Far beyond the data nothing changes any more.
-            is_far = count and distance > (1e6 if jumps is None else 30) * step
-            if is_far and not guess < 10 * distance + at:
-                break
-        elif inner.at < guess < outer.at:
-            # The deviance may be flat, so a short step is lengthened to close the bracket.
-            margin = min(0.9 * leeway, width / 2)
-            at = min(max(guess, inner.at + margin), outer.at - margin)
+    if jumps is None:
+        return _smooth_end(_Bracket(deviance, estimate, step, limit, critical, _SMOOTH))
+    return _jumping_end(_Bracket(deviance, estimate, step, limit, critical, _JUMPING), jumps)
+
+
+@dataclass
+class _Bracket:
+    """The last value accepted and the first rejected, on the way up from ``estimate``."""
+
+    deviance: Callable[[float], float]
+    estimate: float
+    step: float
+    limit: float
+    critical: float
+    tolerance: _Tolerance
+
+    def __post_init__(self) -> None:
+        self.inner, self.outer = _Trial(self.estimate, 0.0), _Trial(self.limit, np.inf)
+
+    def tried(self, at: float) -> _Trial:
+        trial = _Trial(at, np.sqrt(self.deviance(at)))
+        if trial.root < self.critical:
+            self.inner = trial
         else:
-            at = inner.at + width / 2
-        if not inner.at < at < outer.at:
+            self.outer = trial
+        return trial
+
+    def is_near(self, trial: _Trial) -> bool:
+        return abs(trial.root - self.critical) < self.tolerance.near
+
+    @property
+    def is_closed(self) -> bool:
+        return self.outer.at != self.limit
+
+    @property
+    def is_narrow(self) -> bool:
+        return self.outer.at - self.inner.at < self._leeway
+
+    @property
+    def _leeway(self) -> float:
+        return self.tolerance.narrow * max(self.inner.at - self.estimate, 0.03 * self.step)
+
+    def crossing(self, otherwise: float) -> float:
+        guess = _secant(self.inner, self.outer, self.critical)
+        return guess if np.isfinite(guess) else otherwise
+
+    def tried_near(self, guess: float) -> _Trial | None:
+        """Try ``guess``, or a safer value. Return None if there is nothing left to try."""
+        low, high = self.inner.at, self.outer.at
+        distance, width = low - self.estimate, high - low
+        if not self.is_closed:
+            guess = guess + self.tolerance.near * distance if guess > low else np.inf
+            at = min(guess, self.estimate + max(4 * distance, self.step), low + 0.9 * width)
+            if distance > self.tolerance.far * self.step and not guess < 10 * distance + at:
+                return None
+        elif low < guess < high:
+            # The deviance may be flat, so a short step is lengthened to close the bracket.
+            margin = min(0.9 * self._leeway, width / 2)
+            at = min(max(guess, low + margin), high - margin)
+        else:
+            at = low + width / 2
+        return self.tried(at) if low < at < high else None
+
+
+def _smooth_end(bracket: _Bracket) -> float:
+    """The root of the deviance is nearly linear, so interpolation needs few fits."""
+    last, guess, critical = bracket.inner, np.nan, bracket.critical
+    for _ in range(_MAX_TRIALS):
+        if bracket.is_narrow:
+            return bracket.crossing(bracket.outer.at)
+        if (trial := bracket.tried_near(guess)) is None:
             break
-        trial = _Trial(at, np.sqrt(deviance(at)))
-        inner, outer = (trial, outer) if trial.root < critical else (inner, trial)
-    return outer.at
+        guess = _secant(last, trial, critical)
+        if last.root > 0:
+            guess = _parabola(bracket.estimate, last, trial, critical) or guess
+        if bracket.is_near(trial):
+            return guess if np.isfinite(guess) else trial.at
+        last = trial if np.isfinite(trial.root) else bracket.inner
+    return bracket.outer.at
 
 
-def _gap(
-    deviance: Callable[[float], float], inner: _Trial, outer: _Trial, critical: float, jumps: Jumps
-) -> tuple[_Trial, _Trial]:
+def _jumping_end(bracket: _Bracket, jumps: Jumps) -> float:
+    """A quantile's deviance rises just past each of the ``jumps``, and most ends lie on one."""
+    _close_on_a_gap(bracket, jumps)
+    last = bracket.inner
+    if bracket.outer.at == np.nextafter(last.at, np.inf):
+        return last.at
+    trial = bracket.outer if bracket.is_closed else last
+    for _ in range(_MAX_TRIALS):
+        if bracket.is_narrow or (bracket.is_near(trial) and bracket.is_closed):
+            return bracket.crossing(trial.at if bracket.is_near(trial) else bracket.outer.at)
+        guess = _secant(last, trial, bracket.critical)
+        last = trial if np.isfinite(trial.root) else bracket.inner
+        if (following := bracket.tried_near(guess)) is None:
+            break
+        trial = following
+    return bracket.outer.at
+
+
+def _close_on_a_gap(bracket: _Bracket, jumps: Jumps) -> None:
     """Narrow the bracket until it lies between two jumps, or just holds one."""
     places = np.column_stack([jumps.places, np.nextafter(jumps.places, np.inf)]).ravel()
-    scores = jumps.scores.ravel()
-    low, high = int(places.searchsorted(inner.at, "right")), int(places.searchsorted(outer.at))
+    scores, critical = jumps.scores.ravel(), bracket.critical
+    low = int(places.searchsorted(bracket.inner.at, "right"))
+    high = int(places.searchsorted(bracket.outer.at))
     # The root is far more nearly linear in the score than in z.
     below, above, goal, count = _Trial(0.0, 0.0), _Trial(np.nan, np.inf), critical, 0
     while low < high:
@@ -91,14 +155,13 @@ def _gap(
         # Should the scores mislead, ever longer strides end in bisection.
         stride = min(2**count // 8, (high - low - 1) // 2)
         k, count = min(max(k, low + stride), high - 1 - stride), count + 1
-        trial = _Trial(float(places[k]), np.sqrt(deviance(places[k])))
+        trial = bracket.tried(float(places[k]))
         if trial.root < critical:
-            inner, below, low = trial, _Trial(scores[k], trial.root), k + 1
+            below, low = _Trial(scores[k], trial.root), k + 1
         else:
-            outer, above, high = trial, _Trial(scores[k], trial.root), k
+            above, high = _Trial(scores[k], trial.root), k
         goal = _secant(below, above if np.isfinite(above.root) else _Trial(0.0, 0.0), critical)
         goal = goal if np.isfinite(goal) else below.at + critical
-    return inner, outer
 
 
 def _secant(first: _Trial, second: _Trial, critical: float) -> float:
