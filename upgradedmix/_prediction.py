@@ -7,6 +7,7 @@ import pandas as pd
 
 from upgradedmix._messages import refuse_rows
 from upgradedmix._model_fit import ModelFit
+from upgradedmix.inference.prediction import posterior_means
 from upgradedmix.inputs.parameters import Parameters
 from upgradedmix.inputs.study import Reduced, check_kernel, read_indirect
 from upgradedmix.kernels import Kernel
@@ -32,8 +33,8 @@ def predictions(
         single = not pd.api.types.is_list_like(x) or np.ndim(x) == len(kernel.x_shape)
         kernel, sample, _ = read_indirect([x] if single else x, kernel, None, "refuse")
         column = sample.column
-    log_density, *means = fit.parts[0].likelihood.posterior_means(
-        kernel, column.values, [each for _, each in parameters]
+    log_density, *means = posterior_means(
+        fit.parts[0].likelihood.placement, kernel, column.values, [each for _, each in parameters]
     )
     refuse_rows(
         log_density == -np.inf,

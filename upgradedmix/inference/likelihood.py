@@ -17,12 +17,10 @@ from upgradedmix.inference.expected import (
     pooled_tails,
     require_random_sample,
 )
-from upgradedmix.inference.linear import Function, Functional, Linear, cuts_of, undefined
-from upgradedmix.inference.posterior import mixture
+from upgradedmix.inference.linear import Function, Functional, Linear, cuts_of
+from upgradedmix.inference.placement import Placement
 from upgradedmix.inference.problem import Problem
 from upgradedmix.inference.profile import Profile
-from upgradedmix.kernels import Kernel
-from upgradedmix.routes.base import Functions
 from upgradedmix.routes.program import Measure
 from upgradedmix.routes.samples import Direct, Rows, tally
 from upgradedmix.solver.fit import Fit, finish, fit
@@ -51,6 +49,7 @@ class MaximumLikelihood(Estimator):
         self.points, weights, counts = _merged(problem, solution.certificate.measure)
         """The coded support."""
         self.distribution = Distribution(problem.decode(self.points), weights, counts, names)
+        self.placement = Placement(problem, self.points, self.distribution)
 
     @classmethod
     def fitted(
@@ -83,72 +82,12 @@ class MaximumLikelihood(Estimator):
         reason = "without direct observations the estimates converge more slowly than root-n"
         return reason if kernel.unidentified is None else f"{reason}; also, {kernel.unidentified}"
 
-    @cached_property
-    def _open_ends(self) -> tuple[float, float]:
-        return self.problem.kernel.open_ends(self.problem.rows, self.problem.direct)
-
-    def _placed(self, points: Array, *, far: bool = False) -> Array:
-        """Decode ``points``, putting mass whose place is unknown at its nearest or far away."""
-        low, high = self._open_ends
-        if (low, high) != (-np.inf, np.inf):
-            known = np.abs([end for end in (low, high) if np.isfinite(end)]).max()
-            distance = (
-                1.5
-                * (
-                    known + np.ptp(self.points[np.isfinite(self.points)], axis=0)
-                    if np.isfinite(self.points).any()
-                    else known
-                )
-                or 1.0
-            )
-            shift = distance * 50 if far else 0.0
-            points = np.where(
-                points <= low, low - shift, np.where(points >= high, high + shift, points)
-            )
-        return self.problem.decode(points)
-
-    @cached_property
-    def _placements(self) -> list[Distribution]:
-        if self._open_ends == (-np.inf, np.inf):
-            return [self.distribution]
-        fitted = self.distribution
-        return [
-            Distribution(
-                self._placed(self.points, far=far), fitted.weights, fitted.counts, fitted.names
-            )
-            for far in (False, True)
-        ]
-
     @property
     def placed(self) -> Distribution:
-        return self._placements[0]
+        return self.placement.near
 
     def linearise(self, functional: Functional) -> Linear:
-        linear, *moved = (functional.linearise(placement) for placement in self._placements)
-        if moved and not np.isclose(moved[0].value, linear.value, rtol=1e-9, atol=0):
-            ends = " or ".join(f"{end:.6g}" for end in self._open_ends if np.isfinite(end))
-            return undefined(
-                f"it depends on where the mass beyond {ends} lies, which censoring hides"
-            )
-        if (
-            functional.is_step
-            and self.problem.kernel.z_labels is None
-            and cuts_of([linear.influence]) is not None
-        ):
-            # A quantile of z itself cannot leave the support.
-            low, high = self.problem.decode(np.array(self.problem.bounds))
-            return replace(linear, limits=(low, high), open_ends=self._open_ends)
-        return linear
-
-    def _on_points(self, functions: Sequence[Function]) -> Functions:
-        def evaluate(points: Array) -> Array:
-            values, z = np.empty((len(functions), len(points))), self._placed(points)
-            if len(points):
-                for row, function in zip(values, functions, strict=True):
-                    row[:] = function(z)
-            return values
-
-        return evaluate
+        return self.placement.linearise(functional)
 
     def _cuts(self, functions: Sequence[Function]) -> Array | None:
         cuts = cuts_of(functions)
@@ -158,7 +97,7 @@ class MaximumLikelihood(Estimator):
         if self.cov_type == "expected" and self.n_indirect:
             return self._expected(influences, self.n_indirect, self.n_direct)
         route, weights = self.solution.route, self.solution.certificate.measure.direct
-        functions, cuts = self._on_points(influences), self._cuts(influences)
+        functions, cuts = self.placement.on_points(influences), self._cuts(influences)
         with route.threads():
             return route.inverse_information(self.solution.solved, weights, functions, cuts)
 
@@ -179,7 +118,7 @@ class MaximumLikelihood(Estimator):
             atoms = pooled_tails(kernel, counts, atoms, ends)
         points, weights, is_whole = atoms.points, atoms.counts, len(atoms) == len(self.points)
         rows = self._expected_rows if is_whole else expected_rows(kernel, counts, points, weights)
-        functions, cuts = self._on_points(influences), self._cuts(influences)
+        functions, cuts = self.placement.on_points(influences), self._cuts(influences)
         return expected_covariance(rows, points, weights, bounds, m, max(n, 1e-9), functions, cuts)
 
     def band_covariance(self, influences: Sequence[Function]) -> Array:
@@ -214,7 +153,7 @@ class MaximumLikelihood(Estimator):
 
     def _moments(self, linear: Linear) -> Array:
         """Return the second and third moments of the influence."""
-        influence, moments = self._on_points([linear.influence]), np.zeros(2)
+        influence, moments = self.placement.on_points([linear.influence]), np.zeros(2)
         for block in blocks(len(self.points)):
             values = influence(self.points[block])[0]
             weighted = self.distribution.weights[block] * values * values
@@ -222,56 +161,7 @@ class MaximumLikelihood(Estimator):
         return moments
 
     def profile(self, *, linear: bool) -> Deviance:
-        return Profile(
-            self.solution,
-            self.points,
-            self._placed,
-            self.placed,
-            linear,
-            self.problem.origin,
-        )
-
-    def posterior_means(self, kernel: Kernel, x: Array, means: Sequence[Functional]) -> Array:
-        """Return log f(x) stacked on each posterior mean, under a stated ``kernel``."""
-        if not all(mean.is_linear and not mean.is_step for mean in means):
-            raise ValueError("h must be a function of z: predict takes its posterior mean.")
-        linears = [mean.linearise(self.placed) for mean in means]
-        integrands = [mean.integrand(self.placed) for mean in means]
-        result = np.zeros((1 + len(means), len(x)))
-        exact, empty = kernel.exact_rows(x), kernel.empty_rows(x)
-        rest: Array | slice = slice(None)
-        if exact is not None or empty is not None:
-            rest = ~np.any([marks for marks in (exact, empty) if marks is not None], axis=0)
-            result[1:] = [[linear.value] for linear in linears]
-        if exact is not None and exact.any():
-            result[1:, exact] = [h(kernel.take(exact).locate(x[exact])) for h in integrands]
-        if len(x[rest]):
-            kernel, x, log_jacobian = kernel.take(rest).standardised(x[rest], self.problem.origin)
-            kernel = kernel.within(self.problem.bounds)
-            weights, functions = self.distribution.weights, self._on_points(integrands)
-            near = functions(self.points)
-            low, high = near.min(axis=1, keepdims=True), near.max(axis=1, keepdims=True)
-            # Only an offset that all values share can be taken out at no cost in digits.
-            offset = np.clip(0, low, high)
-            found = mixture(kernel, x, self.points, weights, lambda z: functions(z) - offset)
-            found[1:] += offset
-            np.clip(found[1:], low, high, out=found[1:])
-            if len(self._placements) > 1:
-                # A row that censoring may have put beyond the data has no identified mean.
-                far = [mean.linearise(self._placements[1]) for mean in means]
-                moved = np.array(
-                    [linear.influence(self._placements[1].support) + linear.value for linear in far]
-                )
-                unsure = mixture(
-                    kernel, x, self.points, weights, lambda _: 1.0 * ~np.isclose(moved, near)
-                )
-                found[1:][unsure[1:] > 1e-12] = np.nan
-            found[0] += log_jacobian
-            if isinstance(rest, slice):
-                result = found
-            else:
-                result[:, rest] = found
-        return result
+        return Profile(self.solution, self.placement, linear)
 
     @cached_property
     def _tallied_rows(self) -> Rows:

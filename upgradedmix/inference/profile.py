@@ -1,6 +1,6 @@
 """The likelihood maximised under linear constraints on the distribution."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -10,6 +10,7 @@ from upgradedmix._typing import Array, Bounds
 from upgradedmix.inference.distribution import Distribution, mixed
 from upgradedmix.inference.estimator import Restrictions
 from upgradedmix.inference.linear import Function, cuts_of
+from upgradedmix.inference.placement import Placement
 from upgradedmix.routes.base import Functions
 from upgradedmix.routes.samples import distinct, jumps, sort_order, spaced
 from upgradedmix.solver.constrained import Constraints, Restricted, fit_restricted
@@ -32,19 +33,11 @@ class Profile:
     of a constraint. On an unbounded support the profile of a mean would be flat.
     """
 
-    def __init__(
-        self,
-        solution: Fit,
-        points: Array,
-        decode: Callable[[Array], Array],
-        fitted: Distribution,
-        linear: bool,
-        origin: Array | float,
-    ) -> None:
-        self._solution, self._decode, self._fitted = solution, decode, fitted
-        self._points, self._linear, self._origin = points, linear, origin
+    def __init__(self, solution: Fit, placement: Placement, linear: bool) -> None:
+        self._solution, self._placement, self._linear = solution, placement, linear
+        self._fitted, self._points = placement.near, placement.points
         self._latest: Restricted | None = None
-        self._hull = points.min(axis=0), points.max(axis=0)
+        self._hull = self._points.min(axis=0), self._points.max(axis=0)
 
     @cached_property
     def _probes(self) -> Array:
@@ -105,9 +98,8 @@ class Profile:
     def _distribution(self, point: Iterate) -> Distribution:
         points, weights = point.program.points, point.weights
         order = sort_order(points)
-        return Distribution(
-            self._decode(points[order]), weights[order] / weights.sum(), None, self._fitted.names
-        )
+        support = self._placement.decode(points[order])
+        return Distribution(support, weights[order] / weights.sum(), None, self._fitted.names)
 
     def _fit(
         self,
@@ -116,15 +108,11 @@ class Profile:
         offsets: Array | None = None,
     ) -> Restricted | None:
         shift = np.zeros(len(functions)) if offsets is None else offsets
+        evaluate = self._placement.on_points(functions)
 
         def at(points: Array) -> Array:
-            if not len(points):
-                return np.empty((len(functions), 0))
             with np.errstate(all="ignore"):
-                return (
-                    np.array([function(self._decode(points)) for function in functions], float)
-                    - shift[:, None]
-                )
+                return evaluate(points) - shift[:, None]
 
         route, cuts = self._solution.route, cuts_of(functions)
         are_polynomials = cuts is not None and not len(cuts)
@@ -133,7 +121,7 @@ class Profile:
         elif cuts is None:
             edges = _edges(at, self._probes)
         else:
-            edges = _beside(at, cuts, self._origin, route.bounds)
+            edges = _beside(at, cuts, self._placement.problem.origin, route.bounds)
         # The solver judges how far a constraint is missed against a spread of 1.
         points, weights = self._points, self._fitted.weights
         squares = [np.square(at(points[block])) @ weights[block] for block in blocks(len(points))]
