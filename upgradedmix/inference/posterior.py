@@ -14,7 +14,7 @@ from upgradedmix.routes.reduction import (
     support_panels,
     tally_whole_rows,
 )
-from upgradedmix.routes.samples import Rows, ones
+from upgradedmix.routes.samples import Rows, WholeTies, ones
 
 _FEW_ROWS = 2000
 
@@ -32,23 +32,14 @@ def mixture(
         if len(values) < len(x):
             return mixture(kernel, values, points, weights, functions).take(codes, axis=1)
     if kernel.discrete and kernel.per_row and len(x) > _FEW_ROWS:
-        few = tally_whole_rows(Rows(kernel, x, ones(len(x))))
-        if len(few) < len(x):
-            found = mixture(few.kernel, few.x, points, weights, functions)
-            return found.take(_places(few, kernel, x), axis=1)
+        ties = WholeTies.of(Rows(kernel, x, ones(len(x))))
+        if ties is not None and len(ties.rows) < len(x):
+            return ties.spread(mixture(ties.rows.kernel, ties.rows.x, points, weights, functions))
     kernel, x, log_base = kernel.sufficient(x)
     found = _mixture(kernel, x, points, weights, functions)
     found[0] += log_base
     np.fmax(found[0], -np.inf, out=found[0])
     return found
-
-
-def _places(few: Rows, kernel: Kernel, x: Array) -> Array:
-    """Return where each row, of small whole numbers x and one argument, stands among ``few``."""
-    (argument,), (seen,) = kernel.per_row.values(), few.kernel.per_row.values()
-    table = np.zeros((int(few.x.max()) + 1, int(seen.max()) + 1), dtype=int)
-    table[few.x.astype(int), seen.astype(int)] = np.arange(len(few))
-    return table[x.astype(int), argument.astype(int)]
 
 
 def _mixture(

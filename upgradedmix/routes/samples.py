@@ -12,6 +12,8 @@ from upgradedmix.routes.density import Density
 
 KernelT = TypeVar("KernelT", bound=Density)
 
+_FEW_WHOLE_PAIRS = 4e6
+
 
 def ones(size: int) -> Array:
     """Return unit counts that take no memory."""
@@ -112,6 +114,39 @@ class Rows(Generic[KernelT]):
     def thinned(self, size: int) -> "Rows[KernelT]":
         chosen, counts = _thin(self.counts, size)
         return Rows(self.kernel.take(chosen), self.x[chosen], counts)
+
+
+@dataclass(frozen=True, eq=False)
+class WholeTies:
+    """The distinct ``rows`` among small whole numbers x with one argument, such as trials."""
+
+    rows: Rows
+    seen: Array
+    codes: Array
+    """Each given row packed into one number, of which ``seen`` are those of ``rows``."""
+
+    @classmethod
+    def of(cls, rows: Rows) -> "WholeTies | None":
+        if rows.x.ndim > 1 or len(rows.kernel.per_row) != 1:
+            return None
+        ((name, argument),) = rows.kernel.per_row.items()
+        size = argument.max() + 1
+        if min(rows.x.min(), argument.min()) < 0 or (rows.x.max() + 1) * size > _FEW_WHOLE_PAIRS:
+            return None
+        x, sizes = rows.x.astype(int), argument.astype(int)
+        if not (np.array_equal(sizes, argument) and np.array_equal(x, rows.x)):
+            return None
+        codes = x * int(size) + sizes
+        totals = np.bincount(codes, rows.counts)
+        seen = np.flatnonzero(totals)
+        x, sizes = np.divmod(seen, size)
+        return cls(Rows(rows.kernel.replace(**{name: sizes}), x, totals[seen]), seen, codes)
+
+    def spread(self, values: Array) -> Array:
+        """Return for each given row the one of ``values``, along their last axis, of its tie."""
+        places = np.zeros(self.seen[-1] + 1, dtype=int)
+        places[self.seen] = np.arange(len(self.seen))
+        return values.take(places.take(self.codes), axis=-1)
 
 
 @dataclass(frozen=True, eq=False)
