@@ -206,15 +206,24 @@ def test_changing_what_results_return_leaves_them_whole():
     assert res.relative_efficiency.iloc[0] < 10
 
 
-def test_predictions_keep_their_digits_when_h_spans_many_magnitudes():
-    rng, kernel = np.random.default_rng(0), kernels.Normal(1.0)
-    x, z = kernel.rvs(10 * rng.normal(size=200), rng), 10 * rng.normal(size=50)
+@pytest.mark.parametrize(
+    ("kernel", "density"),
+    [
+        (kernels.Normal(1.0), stats.norm.pdf),
+        (kernels.Poisson(), stats.poisson.pmf),
+        (kernels.ShiftedUniform(5), lambda x, z: (x - 5 <= z) & (z <= x)),
+    ],
+)
+def test_predictions_keep_their_digits_when_h_spans_many_magnitudes(kernel, density):
+    rng = np.random.default_rng(0)
+    x, z = kernel.rvs(rng.uniform(0, 200, 200), rng), rng.uniform(0, 200, 50)
     res = UpgradedMixture(x, z, kernel).fit(method="newton")
     support = res.distribution.support
-    posterior = np.exp(-np.square(x[:, None] - support) / 2) * res.distribution.weights
-    expected = posterior @ np.exp(support) / posterior.sum(axis=1)
-    np.testing.assert_allclose(res.predict(h=np.exp), expected, rtol=1e-9)
-    assert res.predict(h=lambda z: z > 0).between(0, 1).all()
+    posterior = density(x[:, None], support) * res.distribution.weights
+    for h in (np.exp, lambda z: -np.exp(-z), lambda z: np.cosh(z - 100), lambda z: z**8):
+        expected = posterior @ h(support) / posterior.sum(axis=1)
+        np.testing.assert_allclose(res.predict(h=h), expected, rtol=1e-8)
+    assert res.predict(h=lambda z: z > 100).between(0, 1).all()
 
 
 def test_infinite_thresholds_have_intervals():

@@ -17,6 +17,9 @@ from upgradedmix.routes.reduction import (
 from upgradedmix.routes.samples import Rows, WholeTies, ones
 
 _FEW_ROWS = 2000
+# A product errs by a share of all its terms together, and so keeps too few digits of a result that
+# is smaller by this factor.
+_DWARFED = 1e-5
 
 
 def mixture(
@@ -58,16 +61,24 @@ def _mixture(
     elif functions is not None:
         values = functions(points)
     stack = np.vstack([weights, values * weights])
+    least = _DWARFED * np.abs(stack[1:]).sum(axis=1)
+    uneven = [j for j, line in enumerate(values) if line[np.abs(line) < least[j]].any()]
 
     def evaluate(x: Array, kernel: Kernel = kernel) -> Array:
         with np.errstate(divide="ignore", invalid="ignore"):
             operator = kernel.operator(x, points)
             sums = operator.dot(stack)
-            sums[1:] /= sums[0]
-            log_density = np.log(sums[0], out=sums[0])
+            log_density, means = sums[0], sums[1:]
+            means /= sums[0]
+            np.log(sums[0], out=log_density)
             log_density += operator.log_scale
-            sums[1:, ~(log_density > -np.inf)] = np.nan
+            means[:, ~(log_density > -np.inf)] = np.nan
             np.fmax(log_density, -np.inf, out=log_density)
+            for j in uneven:
+                if len(rows := np.flatnonzero(np.abs(means[j]) < least[j])):
+                    means[j, rows] = _sums_by_size(
+                        kernel.take(rows), x[rows], log_density[rows], points, stack[1 + j]
+                    )
             return sums
 
     if (plane := plane_nodes(kernel, x, STEP, finer=True)) is not None:
@@ -87,6 +98,19 @@ def _mixture(
     for result, line in zip(results, found, strict=True):
         result[order] = line
     return results
+
+
+def _sums_by_size(
+    kernel: Kernel, x: Array, log_density: Array, points: Array, terms: Array
+) -> Array:
+    """Return ``Σ terms p(x | points) / f(x)``, with a product for each magnitude of ``terms``."""
+    sums, sizes = np.zeros(len(x)), np.ceil(np.log(np.abs(terms)) / np.log(_DWARFED))
+    for size in np.unique(sizes[terms != 0]):
+        like = sizes == size
+        operator = kernel.operator(x, points[like])
+        scales = np.exp(operator.log_scale - log_density)
+        sums += np.where(scales > 0, scales * operator.dot(terms[like]), 0.0)
+    return sums
 
 
 def fine_rows(rows: Rows) -> Rows:
