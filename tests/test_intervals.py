@@ -53,6 +53,15 @@ def test_an_event_never_seen_has_the_binomial_upper_limit():
     np.testing.assert_allclose(res.conf_int().iloc[0], [0, 1 - np.exp(-CRITICAL / 80)], atol=2e-4)
 
 
+@pytest.mark.parametrize("kernel", [KERNEL, kernels.Laplace(0.5), kernels.UniformScale()], ids=repr)
+def test_an_event_that_no_row_could_come_from_has_it_however_far_out(kernel):
+    x, z = np.linspace(0.1, 1, 30), np.linspace(0.5, 1, 10)
+    res = UpgradedMixture(x, z, kernel).fit(method="newton").sf([1e160, 1.7e308])
+    np.testing.assert_allclose(res.conf_int(), [[0, 1 - np.exp(-CRITICAL / 80)]] * 2, atol=2e-4)
+    test = res.lr_test((np.eye(2), [0.1, 0.03]))
+    assert test.statistic == pytest.approx(-80 * np.log(0.9), abs=0.02)
+
+
 @pytest.mark.parametrize("n", [20, 26, 44, 60, 98, 1000, 20_000])
 def test_a_quantile_of_z_alone_inverts_the_binomial_likelihood_ratio(n):
     z, below = np.sort(normal_data(0, n, seed=n)[1]), np.arange(n + 1)

@@ -23,6 +23,8 @@ _MET = 2e-4
 # From this deviance a fit is a worse start than the optimum.
 _FAR = 30
 _PROBES = 512
+# So many times further out than any datum, all places are alike to the rows.
+_HORIZON = 1e30
 _SECTIONS = np.linspace(0, 1, 257)
 
 
@@ -110,7 +112,7 @@ class Profile:
         shift = np.zeros(len(functions)) if offsets is None else offsets
         evaluate = self._placement.on_points(functions)
 
-        def at(points: Array) -> Array:
+        def stated(points: Array) -> Array:
             with np.errstate(all="ignore"):
                 return evaluate(points) - shift[:, None]
 
@@ -119,9 +121,10 @@ class Profile:
         if route.grid is not None or are_polynomials:
             edges = self._points[:0]
         elif cuts is None:
-            edges = _edges(at, self._probes)
+            edges = _edges(stated, self._probes)
         else:
-            edges = _beside(at, cuts, self._placement.problem.origin, route.bounds)
+            edges = _beside(stated, cuts, self._placement.problem.origin, route.bounds)
+        at, edges = self._drawn_in(stated, edges)
         # The solver judges how far a constraint is missed against a spread of 1.
         points, weights = self._points, self._fitted.weights
         squares = [np.square(at(points[block])) @ weights[block] for block in blocks(len(points))]
@@ -136,6 +139,26 @@ class Profile:
         if restricted is not None and restricted.deviance < _FAR:
             self._latest = restricted
         return restricted
+
+    def _drawn_in(self, functions: Functions, edges: Array) -> tuple[Functions, Array]:
+        """Let nearer points stand for ``edges`` so far out that a kernel may overflow there."""
+        size = _magnitude(np.array(self._hull))
+        if edges.ndim > 1 or not np.any(np.abs(edges) / _HORIZON > size):
+            return functions, edges
+        horizon = _HORIZON * max(size, _magnitude(self._solution.route.rows.x))
+        inside = np.clip(edges, -horizon, horizon)
+        ranks = np.sort(np.abs(edges)).searchsorted(np.abs(edges))
+        near = np.where(inside == edges, edges, inside * (1 + ranks))
+
+        def at(points: Array) -> Array:
+            stated = edges.take(near.searchsorted(points), mode="clip")
+            return functions(np.where(np.isin(points, near), stated, points))
+
+        return at, near
+
+
+def _magnitude(values: Array) -> float:
+    return float(np.abs(values).max(where=np.isfinite(values), initial=0.0)) or 1.0
 
 
 class _Damping:
