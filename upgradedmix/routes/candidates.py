@@ -1,6 +1,7 @@
 """Routes on a sorted support whose D can peak only at finitely many known points."""
 
 from abc import abstractmethod
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -16,6 +17,7 @@ from upgradedmix.routes.program import Measure, Program
 from upgradedmix.routes.samples import Direct, Rows, tally
 
 _LONG = 10_000
+_EVEN_POINTS = 200
 _MANY_POINTS = 200_000
 _COUPLING = Coupling(5e-5)
 """Pooling then moves a standard error by under 1e-4 of itself, as conjugate gradients do."""
@@ -124,22 +126,42 @@ class CandidateRoute(Route):
         return Measure(measure.direct, *tally(self.candidates[nearest], measure.masses))
 
     def peaks(self, program: Program, weights: Array, tilt: Tilt | None = None) -> Peaks:
-        edges = np.sort(tilt.edges) if tilt is not None and self.grid is None else np.empty(0)
-        heights, at_edges = self._gradient(program, weights, edges)
-        if tilt is not None:
-            heights, at_edges = tilt.net(self.candidates, heights), tilt.net(edges, at_edges)
-        best = self._highest_between(program.points, heights)
-        return Peaks(
-            np.concatenate([self.candidates[best], edges]),
-            np.concatenate([heights[best], at_edges]),
-        )
+        points, edges = self.candidates, np.empty(0)
+        if tilt is None or self.grid is not None:
+            heights = self._gradient(program, weights, edges)[0]
+            heights = heights if tilt is None else tilt.net(points, heights)
+            return self._highest_between(program.points, Peaks(points, heights))
+        extra = np.union1d(tilt.edges, self._sloping(tilt))
+        heights, at_extra = self._gradient(program, weights, extra)
+        best = self._highest_between(program.points, Peaks(points, tilt.net(points, heights)))
+        at_extra, is_edge = tilt.net(extra, at_extra), np.isin(extra, tilt.edges)
+        best += Peaks(extra[~is_edge], at_extra[~is_edge])
+        order = np.argsort(best.points, kind="stable")
+        best = self._highest_between(program.points, Peaks(best.points[order], best.heights[order]))
+        return best + Peaks(extra[is_edge], at_extra[is_edge])
 
-    def _highest_between(self, support: Array, heights: Array) -> Array:
-        """Return the indices of the best candidates in each gap of the support."""
+    def _sloping(self, tilt: Tilt) -> Array:
+        """Return more points at which D, less a cost that slopes there, may peak."""
+        points, ends = self._turns, np.array(tilt.bounds)
+        if np.isfinite(ends).all():
+            points = np.union1d(points, np.linspace(*tilt.bounds, _EVEN_POINTS))
+        points = points[(ends[0] <= points) & (points <= ends[1])]
+        changes = np.pad(np.diff(tilt.cost(points)) != 0, 1, constant_values=True)
+        return points[changes[1:] & changes[:-1]] if len(points) else points
+
+    @cached_property
+    def _turns(self) -> Array:
+        """Sorted points, other than the candidates, at which D jumps."""
+        return np.empty(0)
+
+    def _highest_between(self, support: Array, peaks: Peaks) -> Peaks:
+        """Return the best of the sorted ``peaks`` in each gap of the support."""
+        points, heights = peaks.points, peaks.heights
         high = np.flatnonzero(heights > self.total * (1 - 1e-9))
         if not len(high):
-            return np.array([heights.argmax()]) if len(heights) else high
-        starts = run_starts(count_below(support, self.candidates[high]))
+            high = np.array([heights.argmax()]) if len(heights) else high
+            return Peaks(points[high], heights[high])
+        starts = run_starts(count_below(support, points[high]))
         if len(starts) < min(len(self.rows) // 400, 80):
             # While the support is small a round costs more than a few more atoms do.
             sizes = np.diff(starts, append=len(high))
@@ -148,7 +170,8 @@ class CandidateRoute(Route):
         tops = np.flatnonzero(
             heights[high] == np.repeat(np.maximum.reduceat(heights[high], starts), sizes)
         )
-        return high[tops[np.searchsorted(tops, starts)]]
+        best = high[tops[np.searchsorted(tops, starts)]]
+        return Peaks(points[best], heights[best])
 
 
 def _pooled(counts: Array, groups: int, cuts: Array) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -19,6 +20,7 @@ from upgradedmix.routes.program import Program
 from upgradedmix.routes.samples import Direct, Rows, spaced
 
 _MANY_DIRECT = 100_000
+_MOST_TURNS = 2000
 
 _Ranks = tuple[Array, Array]
 
@@ -133,6 +135,13 @@ class WindowRoute(CandidateRoute):
             parts.append(compass_climb(lambda z, _: height(z), probes[summits], steps, ends)[0])
         points = np.sort(np.concatenate(parts or [low, high]), kind="stable")
         return points[run_starts(points)]
+
+    @cached_property
+    def _turns(self) -> Array:
+        # Among many ends, close ones are as good as each other.
+        chosen = spaced(len(self._low), _MOST_TURNS)
+        ends = np.union1d(self._low[chosen], self._high[chosen])
+        return ends[np.isfinite(ends)]
 
     def _rank(self, points: Array) -> _Ranks:
         """Count the windows that have opened, and those that have closed, at sorted ``points``."""
