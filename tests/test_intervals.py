@@ -336,3 +336,25 @@ def test_a_small_std_may_put_mass_between_the_few_fitted_atoms():
         square.value = mean.value**2 + low**2
         best = max(best, plain.solve())
     assert 2 * (res.llf - best) == pytest.approx(CRITICAL, abs=0.15)
+
+
+@pytest.mark.parametrize("z", [[0.0, 1], [0.97478496, 1.92034651], [0, 0.1, 0.2, 3, 3.1, 3.2]])
+def test_the_least_std_of_two_equal_clusters_moves_the_mean_off_the_middle(z):
+    z, res = np.array(z), UpgradedMixture(None, z, KERNEL).fit(fn.Std())
+    weights, squares = cp.Variable(len(z)), cp.Parameter(len(z))
+    allowed = [cp.sum(weights) == 1, -2 * cp.sum(cp.log(len(z) * weights)) <= CRITICAL]
+    plain, variances = cp.Problem(cp.Minimize(squares @ weights), allowed), []
+    for squares.value in np.square(z - np.linspace(z[0], z.mean(), 8)[:, None]):
+        plain.solve()
+        variances.append(np.cov(z, aweights=weights.value, ddof=0))
+    least = np.sqrt(min(variances))
+    assert res.conf_int(method="profile").iloc[0, 0] == pytest.approx(least, rel=2e-3)
+    assert res.lr_test(f"std = {least}").statistic == pytest.approx(CRITICAL, abs=0.02)
+
+
+@pytest.mark.filterwarnings("ignore:DescStatUV:FutureWarning")
+def test_the_profile_of_a_mean_may_move_censored_mass_to_either_end_of_its_interval():
+    exact = np.array([0.0, 0.5, 4, 5])
+    res = UpgradedMixture([[1, 3]] * 20, exact, kernels.Censored()).fit(fn.Mean())
+    ends = [DescStatUV(np.append(exact, [end] * 20)).ci_mean() for end in (1, 3)]
+    np.testing.assert_allclose(res.conf_int(method="profile").iloc[0], np.diag(ends), rtol=1e-3)

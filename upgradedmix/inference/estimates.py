@@ -1,7 +1,7 @@
 """Named parameters with their covariance, intervals and likelihood-ratio tests."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -10,10 +10,13 @@ from scipy import special
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.estimator import Deviance, Estimator
-from upgradedmix.inference.functionals import Std
-from upgradedmix.inference.linear import Function, Functional, Linear
+from upgradedmix.inference.linear import Function, Functional, Linear, like
 from upgradedmix.inference.roots import interval_end
 from upgradedmix.inference.tilting import tilted_shifts
+
+# Moving the mean lowers a variance by the square of the move. One start is enough while the
+# variance of the mean is under this share of the standard error of the variance.
+_RIVAL_SHARE = 0.1
 
 
 class Estimates(ABC):
@@ -75,6 +78,10 @@ class Estimates(ABC):
 
 def critical_value(alpha: float) -> float:
     return float(-special.ndtri(alpha / 2))
+
+
+def _with_mean(function: Function, mean: float, _: Distribution) -> list[Function]:
+    return [like(function, lambda z: function(z) - mean)]
 
 
 class FunctionalEstimates(Estimates):
@@ -168,12 +175,20 @@ class FunctionalEstimates(Estimates):
             return profile(lambda near: [functional.restriction(near, target)], critical**2)
 
         step = max(guess, critical * np.nan_to_num(self.covariance[index, index]) ** 0.5)
+        if linear.centred is not None:
+            # On two equal atoms a spread has no first-order error, but it has this much.
+            step = max(step, linear.value / (self.estimator.n_direct + self.estimator.n_indirect))
         step = step or self._smallest_step(index)
         ends = []
         jumps = linear.jumps(np.sqrt(self.influence_covariance[index, index]))
         for first, limit in zip(self._first_steps(index, step), linear.limits, strict=True):
             trials = partial(deviance, self.estimator.profile(linear=functional.is_linear))
             ends.append(interval_end(trials, linear.value, first, limit, critical, jumps))
+        for rival in self._rival_profiles(index):
+            trials, first = partial(deviance, rival), ends[0] - linear.value
+            if first < 0 and trials(ends[0]) < critical**2:
+                end = interval_end(trials, linear.value, first, linear.limits[0], critical)
+                ends[0] = min(ends[0], end)
         return float(ends[0]), float(ends[1])
 
     def _first_steps(self, index: int, step: float) -> Array:
@@ -181,11 +196,26 @@ class FunctionalEstimates(Estimates):
         linear, functional = self.linears[index], self.functionals[index]
         if functional.is_step:
             return np.array([-step, step])
-        shifts = tilted_shifts(self.estimator.placed, linear.influence, step)
-        if isinstance(functional, Std) and linear.value > 0:
-            # It is the variance that is linear in the weights.
-            return 2 * shifts / (1 + np.sqrt(np.maximum(1 + 2 * shifts / linear.value, 0)))
-        return shifts
+        return linear.changes(tilted_shifts(self.estimator.placed, linear.influence, step))
+
+    def _rival_profiles(self, index: int) -> Iterator[Deviance]:
+        """Yield profiles that start from a low and a high mean, if a spread may fall more there.
+
+        At a given mean the problem is convex. Over the mean it can have a maximum on either side.
+        """
+        centred, estimator = self.linears[index].centred, self.estimator
+        if centred is None:
+            return
+        least = _RIVAL_SHARE * np.sqrt(self.influence_covariance[index, index])
+        # The variance from z alone is a bound, and costs less.
+        if estimator.unit_covariance([centred]).item() < least * estimator.n_direct:
+            return
+        variance = estimator.covariance([centred]).item()
+        if variance > least:
+            for shift in tilted_shifts(estimator.placed, centred, 2 * np.sqrt(variance)):
+                profile = estimator.profile(linear=False)
+                profile(partial(_with_mean, centred, shift), None)
+                yield profile
 
     def _smallest_step(self, index: int) -> float:
         """Return a first step for a parameter whose Wald interval is a point."""
@@ -220,7 +250,9 @@ class FunctionalEstimates(Estimates):
             return found
 
         linear = all(self.functionals[j].is_linear for j in used)
-        return self.estimator.profile(linear=linear)(restrictions, None)
+        rivals = [rival for j in used.tolist() for rival in self._rival_profiles(j)]
+        profiles = self.estimator.profile(linear=linear), *rivals
+        return min(profile(restrictions, None) for profile in profiles)
 
     def _restriction(self, distribution: Distribution, row: Array, constant: float) -> Function:
         first, *others = np.flatnonzero(row)

@@ -67,7 +67,13 @@ class Var(OfOneVariable):
         if variance == 0:
             return undefined(ONE_POINT, 0.0)
         influence = Piecewise(lambda v: np.square(v - mean) - variance, ())
-        return Linear(variance, influence, (0.0, np.inf), is_spread=True)
+        return Linear(variance, influence, (0.0, np.inf), centred=Piecewise(lambda v: v - mean, ()))
+
+
+class _RootLinear(Linear):
+    def changes(self, shifts: Array) -> Array:
+        # It is the variance that is linear in the weights.
+        return 2 * shifts / (1 + np.sqrt(np.maximum(1 + 2 * shifts / self.value, 0)))
 
 
 @dataclass(frozen=True)
@@ -79,13 +85,14 @@ class Std(Var):
 
     def _of_values(self, values: Array, distribution: Distribution, variable: Function) -> Linear:
         variance = super()._of_values(values, distribution, variable)
-        std = float(np.sqrt(variance.value))
-        if std == 0:
+        std, centred = float(np.sqrt(variance.value)), variance.centred
+        if centred is None:
             return variance
-        return replace(
-            variance,
-            value=std,
-            influence=Piecewise(lambda v: variance.influence(v) / (2 * std), ()),
+        return _RootLinear(
+            std,
+            Piecewise(lambda v: variance.influence(v) / (2 * std), ()),
+            variance.limits,
+            centred=Piecewise(lambda v: centred(v) / np.sqrt(2 * std), ()),
         )
 
     def restriction(self, distribution: Distribution, target: float) -> Function:

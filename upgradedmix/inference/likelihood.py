@@ -141,7 +141,7 @@ class MaximumLikelihood(Estimator):
         if linear.probability is not None:
             rarer = n * min(linear.probability, 1 - linear.probability)
             return rarer < _WALD_COUNT * np.sqrt(max(m / max(n, 1), 1))
-        if not linear.is_spread or self.no_standard_errors:
+        if linear.centred is None or self.no_standard_errors:
             return False
         variance, third = self._moments(linear)
         # Only if z alone would be too skewed is the standard error needed.

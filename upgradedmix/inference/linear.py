@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -56,14 +56,26 @@ class Linear:
     limits: tuple[float, float] = (-np.inf, np.inf)
     probability: float | None = None
     """The probability of the event, if ``influence`` is a centred indicator."""
-    is_spread: bool = False
-    """Whether this is a variance or its root, whose estimate is slow to become normal."""
+    centred: Function | None = None
+    """For a variance or its root: the function of mean 0 whose square, centred, is ``influence``.
+
+    Such an estimate is slow to become normal, and its profile likelihood is not convex.
+    """
     open_ends: tuple[float, float] = (-np.inf, np.inf)
     """An interval that reaches one of these is unbounded, since the data end there."""
     reason: str | None = None
     """Why there is no standard error, or no value, if that is so."""
 
     wald_name = "wald"
+
+    def of(self, variable: Function) -> "Linear":
+        """Return this functional of a ``variable`` as one of z."""
+        influence, centred = self.influence, self.centred
+        return replace(
+            self,
+            influence=lambda z: influence(variable(z)),
+            centred=None if centred is None else lambda z: centred(variable(z)),
+        )
 
     def factor(self, spread: float) -> tuple[float, str | None]:
         """Return the multiple of ``influence`` that is the influence function, or NaN and why.
@@ -75,6 +87,10 @@ class Linear:
     def interval(self, half_width: float) -> tuple[float, float]:
         """Return the values within ``half_width`` of the estimate on the scale of ``influence``."""
         return self.value - half_width, self.value + half_width
+
+    def changes(self, shifts: Array) -> Array:
+        """Return how far the value moves when the mean of ``influence`` moves by ``shifts``."""
+        return shifts
 
     def jumps(self, spread: float) -> Jumps | None:
         """Return None if the profile likelihood is smooth. ``spread`` is as in `factor`."""

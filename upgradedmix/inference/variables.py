@@ -1,7 +1,6 @@
 """The scalar variable that a functional is of: z, a coordinate, or a function of z."""
 
 from abc import abstractmethod
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -82,7 +81,7 @@ class OfOneVariable(Functional):
         if variable is as_floats:
             return self._of_values(variable(distribution.support), distribution, variable)
         linear = self._of_values(finite_on_support(variable, distribution), distribution, variable)
-        return replace(linear, influence=lambda z: linear.influence(variable(z)))
+        return linear.of(variable)
 
     @abstractmethod
     def _of_values(self, values: Array, distribution: Distribution, variable: Function) -> Linear:

@@ -166,8 +166,10 @@ def _start(
     if not _attainable(sides):
         if route.grid is not None or not np.isfinite(constraints.bounds).all():
             return None
-        # A small spread, say, may need mass in the gaps between a few atoms.
-        between = np.linspace(*constraints.bounds, _BETWEEN)[1:-1]
+        # A small spread, say, may need mass in the gaps between a few atoms, or just at the mean.
+        last = optimum if near is None else near.point
+        mean = np.average(last.program.points, axis=0, weights=last.weights)
+        between = np.concatenate([np.linspace(*constraints.bounds, _BETWEEN)[1:-1], [mean]])
         values = functions(between)
         finite = np.isfinite(values).all(axis=0)
         extra = np.concatenate([extra, between[finite]])

@@ -54,8 +54,7 @@ class Averaging(Estimator):
             if functional.of is None and len(self.anchor.names) == 1:
                 return functional.linearise(self.distribution)
             variable = scalar_function(functional.of, self.anchor.names)
-            linear = Quantile(functional.p).linearise(self._distribution_of(variable))
-            return replace(linear, influence=lambda z: linear.influence(variable(z)))
+            return Quantile(functional.p).linearise(self._distribution_of(variable)).of(variable)
         linear = functional.linearise(self.anchor)
         if linear.reason:
             return linear
