@@ -17,7 +17,7 @@ from upgradedmix.routes.program import Measure, Program
 from upgradedmix.routes.samples import Direct, Rows, tally
 
 _LONG = 10_000
-_EVEN_POINTS = 200
+_LEVELS, _EVEN_POINTS = 32, 200
 _MANY_POINTS = 200_000
 _COUPLING = Coupling(5e-5)
 """Pooling then moves a standard error by under 1e-4 of itself, as conjugate gradients do."""
@@ -126,28 +126,25 @@ class CandidateRoute(Route):
         return Measure(measure.direct, *tally(self.candidates[nearest], measure.masses))
 
     def peaks(self, program: Program, weights: Array, tilt: Tilt | None = None) -> Peaks:
-        points, edges = self.candidates, np.empty(0)
-        if tilt is None or self.grid is not None:
-            heights = self._gradient(program, weights, edges)[0]
-            heights = heights if tilt is None else tilt.net(points, heights)
-            return self._highest_between(program.points, Peaks(points, heights))
-        extra = np.union1d(tilt.edges, self._sloping(tilt))
+        extra = np.empty(0)
+        if tilt is not None and self.grid is None:
+            extra = self._under(tilt, program.points)
         heights, at_extra = self._gradient(program, weights, extra)
-        best = self._highest_between(program.points, Peaks(points, tilt.net(points, heights)))
-        at_extra, is_edge = tilt.net(extra, at_extra), np.isin(extra, tilt.edges)
-        best += Peaks(extra[~is_edge], at_extra[~is_edge])
-        order = np.argsort(best.points, kind="stable")
-        best = self._highest_between(program.points, Peaks(best.points[order], best.heights[order]))
-        return best + Peaks(extra[is_edge], at_extra[is_edge])
+        if tilt is not None:
+            heights, at_extra = tilt.net(self.candidates, heights), tilt.net(extra, at_extra)
+        best, others = Peaks(self.candidates, heights), Peaks(extra, at_extra)
+        if tilt is not None and len(extra) > len(tilt.edges):
+            others = self._highest_between(program.points, others)
+        return self._highest_between(program.points, best) + others
 
-    def _sloping(self, tilt: Tilt) -> Array:
-        """Return more points at which D, less a cost that slopes there, may peak."""
-        points, ends = self._turns, np.array(tilt.bounds)
-        if np.isfinite(ends).all():
-            points = np.union1d(points, np.linspace(*tilt.bounds, _EVEN_POINTS))
-        points = points[(ends[0] <= points) & (points <= ends[1])]
-        changes = np.pad(np.diff(tilt.cost(points)) != 0, 1, constant_values=True)
-        return points[changes[1:] & changes[:-1]] if len(points) else points
+    def _under(self, tilt: Tilt, support: Array) -> Array:
+        """Return the sorted points, besides the candidates, at which D less a cost may peak."""
+        levels = set(tilt.cost(support[:: len(support) // _LEVELS + 1]))
+        if 0 < len(tilt.edges) >= 2 * (len(levels) - 1):
+            # The cost only steps from level to level.
+            return np.sort(tilt.edges)
+        even = np.linspace(*tilt.bounds, _EVEN_POINTS) if np.isfinite(tilt.bounds).all() else ()
+        return np.sort(np.concatenate([tilt.edges, self._turns, even]))
 
     @cached_property
     def _turns(self) -> Array:
