@@ -206,6 +206,22 @@ def test_censored_intervals_that_slide_start_from_a_stage(width, monkeypatch):
     assert heights.max() < 2100 * (1 + 1e-8)
 
 
+@pytest.mark.parametrize("n", [0, 30, 1500])
+def test_narrow_intervals_start_on_nearly_the_atoms_that_they_end_on(n, monkeypatch):
+    monkeypatch.setattr("upgradedmix.routes.windows._MANY_ROWS", 0)
+    rng = np.random.default_rng(0)
+    left, z = rng.normal(size=1500), rng.normal(size=n)
+    right = np.where(rng.random(1500) < 0.1, np.inf, left + rng.exponential(0.05, 1500))
+    res = UpgradedMixture(np.c_[left, right], z, kernels.Censored()).fit(method="newton")
+    support, weights = res.distribution.support, res.distribution.weights
+    points = np.append(support, right)[:, None]
+    covers = (left < points) & (points <= right)
+    heights = covers @ (1 / (weights @ covers[: len(support)]))
+    heights[: len(support)] += np.isin(support, z) / weights
+    assert heights.max() < (1500 + n) * (1 + 1e-8)
+    assert res.mle_retvals["rounds"] <= 4
+
+
 @pytest.mark.parametrize(("m", "n"), [(40_000, 40_000), (3, 6000)])
 @pytest.mark.parametrize("name", KERNELS)
 def test_pooling_changes_neither_the_fit_nor_its_errors(name, m, n, monkeypatch):

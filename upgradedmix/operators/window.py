@@ -33,6 +33,12 @@ def slide_starts(low: Array, high: Array, parts: int) -> Array:
     return union(starts, sparse_at[:, None] + np.arange(stride))
 
 
+def often_short(first: Array, stop: Array, size: int) -> bool:
+    """Whether a tenth of these windows each hold under 5% of the ``size`` points."""
+    stride = len(first) // 1000 + 1
+    return bool(np.mean(20 * (stop[::stride] - first[::stride]) < size) > 0.1)
+
+
 class WindowOperator(OrderedOperator):
     """``K[i, k] = heights[k]`` for ``first[i] <= k < stop[i]``, and 0 elsewhere.
 
@@ -62,7 +68,7 @@ class WindowOperator(OrderedOperator):
     @property
     def _suits_pooling(self) -> bool:
         # Unless they slide, short windows would fall inside the runs.
-        if not self._slides and 20 * self._bandwidth < self._size:
+        if self._is_scattered:
             return False
         # Free atoms abound where the rows can tell neighbouring columns apart.
         return len(self.free) <= (self._size // 200 if self._size > _MAX_DENSE else 0)
@@ -119,11 +125,10 @@ class WindowOperator(OrderedOperator):
 
     def gram_map(self, rows: Array) -> LinearMap:
         size = self._size
-        if self._one_sided or len(rows) < 8 * size or not self._is_sorted:
+        if self._one_sided or self._lines is None:
             return super().gram_map(rows)
         # As a sparse Laplacian, one pass over the chords serves a whole stack, in cache.
-        lines = np.searchsorted(self._first, np.arange(size + 2))
-        chords = sparse.csr_array((rows, self._stop, lines), shape=(size + 1, size + 1))
+        chords = sparse.csr_array((rows, self._stop, self._lines), shape=(size + 1, size + 1))
         degrees, heights = self._at_ends(rows), 1.0 if self._heights is None else self._heights
 
         def product(vectors: Array) -> Array:
@@ -177,6 +182,10 @@ class WindowOperator(OrderedOperator):
         """Whether both ends rise from row to row, so that a sparse factor has little fill."""
         return self._is_sorted and rising(self._stop)
 
+    @cached_property
+    def _is_scattered(self) -> bool:
+        return not self._slides and often_short(self._first, self._stop, self._size)
+
     def _unscale(self, vectors: Array) -> Array:
         return vectors if self._heights is None else vectors / self._heights
 
@@ -185,19 +194,21 @@ class WindowOperator(OrderedOperator):
         return rising(self._first)
 
     @cached_property
-    def _openings(self) -> Array | None:
-        """Where each run of rows with one first column begins, if the runs are long."""
-        crowded = len(self._first) > 8 * self._size and self._is_sorted
-        return run_starts(self._first) if crowded else None
+    def _lines(self) -> Array | None:
+        """Where the rows of each first column begin, if they are sorted and many."""
+        if len(self._first) < 8 * self._size or not self._is_sorted:
+            return None
+        return np.searchsorted(self._first, np.arange(self._size + 2))
 
     def _at_ends(self, values: Array, closing: np.ufunc = np.add) -> Array:
         """Total the rows that begin at each column, and by ``closing`` those that stop there."""
-        totals, starts = np.zeros(self._size + 1), self._openings
-        if starts is None:
+        totals, lines = np.zeros(self._size + 1), self._lines
+        if lines is None:
             np.add.at(totals, self._first, values)
         else:
             # Counting into one bin time after time waits on memory.
-            totals[self._first[starts]] = np.add.reduceat(values, starts)
+            used = np.flatnonzero(lines[1:] > lines[:-1])
+            totals[used] = np.add.reduceat(values, lines[used])
         if not self._one_sided:
             closing.at(totals, self._stop, values)
         return totals[:-1]
@@ -207,9 +218,13 @@ class WindowOperator(OrderedOperator):
         path, rows = self._unscale(self._unscale(curvature.columns)), curvature.rows
         if self._has_empty_rows:
             rows = rows * (self._first < self._stop)
-        diagonal = self._at_ends(rows) + path
+        return self.tail_diagonal(rows, path), path[:-1], rows
+
+    def tail_diagonal(self, chords: Array, path: Array) -> Array:
+        """Return the diagonal of the Laplacian with these edges: one per row and per column."""
+        diagonal = self._at_ends(chords) + path
         diagonal[1:] += path[:-1]
-        return diagonal, path[:-1], rows
+        return diagonal
 
     def _band(self, curvature: Curvature, bandwidth: int) -> tuple[Array, Array]:
         """Return the entries (k + j, k) at ``[k, j]`` for 0 < j <= bandwidth, and the diagonal."""

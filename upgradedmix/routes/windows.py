@@ -12,15 +12,17 @@ from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.merging import Labels, Runs, merged, merged_sliding, sorting
 from upgradedmix.operators.panels import run_starts
-from upgradedmix.operators.window import WindowOperator, slide_starts
+from upgradedmix.operators.window import WindowOperator, often_short, slide_starts
 from upgradedmix.routes.base import ImpossibleRows, Route
 from upgradedmix.routes.candidates import CandidateRoute, count_below
 from upgradedmix.routes.climb import compass_climb
-from upgradedmix.routes.program import Program
+from upgradedmix.routes.minorant import minorant_start
+from upgradedmix.routes.program import Measure, Program
 from upgradedmix.routes.samples import Direct, Rows, spaced
 
 _MANY_DIRECT = 100_000
-_MOST_TURNS = 2000
+_MANY_ROWS = 20_000
+_MOST_TURNS, _PROBES = 2000, 1000
 
 _Ranks = tuple[Array, Array]
 
@@ -162,6 +164,15 @@ class WindowRoute(CandidateRoute):
         operator = WindowOperator(first, stop, size, self._shape.heights(points))
         operator.groups = groups
         return operator, self.rows.counts if groups is None else groups.totals(self.rows.counts)
+
+    def admitted(self, measure: Measure) -> Measure:
+        is_plain = self._shape.height is None and self.grid is None and len(self.candidates)
+        if is_plain and not self._slides and len(self.rows) > _MANY_ROWS:
+            probes = spaced(len(self.rows), _PROBES)
+            reached = np.searchsorted(self._low, self._row_high[probes], "right")
+            if often_short(probes, reached, len(self.rows)):
+                return minorant_start(self.program(self.candidates), self.total)
+        return super().admitted(measure)
 
     def stages(self) -> list[Route]:
         # On a short support the rows merge, and a stage would be no smaller.
