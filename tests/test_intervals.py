@@ -53,6 +53,15 @@ def test_an_event_never_seen_has_the_binomial_upper_limit():
     np.testing.assert_allclose(res.conf_int().iloc[0], [0, 1 - np.exp(-CRITICAL / 80)], atol=2e-4)
 
 
+@pytest.mark.parametrize("kernel", [KERNEL, kernels.Laplace(0.5), kernels.UniformScale()], ids=repr)
+def test_an_event_that_no_row_could_come_from_has_it_however_far_out(kernel):
+    x, z = np.linspace(0.1, 1, 30), np.linspace(0.5, 1, 10)
+    res = UpgradedMixture(x, z, kernel).fit(method="newton").sf([1e160, 1.7e308])
+    np.testing.assert_allclose(res.conf_int(), [[0, 1 - np.exp(-CRITICAL / 80)]] * 2, atol=2e-4)
+    test = res.lr_test((np.eye(2), [0.1, 0.03]))
+    assert test.statistic == pytest.approx(-80 * np.log(0.9), abs=0.02)
+
+
 @pytest.mark.parametrize("n", [20, 26, 44, 60, 98, 1000, 20_000])
 def test_a_quantile_of_z_alone_inverts_the_binomial_likelihood_ratio(n):
     z, below = np.sort(normal_data(0, n, seed=n)[1]), np.arange(n + 1)
@@ -327,3 +336,25 @@ def test_a_small_std_may_put_mass_between_the_few_fitted_atoms():
         square.value = mean.value**2 + low**2
         best = max(best, plain.solve())
     assert 2 * (res.llf - best) == pytest.approx(CRITICAL, abs=0.15)
+
+
+@pytest.mark.parametrize("z", [[0.0, 1], [0.97478496, 1.92034651], [0, 0.1, 0.2, 3, 3.1, 3.2]])
+def test_the_least_std_of_two_equal_clusters_moves_the_mean_off_the_middle(z):
+    z, res = np.array(z), UpgradedMixture(None, z, KERNEL).fit(fn.Std())
+    weights, squares = cp.Variable(len(z)), cp.Parameter(len(z))
+    allowed = [cp.sum(weights) == 1, -2 * cp.sum(cp.log(len(z) * weights)) <= CRITICAL]
+    plain, variances = cp.Problem(cp.Minimize(squares @ weights), allowed), []
+    for squares.value in np.square(z - np.linspace(z[0], z.mean(), 8)[:, None]):
+        plain.solve()
+        variances.append(np.cov(z, aweights=weights.value, ddof=0))
+    least = np.sqrt(min(variances))
+    assert res.conf_int(method="profile").iloc[0, 0] == pytest.approx(least, rel=2e-3)
+    assert res.lr_test(f"std = {least}").statistic == pytest.approx(CRITICAL, abs=0.02)
+
+
+@pytest.mark.filterwarnings("ignore:DescStatUV:FutureWarning")
+def test_the_profile_of_a_mean_may_move_censored_mass_to_either_end_of_its_interval():
+    exact = np.array([0.0, 0.5, 4, 5])
+    res = UpgradedMixture([[1, 3]] * 20, exact, kernels.Censored()).fit(fn.Mean())
+    ends = [DescStatUV(np.append(exact, [end] * 20)).ci_mean() for end in (1, 3)]
+    np.testing.assert_allclose(res.conf_int(method="profile").iloc[0], np.diag(ends), rtol=1e-3)

@@ -311,6 +311,9 @@ class _Step:
         ceiling[free] = np.inf
         np.minimum(np.maximum(slack, 1e-3 * centred, out=slack), ceiling, out=slack)
         exact = point.program.row_counts / trial.density
+        if len(exact) > 10 * _LONG:
+            # On so many rows their own duals cost more than the steps that they save.
+            return _Duals(slack, exact)
         predicted = (point.program.row_counts - duals.rows * self._change) / point.density
         rows = duals.rows + length * (predicted - duals.rows)
         return _Duals(slack, exact * np.minimum(np.maximum(rows / exact, 0.1), 10))
