@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
+from upgradedmix._messages import listing
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.estimates import Estimates, critical_value
@@ -20,18 +21,21 @@ from upgradedmix.kernels import Kernel
 from upgradedmix.routes.samples import ones, tally
 
 _CELLS, _DENSE_CELLS, _VECTOR_DRAWS = 40_000, 6_000, 4096
+# A distribution is followed out to this normal score. If the last half of one still holds such a
+# share of a variance, so may the rest.
+_SCORE, _TAIL_SHARE = 7.0, 0.05
 _FIRST_SIZE, _LARGEST_STUDY = 1000, 10**13
 _CLOSE = 1e-4
 
 
-def discretised(eta: Any, kernel: Kernel) -> tuple[Array, Array]:
-    """Return the coded atoms and masses of a fine approximation to ``eta``."""
+def discretised(eta: Any, kernel: Kernel) -> tuple[Array, Array, Array]:
+    """Return the coded atoms and masses of a fine approximation to ``eta``, and counts of ties."""
     if isinstance(eta, Distribution):
         eta = (
             dict(zip(eta.support, eta.weights, strict=True)) if kernel.z_labels is not None else eta
         )
     if isinstance(eta, Distribution):
-        return eta.support.astype(float), np.array(eta.weights)
+        return eta.support.astype(float), np.array(eta.weights), eta.counts
     if kernel.z_labels is not None:
         labels = kernel.z_labels
         masses = (
@@ -44,7 +48,8 @@ def discretised(eta: Any, kernel: Kernel) -> tuple[Array, Array]:
             raise ValueError(
                 f"eta must give the labels {labels.tolist()} probabilities that sum to 1."
             )
-        return np.flatnonzero(masses).astype(float), masses[masses > 0]
+        seen = np.flatnonzero(masses)
+        return seen.astype(float), masses[seen], np.full(len(seen), float(_CELLS))
     if kernel.dim > 1:
         uniforms = stats.qmc.Sobol(kernel.dim, rng=0).random(_VECTOR_DRAWS)
         if isinstance(eta, Sequence) and len(eta) == kernel.dim:
@@ -58,10 +63,12 @@ def discretised(eta: Any, kernel: Kernel) -> tuple[Array, Array]:
                 f"For a z of {kernel.dim} coordinates, eta must be a multivariate normal or a "
                 "list of one independent distribution per coordinate."
             )
-        return tally(draws, np.full(len(draws), 1 / len(draws)))
-    edges = np.linspace(-5.5, 5.5, (_CELLS if kernel.located else _DENSE_CELLS) + 1)
-    masses = np.diff(special.ndtr(edges))
-    return tally(_quantiles(eta, special.ndtr((edges[1:] + edges[:-1]) / 2)), masses / masses.sum())
+        masses = np.ones(len(draws))
+    else:
+        edges = np.linspace(-_SCORE, _SCORE, (_CELLS if kernel.located else _DENSE_CELLS) + 1)
+        scores = (edges[1:] + edges[:-1]) / 2
+        draws, masses = _quantiles(eta, special.ndtr(scores)), np.exp(-np.square(scores) / 2)
+    return *tally(draws, masses / masses.sum()), tally(draws, ones(len(draws)))[1]
 
 
 def _quantiles(eta: Any, levels: Array) -> Array:
@@ -75,18 +82,23 @@ def efficient_variances(
     functionals: Sequence[Functional], eta: Any, kernel: Kernel, m: float, n: float
 ) -> Array:
     require_random_sample(kernel, "efficient_variance")
-    points, weights = discretised(eta, kernel)
+    points, weights, counts = discretised(eta, kernel)
     for fault in kernel.z_faults(points):
         if fault.rows.any():
             raise ValueError(f"eta does not suit the kernel: {fault.text} at some of its values.")
     support = points if kernel.z_labels is None else kernel.z_labels.to_numpy()[points.astype(int)]
-    distribution = Distribution(support, weights)
+    distribution = Distribution(support, weights, counts)
     linears = [functional.linearise(distribution) for functional in functionals]
 
     def influences(at: Array) -> Array:
         z = at if kernel.z_labels is None else kernel.z_labels.to_numpy()[at.astype(int)]
         return np.array([linear.influence(z) for linear in linears]).reshape(len(linears), len(at))
 
+    squares = np.square(influences(points)) * weights
+    is_draws = isinstance(eta, Distribution) or kernel.dim > 1
+    if not is_draws and kernel.z_labels is None:
+        _refuse_heavy_tails(squares, weights, [f.label(["z"]) for f in functionals])
+    kernel, m, n = _informative(kernel, m, n)
     if m:
         size = len(next(iter(kernel.per_row.values()), ()))
         standard = kernel.standardised(
@@ -98,11 +110,38 @@ def efficient_variances(
             rows, points, weights, (low, high), m, n, influences
         ).diagonal()
     else:
-        variances = np.square(influences(points)) @ weights / n
-    # A spread this small makes a quantile's factor the exact reciprocal of the density.
-    return variances * np.array(
-        [np.nan if linear.reason else linear.factor(1e-4)[0] ** 2 for linear in linears]
+        variances = squares.sum(axis=1) / n
+    # A quantile's density is read across as many atoms as make it smooth.
+    draws = max(counts.sum(), len(points)) if is_draws else 2.5e7
+    spreads = np.sqrt(squares.sum(axis=1) / draws)
+    pairs = zip(linears, spreads, strict=True)
+    return variances * [np.nan if each.reason else each.factor(s)[0] ** 2 for each, s in pairs]
+
+
+def _refuse_heavy_tails(squares: Array, weights: Array, names: list[str]) -> None:
+    outer = np.minimum(np.cumsum(weights), np.cumsum(weights[::-1])[::-1]) < special.ndtr(
+        0.5 - _SCORE
     )
+    heavy = squares[:, outer].sum(axis=1) > _TAIL_SHARE * squares.sum(axis=1)
+    if heavy.any():
+        raise ValueError(
+            f"The tails of eta are too heavy for {listing(np.array(names)[heavy])}: the variance "
+            "is infinite, or set by values too rare for any study to meet. Plan for a quantile or "
+            "a probability, or truncate eta."
+        )
+
+
+def _informative(kernel: Kernel, m: float, n: float) -> tuple[Kernel, float, float]:
+    """Count the rows that their arguments make exact as direct, and leave out the empty ones."""
+    if not kernel.per_row:
+        return kernel, m, n
+    x = np.ones((len(next(iter(kernel.per_row.values()))), *kernel.x_shape))
+    exact, empty = (
+        np.zeros(len(x), dtype=bool) if marks is None else marks
+        for marks in (kernel.exact_rows(x), kernel.empty_rows(x))
+    )
+    noisy = ~(exact | empty)
+    return kernel.take(noisy), m * noisy.mean(), n + m * exact.mean()
 
 
 def sample_sizes(estimates: Estimates, half_widths: Array, m: float | None, alpha: float) -> Array:
