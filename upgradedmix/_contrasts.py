@@ -69,6 +69,13 @@ class ArrayResults(LikelihoodModelResults):
         variances = np.diagonal(self.cov_params_default if cov_p is None else cov_p)
         return np.any(matrix[:, np.isnan(variances + self.params)] != 0, axis=1)
 
+    def _spreads(self, matrix: Array, cov_p: Any) -> Array:
+        """Return the standard error of each row, and 0 where it is only rounding."""
+        covariance = np.nan_to_num(self.cov_params_default if cov_p is None else np.asarray(cov_p))
+        variances = np.vecdot(matrix @ covariance, matrix)
+        rounding = 1e-14 * np.square(matrix) @ covariance.diagonal()
+        return np.sqrt(np.where(variances > rounding, variances, 0.0))
+
     def cov_params(
         self,
         r_matrix: Any = None,
@@ -90,7 +97,9 @@ class ArrayResults(LikelihoodModelResults):
         self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None
     ) -> ContrastResults:
         matrix, constants = read_constraints(r_matrix, self._estimates.names)
-        test = self._finite().t_test((matrix, constants), cov_p=cov_p, use_t=use_t)
+        with np.errstate(invalid="ignore"):
+            test = self._finite().t_test((matrix, constants), cov_p=cov_p, use_t=use_t)
+        test.sd = self._spreads(matrix, cov_p).reshape(np.shape(test.sd))
         spoiled = self._spoiled(matrix, cov_p)
         test.effect = np.where(
             np.any(matrix[:, np.isnan(self.params)] != 0, axis=1), np.nan, test.effect
@@ -118,7 +127,7 @@ class ArrayResults(LikelihoodModelResults):
     ) -> ContrastResults:
         matrix, constants = read_constraints(r_matrix, self._estimates.names)
         finite = self._finite()
-        spreads = np.sqrt(np.maximum(np.diagonal(finite.cov_params(matrix, cov_p=cov_p)), 0))
+        spreads = self._spreads(matrix, cov_p)
         if invcov is None and (self._spoiled(matrix, cov_p).any() or not spreads.any()):
             return self._undefined_test(matrix, bool(use_f))
         if invcov is None:

@@ -24,9 +24,10 @@ from upgradedmix.inputs.study import Study
 from upgradedmix.inputs.table import Grouping
 from upgradedmix.kernels import Kernel
 from upgradedmix.routes.base import ImpossibleRows
-from upgradedmix.validation.checks import LEVEL, sentence
+from upgradedmix.validation.checks import LEVEL, SUBSAMPLE, sentence
 from upgradedmix.validation.fit import Settings, StudyFit, estimates_of, fit_study
-from upgradedmix.validation.groups import GroupedEstimates, pooled
+from upgradedmix.validation.groups import GroupedEstimates
+from upgradedmix.validation.pooling import pooled
 
 
 @dataclass(frozen=True)
@@ -191,10 +192,13 @@ class ModelFit:
     @property
     def diagnostics(self) -> list[str]:
         estimated = not self.study.kernel.is_known
+        rejected = {title: test for title, test in self.pair_checks.items() if test.pvalue < LEVEL}
+        if SUBSAMPLE in rejected:
+            # Pairs that were chosen by their x seem to contradict a kernel that is right.
+            rejected = {SUBSAMPLE: rejected[SUBSAMPLE]}
         return [
             sentence(title, test, weighted=self.weighted, estimated=estimated)
-            for title, test in self.pair_checks.items()
-            if test.pvalue < LEVEL
+            for title, test in rejected.items()
         ]
 
     def spec_test(self) -> ChiSquareTest:

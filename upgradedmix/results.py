@@ -150,7 +150,7 @@ class UpgradedMixtureResults(Reporting, FitFacts, LikelihoodResultsWrapper):
     def lr_test(self, constraints: Any) -> ChiSquareTest:
         """Test ``constraints`` on ``params``, such as "tail = 0.1", by profile likelihood."""
         matrix, constants = read_constraints(constraints, self._estimates.names)
-        statistic = self._estimates.deviance(matrix, constants)
+        statistic, df = self._estimates.deviance(matrix, constants)
         if statistic == np.inf:
             raise ValueError(
                 f"No distribution meets {constraints!r} while it gives every observation some "
@@ -159,7 +159,7 @@ class UpgradedMixtureResults(Reporting, FitFacts, LikelihoodResultsWrapper):
             )
         if np.isnan(statistic):
             self._results.warn_undefined(matrix)
-        return ChiSquareTest("likelihood-ratio test", statistic, int(np.linalg.matrix_rank(matrix)))
+        return ChiSquareTest("likelihood-ratio test", statistic, df)
 
     def _with(self, parameters: Parameters, fit: ModelFit) -> "UpgradedMixtureResults":
         return UpgradedMixtureResults(self.model, fit.estimates(parameters), fit)

@@ -43,6 +43,10 @@ def band_half_width(estimator: Estimator, alpha: float) -> float:
     largest = (np.abs(paths) + _OVERSHOOT * increments * unseen).max(axis=1)
     half_width = np.quantile(largest, 1 - alpha) + distribution.weights[untied].max(initial=0) / 2
     cdf, n = distribution.cumulative[atoms], max(estimator.n_direct, 1)
+    # Beside a large tied atom may lie as much mass as no direct value would have shown.
+    half_width = max(
+        half_width, (1 - alpha ** (1 / n)) * distribution.weights[~untied].max(initial=0)
+    )
     if np.all(covariance.diagonal() <= cdf * (1 - cdf) / n * (1 + 1e-6) + 1e-15):
         # Nowhere less precise than z alone, so the Dvoretzky-Kiefer-Wolfowitz width suffices.
         half_width = min(half_width, np.sqrt(np.log(2 / alpha) / (2 * n)))

@@ -30,7 +30,7 @@ def bootstrap_intervals(
         np.quantile(low, alpha / 2, axis=0, method="lower"),
         np.quantile(high, 1 - alpha / 2, axis=0, method="higher"),
     )
-    return np.clip(np.column_stack(ends), estimates.limits[:, :1], estimates.limits[:, 1:])
+    return np.clip(np.column_stack(ends) + estimates.leeway, *np.hsplit(estimates.limits, 2))
 
 
 def _values(estimates: Estimates, streams: Sequence[np.random.Generator]) -> list[Array]:

@@ -17,6 +17,10 @@ from upgradedmix.inference.tilting import tilted_shifts
 # Moving the mean lowers a variance by the square of the move. One start is enough while the
 # variance of the mean is under this share of the standard error of the variance.
 _RIVAL_SHARE = 0.1
+# With equally likely values this many standard errors away, a Wald interval would miss too often.
+_SLIGHT_LEEWAY = 0.25
+_DENORMAL = 1e-320
+_HIDDEN = "it depends on where mass lies within the intervals of x, which censoring hides"
 
 
 class Estimates(ABC):
@@ -55,6 +59,11 @@ class Estimates(ABC):
         """The (p, 2) range in which each parameter lies."""
         return np.tile([-np.inf, np.inf], (len(self.names), 1))
 
+    @property
+    @abstractmethod
+    def leeway(self) -> Array:
+        """The (p, 2) error that no resample shows, in each direction; NaN if it has no bound."""
+
     def default_method(self, index: int) -> str:
         """Return the name of the interval that "auto" gives this parameter."""
         return "wald"
@@ -71,8 +80,8 @@ class Estimates(ABC):
         )
         return float(low), float(high)
 
-    def deviance(self, coefficients: Array, constants: Array) -> float:
-        """Return the likelihood-ratio statistic of ``coefficients @ values = constants``."""
+    def deviance(self, coefficients: Array, constants: Array) -> tuple[float, int]:
+        """Return the deviance, and its df, of ``coefficients @ values = constants``."""
         raise ValueError("These parameters have no profile likelihood. Use wald_test.")
 
 
@@ -84,6 +93,15 @@ def _with_mean(function: Function, mean: float, _: Distribution) -> list[Functio
     return [like(function, lambda z: function(z) - mean)]
 
 
+def _independent(restrictions: Sequence[Function], support: Array) -> int:
+    """Count the restrictions that others do not imply, as the shares of all classes but one do."""
+    values = np.array([each(support) for each in restrictions], float)
+    # A quantile's restriction is 0 while it is met.
+    values = values[values.any(axis=1)]
+    values /= np.linalg.norm(values, axis=1, keepdims=True)
+    return len(restrictions) - int(np.sum(np.linalg.eigvalsh(values @ values.T) < 1e-14))
+
+
 class FunctionalEstimates(Estimates):
     """Functionals of the distribution that one ``estimator`` gives."""
 
@@ -91,7 +109,10 @@ class FunctionalEstimates(Estimates):
         self, estimator: Estimator, names: Sequence[str], functionals: Sequence[Functional]
     ) -> None:
         self.estimator, self.names, self.functionals = estimator, list(names), list(functionals)
-        self.linears: list[Linear] = [estimator.linearise(each) for each in functionals]
+        self.linears: list[Linear] = [
+            each.among(estimator.linearise(each), estimator.placed, estimator.possible)
+            for each in functionals
+        ]
 
     @cached_property
     def values(self) -> Array:
@@ -100,6 +121,11 @@ class FunctionalEstimates(Estimates):
     @property
     def limits(self) -> Array:
         return np.array([linear.limits for linear in self.linears])
+
+    @property
+    def leeway(self) -> Array:
+        reached = np.array([linear.leeway for linear in self.linears])
+        return reached + (np.nan if self.estimator.no_standard_errors else 0.0)
 
     @property
     def _influences(self) -> list[Function]:
@@ -121,7 +147,9 @@ class FunctionalEstimates(Estimates):
             self.linears, self.influence_covariance.diagonal(), strict=True
         ):
             reason = linear.reason or self.estimator.no_standard_errors
-            found.append((np.nan, reason) if reason else linear.factor(np.sqrt(variance)))
+            factor, reason = (np.nan, reason) if reason else linear.factor(np.sqrt(variance))
+            is_hidden = np.abs(linear.leeway).max() > abs(factor) * np.sqrt(variance)
+            found.append((np.nan, _HIDDEN) if is_hidden else (factor, reason))
         return np.array([factor for factor, _ in found]), [reason for _, reason in found]
 
     @property
@@ -149,8 +177,16 @@ class FunctionalEstimates(Estimates):
 
     @cached_property
     def _default_methods(self) -> list[str]:
-        prefers_profile = self.estimator.prefers_profile
-        return ["profile" if prefers_profile(each) else each.wald_name for each in self.linears]
+        def needs_profile(index: int, linear: Linear) -> bool:
+            leeway = np.abs(linear.leeway).max()
+            if leeway and not leeway < _SLIGHT_LEEWAY * np.sqrt(self.covariance[index, index]):
+                return True
+            if linear.grain > _SLIGHT_LEEWAY * np.sqrt(self.influence_covariance[index, index]):
+                return True
+            return self.estimator.prefers_profile(linear)
+
+        pairs = enumerate(self.linears)
+        return ["profile" if needs_profile(j, each) else each.wald_name for j, each in pairs]
 
     def default_method(self, index: int) -> str:
         return self._default_methods[index]
@@ -162,9 +198,15 @@ class FunctionalEstimates(Estimates):
         if method == "wald":
             return super().interval(index, alpha, method)
         critical = critical_value(alpha)
-        low, high = linear.interval(critical * np.sqrt(self.influence_covariance[index, index]))
+        half_width = critical * np.sqrt(self.influence_covariance[index, index])
         if method == "profile":
-            low, high = self._profile_interval(index, critical, (high - low) / 2)
+            guess = np.ptp(linear.interval(half_width)) / 2
+            low, high = self._profile_interval(index, critical, guess)
+        else:
+            ends = np.array([each.interval(half_width) for each in (linear, *linear.twins)])
+            low, high = ends.min(), ends.max()
+        # An excluded bound of 0 is held as the least number beyond it.
+        low, high = (0.0 if abs(end) < _DENORMAL else end for end in (low, high))
         first, last = linear.open_ends
         return -np.inf if low <= first else low, np.inf if high >= last else high
 
@@ -180,10 +222,16 @@ class FunctionalEstimates(Estimates):
             step = max(step, linear.value / (self.estimator.n_direct + self.estimator.n_indirect))
         step = step or self._smallest_step(index)
         ends = []
-        jumps = linear.jumps(np.sqrt(self.influence_covariance[index, index]))
-        for first, limit in zip(self._first_steps(index, step), linear.limits, strict=True):
+        # The likelihood is flat as far as the twins.
+        twins = sorted(linear.twins, key=lambda twin: twin.value) or [linear, linear]
+        steps = self._first_steps(index, step)
+        for twin, first, limit in zip(twins, steps, linear.limits, strict=True):
+            start, jumps = twin.value, twin.jumps(np.sqrt(self.influence_covariance[index, index]))
             trials = partial(deviance, self.estimator.profile(linear=functional.is_linear))
-            ends.append(interval_end(trials, linear.value, first, limit, critical, jumps))
+            is_done = np.isinf(start)
+            ends.append(
+                start if is_done else interval_end(trials, start, first, limit, critical, jumps)
+            )
         for rival in self._rival_profiles(index):
             trials, first = partial(deviance, rival), ends[0] - linear.value
             if first < 0 and trials(ends[0]) < critical**2:
@@ -224,10 +272,11 @@ class FunctionalEstimates(Estimates):
             return 0.01 * (np.diff(linear.interval(1.0))[0] or abs(linear.value) or 1.0)
         return 1 / (self.estimator.n_direct + self.estimator.n_indirect)
 
-    def deviance(self, coefficients: Array, constants: Array) -> float:
+    def deviance(self, coefficients: Array, constants: Array) -> tuple[float, int]:
+        df = int(np.linalg.matrix_rank(coefficients))
         used = np.flatnonzero(np.any(coefficients != 0, axis=0))
         if self.estimator.no_standard_errors or any(self.linears[j].reason for j in used):
-            return np.nan
+            return np.nan, df
         for row in coefficients:
             if np.count_nonzero(row) > 1 and any(
                 self.functionals[j].is_step for j in np.flatnonzero(row)
@@ -252,7 +301,9 @@ class FunctionalEstimates(Estimates):
         linear = all(self.functionals[j].is_linear for j in used)
         rivals = [rival for j in used.tolist() for rival in self._rival_profiles(j)]
         profiles = self.estimator.profile(linear=linear), *rivals
-        return min(profile(restrictions, None) for profile in profiles)
+        statistic = min(profile(restrictions, None) for profile in profiles)
+        fitted = self.estimator.placed
+        return statistic, min(df, _independent(restrictions(fitted), fitted.support))
 
     def _restriction(self, distribution: Distribution, row: Array, constant: float) -> Function:
         first, *others = np.flatnonzero(row)

@@ -20,6 +20,11 @@ Given the level that is sought, it may be rough where it is far from that.
 """
 
 
+# Wald intervals hold their level with this many direct observations on each side of a threshold,
+# and more if indirect ones outnumber them.
+_WALD_COUNT = 50
+
+
 class Estimator(ABC):
     name: str
     """The value of ``estimator=`` that gives this."""
@@ -37,6 +42,10 @@ class Estimator(ABC):
     def placed(self) -> Distribution:
         """The distribution, with any mass whose place is unknown as near as it can be."""
         return self.distribution
+
+    @abstractmethod
+    def possible(self) -> Array:
+        """Return values that z could take, among the fitted ones and well beyond them."""
 
     def linearise(self, functional: Functional) -> Linear:
         return functional.linearise(self.distribution)
@@ -75,6 +84,12 @@ class Estimator(ABC):
     def prefers_profile(self, linear: Linear) -> bool:
         """Whether the default interval of this parameter is the profile one."""
         return False
+
+    def _is_rare(self, probability: float) -> bool:
+        """Whether too few direct observations fall on one side of an event for a Wald interval."""
+        n, m = self.n_direct, self.n_indirect
+        rarer = n * min(probability, 1 - probability)
+        return bool(rarer < _WALD_COUNT * np.sqrt(max(m / max(n, 1), 1)))
 
     def profile(self, *, linear: bool) -> Deviance:
         """Return the deviance for one series of like hypotheses, each fitted from the last."""

@@ -1,5 +1,6 @@
 """Moments, probabilities and other smooth functionals of the distribution of z."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -18,6 +19,7 @@ from upgradedmix.inference.variables import (
     scalar_function,
     variable_label,
 )
+from upgradedmix.routes.samples import distinct, spaced
 
 
 def _mean(values: Array, weights: Array) -> float:
@@ -43,6 +45,27 @@ class Mean(OfOneVariable):
     def integrand(self, distribution: Distribution) -> Function:
         # Taking the mean from h and adding it back would lose every far smaller value.
         return scalar_function(self.of, distribution.names)
+
+    def among(self, linear: Linear, fit: Distribution, possible: Callable[[], Array]) -> Linear:
+        """A function with just two values is an event in other units, such as a percentage."""
+        function = self.integrand(fit)
+        if linear.reason or len(distinct(function(fit.support[spaced(len(fit.weights), 32)]))) > 2:
+            return linear
+        try:
+            with np.errstate(all="ignore"):
+                levels = distinct(np.append(function(possible()), function(fit.support)))
+        except (LookupError, ValueError):
+            # A table of values for a discrete z has none for other points.
+            return linear
+        levels = levels[~np.isnan(levels)]
+        if len(levels) == 1:
+            return linear
+        low, high = levels[[0, -1]]
+        if len(levels) > 2 or np.isinf(high - low):
+            return replace(linear, limits=(-np.inf, np.inf), probability=None)
+        value = min(max(linear.value, low), high)
+        share = (value - low) / (high - low)
+        return replace(linear, value=value, limits=(low, high), probability=share)
 
     def _of_values(self, values: Array, distribution: Distribution, variable: Function) -> Linear:
         mean = _mean(values, distribution.weights)

@@ -26,9 +26,10 @@ from upgradedmix.routes.samples import Direct, Rows, tally
 from upgradedmix.solver.fit import Fit, finish, fit
 from upgradedmix.solver.start import carried
 
-# Wald intervals hold their level with this many direct observations on each side of a threshold
-# (more if indirect ones outnumber them), and while a spread's estimate is skewed by less than this.
-_WALD_COUNT, _WALD_SKEWNESS = 50, 0.075
+# Wald intervals hold their level while a spread's estimate is skewed by less than this.
+_WALD_SKEWNESS = 0.075
+# What x cannot identify rests on the direct sample alone, which must be this large.
+_WALD_SAMPLE = 30
 
 
 class MaximumLikelihood(Estimator):
@@ -86,6 +87,9 @@ class MaximumLikelihood(Estimator):
     def placed(self) -> Distribution:
         return self.placement.near
 
+    def possible(self) -> Array:
+        return self.placement.decode(self.placement.probes)
+
     def linearise(self, functional: Functional) -> Linear:
         return self.placement.linearise(functional)
 
@@ -137,10 +141,11 @@ class MaximumLikelihood(Estimator):
         return self._expected(influences, m, n) if m else self.unit_covariance(influences) / n
 
     def prefers_profile(self, linear: Linear) -> bool:
-        n, m = self.n_direct, self.n_indirect
+        n = self.n_direct
         if linear.probability is not None:
-            rarer = n * min(linear.probability, 1 - linear.probability)
-            return rarer < _WALD_COUNT * np.sqrt(max(m / max(n, 1), 1))
+            return self._is_rare(linear.probability)
+        if self.n_indirect and 0 < n < _WALD_SAMPLE and self.problem.kernel.unidentified:
+            return True
         if linear.centred is None or self.no_standard_errors:
             return False
         variance, third = self._moments(linear)

@@ -65,8 +65,18 @@ class Linear:
     """An interval that reaches one of these is unbounded, since the data end there."""
     reason: str | None = None
     """Why there is no standard error, or no value, if that is so."""
+    twins: tuple["Linear", ...] = ()
+    """The functional at the extremes among other fits that are just as likely."""
+    grain: float = 0.0
+    """How far one direct value could move the mean of ``influence``, unseen by the rows."""
 
     wald_name = "wald"
+
+    @property
+    def leeway(self) -> Array:
+        """How far below and above the value the `twins` reach."""
+        changes = [0.0, *(twin.value - self.value for twin in self.twins)]
+        return np.array([min(changes), max(changes)])
 
     def of(self, variable: Function) -> "Linear":
         """Return this functional of a ``variable`` as one of z."""
@@ -116,6 +126,10 @@ class Functional(ABC):
 
     @abstractmethod
     def linearise(self, distribution: Distribution) -> Linear: ...
+
+    def among(self, linear: Linear, fit: Distribution, possible: Callable[[], Array]) -> Linear:
+        """Return ``linear`` with what ``possible`` values of z tell that the ``fit`` cannot."""
+        return linear
 
     def integrand(self, distribution: Distribution) -> Function:
         """Return the h whose mean a linear functional is."""

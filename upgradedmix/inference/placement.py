@@ -1,4 +1,4 @@
-"""A fit's coded support as the user's values, where censoring may hide the place of some mass."""
+"""A fit's coded support as the user's values, and the other values that z could take."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,56 +8,60 @@ import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
-from upgradedmix.inference.linear import Function, Functional, Linear, cuts_of, undefined
+from upgradedmix.inference.linear import Function, Functional, Linear, cuts_of
 from upgradedmix.inference.problem import Problem
+from upgradedmix.inference.stretches import Stretches
 from upgradedmix.routes.base import Functions
+from upgradedmix.routes.samples import distinct, spaced
 
-_CLOSED = (-np.inf, np.inf)
-_FAR = 75
+_PROBES = 512
 
 
 @dataclass(frozen=True, eq=False)
 class Placement:
-    """The ``fitted`` distribution of ``problem``, whose coded support is ``points``.
-
-    Mass beyond an open end is put at that end. Whatever changes when it is put far away instead
-    is not identified.
-    """
+    """The ``fitted`` distribution of ``problem``, whose coded support is ``points``."""
 
     problem: Problem
     points: Array
     fitted: Distribution
 
     @cached_property
-    def _open_ends(self) -> tuple[float, float]:
-        return self.problem.kernel.open_ends(self.problem.rows, self.problem.direct)
+    def stretches(self) -> Stretches | None:
+        return Stretches.of(self.problem, self.fitted)
 
-    def decode(self, points: Array, shift: float = 0.0) -> Array:
-        """Return the user's values, with hidden mass ``shift`` beyond the open ends."""
-        low, high = self._open_ends
-        if self._open_ends != _CLOSED:
-            points = np.where(
-                points <= low, low - shift, np.where(points >= high, high + shift, points)
-            )
-        return self.problem.decode(points)
-
-    def _shifted(self, shift: float) -> Distribution:
-        fitted = self.fitted
-        support = self.decode(self.points, shift)
-        return Distribution(support, fitted.weights, fitted.counts, fitted.names)
-
-    @cached_property
+    @property
     def near(self) -> Distribution:
-        return self.fitted if self._open_ends == _CLOSED else self._shifted(0.0)
+        """The fit, with any mass that censoring hides as near to the data as it can be."""
+        return self.fitted if self.stretches is None else self.stretches.near
+
+    def decode(self, points: Array) -> Array:
+        """Return the user's values, placed as in `near`."""
+        hidden = self.stretches
+        return self.problem.decode(points if hidden is None else points.clip(*hidden.open_ends))
 
     @cached_property
-    def far(self) -> Distribution | None:
-        """None if no mass is hidden."""
-        if self._open_ends == _CLOSED:
-            return None
-        known = max(abs(end) for end in self._open_ends if np.isfinite(end))
-        finite = self.points[np.isfinite(self.points)]
-        return self._shifted(_FAR * (known + (np.ptp(finite) if len(finite) else 0.0) or 1.0))
+    def hull(self) -> Array:
+        """The least and greatest coded points at which a fit as likely as this one has mass."""
+        points, hidden = self.points, self.stretches
+        ends = np.array([points.min(axis=0), points.max(axis=0)])
+        if hidden is None:
+            return ends
+        return np.array([hidden.left.min(initial=ends[0]), hidden.right.max(initial=ends[1])])
+
+    @cached_property
+    def probes(self) -> Array:
+        """Allowed coded points, among the fitted ones and well beyond them."""
+        points = self.points
+        if self.problem.kernel.z_labels is not None:
+            return np.arange(float(len(self.problem.kernel.z_labels)))
+        if points.ndim > 1:
+            return points[spaced(len(points), _PROBES)]
+        points = points[spaced(len(points), _PROBES)]
+        points = points[np.isfinite(points)] if np.isfinite(points).any() else np.zeros(1)
+        low, high = points[[0, -1]]
+        outward = (high - low or max(abs(high), 1.0)) * np.geomspace(1e-3, 1e3, 20)
+        spread = np.concatenate([points, np.linspace(low, high, 64), low - outward, high + outward])
+        return distinct(spread.clip(*self.problem.bounds))
 
     def on_points(self, functions: Sequence[Function]) -> Functions:
         """Return ``functions`` of the user's z as one of coded points."""
@@ -72,17 +76,14 @@ class Placement:
         return evaluate
 
     def linearise(self, functional: Functional) -> Linear:
-        linear, problem = functional.linearise(self.near), self.problem
-        if self.far is not None:
-            moved = functional.linearise(self.far)
-            if not np.isclose(moved.value, linear.value, rtol=1e-9, atol=0):
-                ends = " or ".join(f"{end:.6g}" for end in self._open_ends if np.isfinite(end))
-                return undefined(
-                    f"it depends on where the mass beyond {ends} lies, which censoring hides"
-                )
+        problem, hidden = self.problem, self.stretches
+        linear = (
+            functional.linearise(self.fitted) if hidden is None else hidden.linearise(functional)
+        )
         is_of_z = problem.kernel.z_labels is None and cuts_of([linear.influence]) is not None
         if functional.is_step and is_of_z:
             # A quantile of z itself cannot leave the support.
             low, high = problem.decode(np.array(problem.bounds))
-            return replace(linear, limits=(low, high), open_ends=self._open_ends)
+            open_ends = linear.open_ends if hidden is None else hidden.open_ends
+            return replace(linear, limits=(low, high), open_ends=open_ends)
         return linear

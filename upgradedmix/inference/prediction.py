@@ -36,9 +36,18 @@ def _of_noisy_rows(
     placement: Placement, kernel: Kernel, x: Array, means: Sequence[Functional]
 ) -> Array:
     problem, points, weights = placement.problem, placement.points, placement.fitted.weights
-    kernel, x, log_jacobian = kernel.standardised(x, problem.origin)
-    kernel = kernel.within(problem.bounds)
-    functions = placement.on_points([mean.integrand(placement.near) for mean in means])
+    integrands, (low, high) = [mean.integrand(placement.near) for mean in means], problem.bounds
+    # The fit's origin need not suit another kernel.
+    origin = (
+        kernel.origin(x, placement.fitted.support) if np.any(problem.origin) else problem.origin
+    )
+    shift = problem.origin - origin
+    kernel, x, log_jacobian = kernel.standardised(x, origin)
+    kernel, points = kernel.within((low + shift, high + shift)), points + shift
+
+    def functions(at: Array) -> Array:
+        return placement.on_points(integrands)(at - shift)
+
     near = functions(points)
     low, high = near.min(axis=1, keepdims=True), near.max(axis=1, keepdims=True)
     # Only an offset that all values share can be taken out at no cost in digits.
@@ -47,9 +56,12 @@ def _of_noisy_rows(
     found[0] += log_jacobian
     found[1:] += offset
     np.clip(found[1:], low, high, out=found[1:])
-    if (far := placement.far) is not None:
+    if (hidden := placement.stretches) is not None and np.isfinite(hidden.open_ends).any():
         # A row that censoring may have put beyond the data has no identified mean.
-        moved = np.array([mean.integrand(far)(far.support) for mean in means])
-        unsure = mixture(kernel, x, points, weights, lambda _: 1.0 * ~np.isclose(moved, near))
+        varies = np.array([hidden.varies_beyond(each) for each in integrands], float)
+        first, last = hidden.open_ends
+        unsure = mixture(
+            kernel, x, points, weights, lambda z: varies.reshape(-1, 2) @ [z <= first, z >= last]
+        )
         found[1:][unsure[1:] > 1e-12] = np.nan
     return found

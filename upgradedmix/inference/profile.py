@@ -1,7 +1,7 @@
 """The likelihood maximised under linear constraints on the distribution."""
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -39,13 +39,7 @@ class Profile:
         self._solution, self._placement, self._linear = solution, placement, linear
         self._fitted, self._points = placement.near, placement.points
         self._latest: Restricted | None = None
-        self._hull = self._points.min(axis=0), self._points.max(axis=0)
-
-    @cached_property
-    def _probes(self) -> Array:
-        points = self._points
-        finite = points[np.isfinite(points)] if points.ndim == 1 else points
-        return _probes(finite if len(finite) else np.zeros(1), self._solution.route.bounds)
+        self._hull = placement.hull
 
     def __call__(self, restrictions: Restrictions, level: float | None) -> float:
         with self._solution.route.threads():
@@ -121,7 +115,7 @@ class Profile:
         if route.grid is not None or are_polynomials:
             edges = self._points[:0]
         elif cuts is None:
-            edges = _edges(stated, self._probes)
+            edges = _edges(stated, self._placement.probes)
         else:
             edges = _beside(stated, cuts, self._placement.problem.origin, route.bounds)
         at, edges = self._drawn_in(stated, edges)
@@ -130,7 +124,8 @@ class Profile:
         squares = [np.square(at(points[block])) @ weights[block] for block in blocks(len(points))]
         scale = np.sqrt(np.sum(squares, axis=0))[:, None]
         scale[~((scale > 0) & (scale < np.inf))] = 1.0
-        reach = np.concatenate([np.array(self._hull), edges if route.grid is None else route.grid])
+        is_anywhere = route.grid is not None and self._is_bounded(stated, route.grid)
+        reach = np.concatenate([self._hull, route.grid if is_anywhere else edges])
         bounds = reach.min(axis=0), reach.max(axis=0)
         constraints = Constraints(
             partial(blockwise, lambda z: at(z) / scale), edges, bounds, are_polynomials
@@ -140,9 +135,14 @@ class Profile:
             self._latest = restricted
         return restricted
 
+    def _is_bounded(self, functions: Functions, grid: Array) -> bool:
+        """Whether these are functions of labels, or events, which no far point can dominate."""
+        is_labelled = self._placement.problem.kernel.z_labels is not None
+        return is_labelled or all(len(distinct(row)) <= 2 for row in functions(grid))
+
     def _drawn_in(self, functions: Functions, edges: Array) -> tuple[Functions, Array]:
         """Let nearer points stand for ``edges`` so far out that a kernel may overflow there."""
-        size = _magnitude(np.array(self._hull))
+        size = _magnitude(self._hull)
         if edges.ndim > 1 or not np.any(np.abs(edges) / _HORIZON > size):
             return functions, edges
         horizon = _HORIZON * max(size, _magnitude(self._solution.route.rows.x))
@@ -184,22 +184,6 @@ def _integrals(functions: Sequence[Function], distribution: Distribution) -> Arr
     return np.array([distribution.weights @ each(distribution.support) for each in functions])
 
 
-def _probes(points: Array, bounds: Bounds) -> Array:
-    """Return allowed points, among and well beyond ``points``, between which to look for jumps."""
-    inner = points[spaced(len(points), _PROBES)]
-    low, high = points.min(axis=0), points.max(axis=0)
-    size = np.where(high > low, high - low, np.maximum(np.abs(high), 1.0))
-    if points.ndim > 1:
-        return inner
-    outward = size * np.geomspace(1e-3, 1e3, 20)
-    return distinct(
-        np.clip(
-            np.concatenate([inner, np.linspace(low, high, 64), low - outward, high + outward]),
-            *bounds,
-        )
-    )
-
-
 def _beside(functions: Functions, cuts: Array, origin: Array | float, bounds: Bounds) -> Array:
     """Do the job of `_edges` for functions that can jump only at the user's values ``cuts``."""
     cuts = cuts[np.isfinite(cuts)]
@@ -227,14 +211,18 @@ def _edges(functions: Functions, probes: Array) -> Array:
         starts, ends = _across_the_boundary(probes, values)
     if not len(starts):
         return starts
-    rows = np.arange(len(starts))
+    rows, rises = np.arange(len(starts)), []
     for _ in range(3):
         path = starts + np.multiply.outer(_SECTIONS, ends - starts)
         path[-1] = ends
         along = functions(path.reshape(-1, *probes.shape[1:])).reshape(len(values), *path.shape[:2])
-        section = np.abs(np.diff(along, axis=1)).sum(axis=0).argmax(axis=0)
+        steps = np.abs(np.diff(along, axis=1)).sum(axis=0)
+        section = steps.argmax(axis=0)
         starts, ends = path[section, rows], path[section + 1, rows]
-    return distinct(np.concatenate([starts, ends]))
+        rises.append(steps[section, rows])
+    # A function that is only steep, as an exponential is, rises less on each shorter section.
+    sudden = rises[-1] > rises[-2] / 4
+    return distinct(np.concatenate([starts[sudden], ends[sudden]]))
 
 
 def _across_the_boundary(probes: Array, values: Array) -> tuple[Array, Array]:

@@ -17,6 +17,13 @@ _KNOTS = 400
 _NUDGE = 1e-6
 
 
+class _SmoothLinear(Linear):
+    def factor(self, spread: float) -> tuple[float, str | None]:
+        if spread == 0:
+            return np.nan, "small changes in the weights do not move it, so it may not be smooth"
+        return super().factor(spread)
+
+
 @dataclass(frozen=True)
 class Smooth(Functional):
     """``function(support, weights)``, which must be differentiable in the weights.
@@ -65,7 +72,7 @@ class Smooth(Functional):
                 found.append(_influence(slope, distribution))
             return found[0](z)
 
-        return Linear(value, influence)
+        return _SmoothLinear(value, influence)
 
 
 def _influence(slope: Callable[[Any], float], distribution: Distribution) -> Function:

@@ -66,6 +66,12 @@ class TransformedEstimates(Estimates):
             found.append(next(iter(inherited), default) if np.isnan(variance) else None)
         return found
 
+    @property
+    def leeway(self) -> Array:
+        slopes = np.nan_to_num(self._jacobian)[:, :, None]
+        changes = np.sort(slopes * np.where(slopes != 0, self.base.leeway, 0), axis=2)
+        return changes.sum(axis=1)
+
     @cached_property
     def direct_covariance(self) -> Array:
         return self._propagated(self.base.direct_covariance)

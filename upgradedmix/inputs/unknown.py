@@ -31,6 +31,9 @@ def shaped(kernel: Kernel, x: Any, z: Any, pairs: Any) -> Kernel:
             f"No row lacks z, and z has more labels ({listing(true)}) than x "
             f"({listing(observed)}). If one stands for 'not validated', replace it with NaN."
         )
+    if len(true) == 1 and true[0] in observed:
+        # A class that chance has kept out of the pairs is still possible.
+        true = observed
     return kernel.replace(x_labels=observed, z_labels=true, domain=(0.0, len(true) - 1.0))
 
 

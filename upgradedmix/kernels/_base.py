@@ -153,6 +153,10 @@ class Kernel(Density):
         """Mark the rows that say nothing about z."""
         return None
 
+    def face_value(self, x: Array) -> Array:
+        """Return what each x would be taken for if it had no error; NaN if it says nothing."""
+        return x
+
     # The fit, in the order in which it calls them
 
     def origin(self, x: Array, z: Array) -> Any:
@@ -179,9 +183,14 @@ class Kernel(Density):
         """Return the likelihood in the form in which it is cheapest to maximise."""
         return MatrixRoute(rows, direct, bounds, grid)
 
-    def open_ends(self, rows: Rows, direct: Direct) -> tuple[float, float]:
-        """Return the values beyond which the data tell how much mass lies, but not where."""
-        return -np.inf, np.inf
+    @property
+    def has_stretches(self) -> bool:
+        """Whether the likelihood can be flat over wide stretches of z."""
+        return False
+
+    def stretches(self, x: Array, atoms: Array) -> tuple[Array, Array]:
+        """Return the ends between which each atom explains every x as well."""
+        raise NotImplementedError
 
     def operator(self, x: Array, points: Array) -> Operator:
         """Return the likelihood of each x, in order, at the sorted ``points``."""

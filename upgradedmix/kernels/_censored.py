@@ -7,7 +7,6 @@ import numpy as np
 from upgradedmix._typing import Array
 from upgradedmix.kernels._base import Fault
 from upgradedmix.kernels._interval import IntervalKernel
-from upgradedmix.routes.samples import Direct, Rows
 
 _CLOSED = ("right", "left", "both", "neither")
 
@@ -56,12 +55,6 @@ class Censored(IntervalKernel):
     def locate(self, x: Array) -> Array:
         return x[:, 0]
 
-    def open_ends(self, rows: Rows, direct: Direct) -> tuple[float, float]:
-        if not len(rows):
-            return -np.inf, np.inf
-        low, high = self.ends(rows.x)
-        return -_open_from(-high, -low, -direct.points), _open_from(low, high, direct.points)
-
     def draw(self, z: Array, rng: np.random.Generator) -> Array:
         """Return, for each z, the gap that holds it among four visits drawn from ``z`` itself.
 
@@ -72,9 +65,3 @@ class Censored(IntervalKernel):
         padded = np.pad(visits, ((0, 0), (1, 1)), constant_values=((0, 0), (-np.inf, np.inf)))
         before = (visits < z[:, None]).sum(axis=1, keepdims=True)
         return np.take_along_axis(padded, before + np.arange(2), axis=1)
-
-
-def _open_from(low: Array, high: Array, exact: Array) -> float:
-    """Return the last lower bound if nothing finite lies beyond it, and otherwise infinity."""
-    finite = max(high.max(initial=-np.inf, where=high < np.inf), exact.max(initial=-np.inf))
-    return low.max() if low.max() > finite else np.inf

@@ -47,6 +47,9 @@ class _CountKernel(Kernel):
     def locate(self, x: Array) -> Array:
         return x / self._size
 
+    def face_value(self, x: Array) -> Array:
+        return x / np.where(self._size > 0, self._size, np.nan)
+
     def place(self, z: Array) -> Array:
         return z * self._size
 

@@ -40,6 +40,17 @@ class IntervalKernel(Kernel):
     def route(self, rows: Rows, direct: Direct, bounds: Bounds, grid: Array | None) -> Route:
         return WindowRoute(self._shape, rows, direct, bounds, grid)
 
+    @property
+    def has_stretches(self) -> bool:
+        return self.height is None
+
+    def stretches(self, x: Array, atoms: Array) -> tuple[Array, Array]:
+        low, high = (np.sort(side) for side in self.ends(x))
+        opened, closed = low.searchsorted(atoms, "right"), high.searchsorted(atoms)
+        ends = low.take(opened - 1, mode="clip"), high.take(closed, mode="clip")
+        left, right = np.where(opened > closed, ends, atoms)
+        return left, right
+
     def operator(self, x: Array, points: Array) -> Operator:
         return self._shape.operator(Rows(self, x, ones(len(x))), points)
 

@@ -24,7 +24,8 @@ class UniformKernel(IntervalKernel):
 
     def cdf(self, x: Array, z: Array) -> Array:
         low, high = self.x_range(z)
-        return np.clip(x - low, 0, high - low) / np.maximum(high - low, np.finfo(float).tiny)
+        share = np.clip(x - low, 0, high - low) / np.maximum(high - low, np.finfo(float).tiny)
+        return np.where(x >= high, 1.0, share)
 
     def log_between(self, low: Array, high: Array, z: Array) -> Array:
         first, last = self.x_range(np.asarray(z))
@@ -85,6 +86,8 @@ class ShiftedUniform(UniformKernel):
     rules: ClassVar[dict[str, Rule]] = {"width": POSITIVE}
     width: Argument
     located = False
+    # A continuous x leaves them far shorter than a standard error.
+    has_stretches = False
 
     def __init__(self, width: Argument = 1) -> None:
         self._set(width=required("width", width))

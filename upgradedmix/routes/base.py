@@ -29,6 +29,11 @@ class ImpossibleRows(ValueError):
         self.x = x
 
 
+def within(points: Array, bounds: Bounds) -> Array:
+    inside = points == np.clip(points, *bounds)
+    return inside if points.ndim == 1 else inside.all(axis=1)
+
+
 @dataclass(frozen=True, eq=False)
 class Tilt:
     """A ``cost`` of mass at each z, which may jump at the points ``edges``."""
@@ -40,9 +45,7 @@ class Tilt:
 
     def net(self, points: Array, heights: Array) -> Array:
         """Return ``heights`` less the cost, and -inf at the points that are out of bounds."""
-        inside = points == np.clip(points, *self.bounds)
-        inside = inside if points.ndim == 1 else inside.all(axis=1)
-        net = np.full(len(points), -np.inf)
+        inside, net = within(points, self.bounds), np.full(len(points), -np.inf)
         net[inside] = heights[inside] - self.cost(points[inside])
         return net
 

@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from upgradedmix._blocks import blockwise
 from upgradedmix._typing import Array, Bounds
-from upgradedmix.routes.base import Functions, Peaks, Route, Tilt
+from upgradedmix.routes.base import Functions, Peaks, Route, Tilt, within
 from upgradedmix.routes.program import Measure
 from upgradedmix.routes.samples import distinct, spaced
 from upgradedmix.solver.fit import Fit
@@ -158,7 +158,10 @@ def _start(
 ) -> Iterate | None:
     """Return a point on whose support the constraints can be met."""
     functions, total = constraints.functions, route.total
-    extra = constraints.edges if route.grid is None else route.grid[spaced(len(route.grid), 64)]
+    extra = constraints.edges
+    if route.grid is not None:
+        allowed = route.grid[within(route.grid, constraints.bounds)]
+        extra = allowed[spaced(len(allowed), 64)]
     cold = optimum.measure
     sides = functions(np.concatenate([route.direct.points, cold.atoms, extra]))
     if not np.all(np.isfinite(sides)):
@@ -169,7 +172,7 @@ def _start(
         # A small spread, say, may need mass in the gaps between a few atoms, or just at the mean.
         last = optimum if near is None else near.point
         mean = np.average(last.program.points, axis=0, weights=last.weights)
-        between = np.concatenate([np.linspace(*constraints.bounds, _BETWEEN)[1:-1], [mean]])
+        between = np.concatenate([np.linspace(*constraints.bounds, _BETWEEN), [mean]])
         values = functions(between)
         finite = np.isfinite(values).all(axis=0)
         extra = np.concatenate([extra, between[finite]])

@@ -162,7 +162,11 @@ class StoredEstimates(Estimates):
     def resampled(self, rng: np.random.Generator) -> Any:
         return self._live.resampled(rng)
 
-    def deviance(self, coefficients: Array, constants: Array) -> float:
+    @property
+    def leeway(self) -> Array:
+        return self._live.leeway
+
+    def deviance(self, coefficients: Array, constants: Array) -> tuple[float, int]:
         return self._live.deviance(coefficients, constants)
 
 

@@ -38,7 +38,10 @@ class Assisted(Averaging):
     Without ``controls`` this is the weighted mean of the exact rows.
     """
 
-    def __init__(self, design: Design, controls: Controls | None, reference: Distribution) -> None:
+    def __init__(
+        self, design: Design, controls: Controls | None, reference: Distribution, possible: Array
+    ) -> None:
+        self._possible = possible
         self.name = "direct" if controls is None else "assisted"
         self._design, self._controls, self._reference = design, controls, reference
         self.n_direct = design.n_direct
@@ -63,6 +66,9 @@ class Assisted(Averaging):
     @property
     def reference(self) -> Distribution:
         return self._reference
+
+    def possible(self) -> Array:
+        return self._possible
 
     def _on_exact_values(self, shares: Array) -> Distribution:
         design = self._design
@@ -246,7 +252,7 @@ class Assisted(Averaging):
         while not (design.n_direct if self._controls is None else design.n_pairs):
             design = self._design.resampled(rng)
         controls = self._controls and self._controls.resampled(design)
-        return Assisted(design, controls, self.reference)
+        return Assisted(design, controls, self.reference, self._possible)
 
 
 def _values(functions: Sequence[Function], z: Array) -> Array:

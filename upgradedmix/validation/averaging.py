@@ -45,6 +45,10 @@ class Averaging(Estimator):
     def reference(self) -> Distribution:
         """A fit that shows where else z may lie."""
 
+    @property
+    def placed(self) -> Distribution:
+        return self.anchor
+
     def band_covariance(self, influences: Sequence[Function]) -> Array:
         # A plan draws pairs at random, which the present rows need not be.
         return self.covariance(influences)
@@ -124,6 +128,7 @@ class AveragedEstimates(FunctionalEstimates):
         if method in ("wald", "profile") or linear.reason or self.estimator.no_standard_errors:
             return super().interval(index, alpha, method)
         variance = self.influence_covariance[index, index]
+        is_quantile = self.functionals[index].is_step
         if linear.probability is None:
             # Satterthwaite's degrees of freedom, from the variance of the variance.
             df = 2 * variance**2 / (self.estimator.fourth_moment(linear.influence) or np.inf)
@@ -131,8 +136,12 @@ class AveragedEstimates(FunctionalEstimates):
             df = min(df, 2 + self.estimator.n_direct / 10)
         else:
             # Few units are near enough to the threshold to be misjudged: allow for one more.
-            variance += self.estimator.error_variance
+            unit = 1.0 if is_quantile else np.ptp(linear.limits)
+            variance += self.estimator.error_variance * unit**2
             df = self.estimator.n_direct - 1
         half_width = -special.stdtrit(max(df, 1.0), alpha / 2) * np.sqrt(variance)
         low, high = np.clip(linear.interval(half_width), *linear.limits)
+        if is_quantile and (level := linear.probability):
+            # The data put no bound on a quantile at a level beyond 0 or 1.
+            low, high = np.where([level, 1 - level] < half_width, linear.limits, (low, high))
         return float(low), float(high)

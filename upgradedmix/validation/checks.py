@@ -100,5 +100,5 @@ def sentence(title: str, test: ChiSquareTest, *, weighted: bool, estimated: bool
     return (
         f"The pairs are not a random subsample: their x differs from x in the other rows ({p}), "
         "so the estimates may be biased. Give selection_prob=, or use by= with the variable that "
-        "decided which rows were measured."
+        "decided which rows were measured, and estimator='assisted'."
     )

@@ -11,6 +11,7 @@ from upgradedmix.inference.likelihood import MaximumLikelihood
 from upgradedmix.inference.linear import Function
 from upgradedmix.inference.problem import Problem
 from upgradedmix.kernels import Kernel
+from upgradedmix.routes.samples import joined_counts
 from upgradedmix.validation.design import Design
 
 
@@ -44,7 +45,12 @@ def direct_problem(design: Design, kernel: Kernel) -> Problem:
 
 def naive_problem(design: Design, kernel: Kernel) -> Problem:
     """Return the problem in which every x, those of pairs too, is an exact value."""
-    x, counts = design.every_x()
+    # The arguments of each row are kept only for the rows that have no z.
+    of_pairs = kernel.replace(**dict.fromkeys(kernel.per_row, np.nan))
+    x = np.concatenate([kernel.face_value(design.x), of_pairs.face_value(design.paired_x)])
+    counts = joined_counts(design.x_counts, design.paired_counts)
+    if x.ndim == 1 and not (known := ~np.isnan(x)).all():
+        x, counts = x[known], counts[known]
     if not len(x):
         raise ValueError("estimator='naive' takes x for z, and there is no x.")
     if x.shape[1:] != design.z.shape[1:]:

@@ -127,6 +127,11 @@ def _strata(design: Design) -> Controls:
 def _interpolation(paired: Array, reports: Array) -> Controls:
     """Return the corners, of a grid through the data, that are next to some row."""
     x = as_columns(np.concatenate([paired, reports]))
+    if x.shape[1] not in _KNOTS:
+        raise ValueError(
+            f"estimator='assisted' takes an x of at most {max(_KNOTS)} columns; got {x.shape[1]}. "
+            "Reduce x to fewer, such as the mean of its replicates, or use estimator='mle'."
+        )
     axes = [_knots(column, _KNOTS[x.shape[1]]) for column in x.T]
     shape = [len(axis) + 1 for axis in axes]
     places = [np.interp(x[:, j], axis, np.arange(len(axis))) for j, axis in enumerate(axes)]

@@ -1,6 +1,7 @@
 """Fits one study by the estimator that was asked for."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -77,10 +78,15 @@ class StudyFit:
     @cached_property
     def checks(self) -> dict[str, ChiSquareTest]:
         design, name = self.design, self.estimator.name
-        found = {SUBSAMPLE: None if name == "naive" else subsample_test(design, self.kernel)}
+        tests = {} if name == "naive" else {SUBSAMPLE: subsample_test}
         # An estimated matrix fits the pairs by construction.
         if name == "mle" and (design.kernel.is_known or not design.kernel.categorical):
-            found[KERNEL] = kernel_test(design, self.kernel)
+            tests[KERNEL] = kernel_test
+        found = {}
+        for title, run in tests.items():
+            # Some kernels cannot be binned or drawn from.
+            with suppress(ValueError):
+                found[title] = run(design, self.kernel)
         return {title: test for title, test in found.items() if test is not None}
 
     @cached_property
@@ -112,8 +118,7 @@ def chosen_estimator(name: str, kernel: Kernel, weighted: bool, cov_type: str) -
         require_random_sample(kernel, f"estimator={name!r}")
     if name == "mle" and weighted:
         raise ValueError(
-            "estimator='mle' cannot weight rows by selection_prob. Use estimator='assisted', or "
-            "by= with the variable that decided which rows were measured."
+            "estimator='mle' cannot weight rows by selection_prob. Use estimator='assisted'."
         )
     if cov_type == "expected" and (name == "assisted" or (name == "mle" and not kernel.is_known)):
         raise ValueError(
@@ -143,12 +148,13 @@ def fit_study(design: Design, name: str, settings: Settings) -> StudyFit:
     elif name == "direct":
         estimator = likelihood = settings.solve(direct_problem(design, kernel), DirectOnly)
         if design.selection is not None:
-            estimator = Assisted(design, None, likelihood.distribution)
+            estimator = Assisted(design, None, likelihood.distribution, likelihood.possible())
     else:
         design.require_pairs("estimator='assisted'")
         tallied = design.tallied()
         likelihood = settings.solve((design if kernel.per_row else tallied).problem(kernel))
-        estimator = Assisted(tallied, controls_for(tallied, likelihood), likelihood.distribution)
+        controls = controls_for(tallied, likelihood)
+        estimator = Assisted(tallied, controls, likelihood.distribution, likelihood.possible())
     return StudyFit(design, estimator, likelihood, table)
 
 

@@ -52,6 +52,9 @@ class JointLikelihood(Estimator):
     def table(self) -> dict[str, tuple[float, float]]:
         """Return the kernel's estimated arguments, with their standard errors."""
 
+    def possible(self) -> Array:
+        return self.likelihood.possible()
+
     def linearise(self, functional: Functional) -> Linear:
         return self.likelihood.linearise(functional)
 

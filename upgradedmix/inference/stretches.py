@@ -1,0 +1,128 @@
+"""What censoring hides: where mass lies within a stretch that no row divides."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from upgradedmix._typing import Array
+from upgradedmix.inference.distribution import Distribution
+from upgradedmix.inference.linear import Function, Functional, Linear, undefined
+from upgradedmix.inference.problem import Problem
+
+_PLACES, _HEAVIEST = 20_000, 50
+_FAR = 75
+# Distances beyond an open end, in sizes of the data.
+_LADDER = np.concatenate([np.geomspace(1e-6, 1e3, 1000), np.geomspace(1e3, 1e290, 100)])
+
+
+@dataclass(frozen=True, eq=False)
+class Stretches:
+    """The rows cannot tell some ``atoms`` of ``fitted`` from anywhere in ``left`` to ``right``.
+
+    These are the free atoms, and the direct ones that stand for the most rows.
+    """
+
+    fitted: Distribution
+    atoms: Array
+    left: Array
+    right: Array
+    open_ends: tuple[float, float]
+    """The ends beyond which some more mass may lie, however far."""
+    problem: Problem
+
+    @classmethod
+    def of(cls, problem: Problem, fitted: Distribution) -> "Stretches | None":
+        if not (problem.kernel.has_stretches and len(problem.rows)):
+            return None
+        counts = fitted.counts
+        units = np.where(counts > 0, fitted.weights / np.maximum(counts, 1), 0)
+        heaviest = np.argpartition(units, -min(_HEAVIEST, len(units)))[-_HEAVIEST:]
+        atoms = np.union1d(np.flatnonzero(counts == 0), np.append(heaviest, [0, len(counts) - 1]))
+        left, right = problem.kernel.stretches(problem.rows.x, fitted.support[atoms])
+        free = counts[atoms] == 0
+        open_ends = (
+            right[free & (left == -np.inf)].max(initial=-np.inf),
+            left[free & (right == np.inf)].min(initial=np.inf),
+        )
+        closed = np.isfinite(left) & np.isfinite(right) & (left < right)
+        left, right = np.clip([left[closed], right[closed]], *problem.bounds)
+        if (grid := problem.grid) is not None:
+            left, right = grid[grid.searchsorted(left)], grid[grid.searchsorted(right, "right") - 1]
+        return cls(fitted, atoms[closed], left, right, open_ends, problem)
+
+    def _moved(self, support: Array) -> Distribution:
+        return Distribution(support, self.fitted.weights, self.fitted.counts, self.fitted.names)
+
+    @cached_property
+    def near(self) -> Distribution:
+        """The fit, with any mass beyond an open end at that end."""
+        return self._moved(self.fitted.support.clip(*self.open_ends))
+
+    @cached_property
+    def _size(self) -> float:
+        return float(np.ptp(self.near.support) + np.abs(self.near.support).max()) or 1.0
+
+    @cached_property
+    def _far(self) -> Distribution:
+        support = self.near.support.copy()
+        support[[0, -1]] += np.isfinite(self.open_ends) * np.array([-_FAR, _FAR]) * self._size
+        return self._moved(support)
+
+    @cached_property
+    def _at_ends(self) -> list[Distribution]:
+        supports = np.tile(self.near.support, (2, 1))
+        free = self.fitted.counts[self.atoms] == 0
+        supports[:, self.atoms[free]] = self.left[free], self.right[free]
+        return [self._moved(support) for support in supports]
+
+    def varies_beyond(self, function: Function) -> Array:
+        """Mark each open end beyond which ``function`` is not constant."""
+        varies = np.zeros(2, dtype=bool)
+        for side in np.flatnonzero(np.isfinite(self.open_ends)):
+            end, sign = self.open_ends[side], 2 * side - 1
+            whole = sign * (np.ceil(sign * end) + np.arange(100))
+            with np.errstate(all="ignore"):
+                places = np.r_[end, whole, end + sign * self._size * _LADDER]
+                values = function(places[np.isfinite(places)].clip(*self.problem.bounds))
+            varies[side] = np.any(~np.isclose(values, values[0], 1e-9, 0) & ~np.isnan(values))
+        return varies
+
+    def linearise(self, functional: Functional) -> Linear:
+        """Return the functional with its `Linear.twins`, or undefined if it has no bound."""
+        linear = functional.linearise(self.near)
+        ends = " or ".join(f"{end:.6g}" for end in self.open_ends if np.isfinite(end))
+        if ends and (
+            not np.isclose(functional.linearise(self._far).value, linear.value, 1e-9, 0)
+            or (not functional.is_step and self.varies_beyond(linear.influence).any())
+        ):
+            return undefined(
+                f"it depends on where the mass beyond {ends} lies, which censoring hides"
+            )
+        if linear.reason or not len(self.atoms):
+            return linear
+        counts, weights = self.fitted.counts[self.atoms], self.fitted.weights[self.atoms]
+        free, reached = counts == 0, self._reached(linear.influence)
+        units = np.abs(reached[:, ~free]) * weights[~free] / counts[~free]
+        linear = replace(linear, grain=units.max(initial=0))
+        if not free.any():
+            return linear
+        if functional.is_step:
+            return replace(linear, twins=tuple(map(functional.linearise, self._at_ends)))
+        shifts = reached[:, free] @ weights[free]
+        with np.errstate(invalid="ignore"):
+            changes = np.where(np.isinf(shifts), shifts, linear.changes(shifts))
+        values = np.clip(linear.value + changes, *linear.limits)
+        return replace(linear, twins=tuple(replace(linear, value=value) for value in values))
+
+    def _reached(self, influence: Function) -> Array:
+        """Return how far ``influence`` falls and rises from each atom, within its stretch."""
+        inside = np.linspace(self.left, self.right, np.clip(_PLACES // len(self.atoms), 3, 200))
+        # An excluded bound matters if the function runs off there, as a logarithm does at 0.
+        bounds = np.nextafter([self.left, self.right], [[-np.inf], [np.inf]])
+        places = np.vstack([self.near.support[self.atoms], bounds, inside])
+        with np.errstate(all="ignore"):
+            values = influence(places.ravel()).reshape(places.shape).astype(float)
+        values[1:3][np.isfinite(values[1:3])] = np.nan
+        extremes = np.array([np.nanmin(values, axis=0), np.nanmax(values, axis=0)])
+        return extremes - values[0]
