@@ -11,7 +11,7 @@ from upgradedmix.kernels import Kernel
 from upgradedmix.routes.base import Route
 from upgradedmix.routes.empirical import EmpiricalRoute
 from upgradedmix.routes.reduction import STEP, reduce_direct
-from upgradedmix.routes.samples import Direct, Rows, distinct, joined_counts, taken_counts, tally
+from upgradedmix.routes.samples import Direct, Rows, distinct, joined_counts, taken, tally
 
 _FEW_POINTS = 300
 
@@ -47,15 +47,12 @@ class Problem:
         exact, empty = kernel.exact_rows(x), kernel.empty_rows(x)
         informative = np.ones(len(x), dtype=bool) if empty is None else ~empty
         if exact is not None and exact.any():
-            z = np.concatenate([z, kernel.take(exact).locate(x[exact])])
-            z_counts = joined_counts(z_counts, taken_counts(x_counts, exact))
+            z = np.concatenate([z, kernel.take(exact).locate(taken(x, exact))])
+            z_counts = joined_counts(z_counts, taken(x_counts, exact))
             informative &= ~exact
         if not informative.all():
-            kernel, x, x_counts = (
-                kernel.take(informative),
-                x[informative],
-                taken_counts(x_counts, informative),
-            )
+            kept = Rows(kernel, x, x_counts).take(informative)
+            kernel, x, x_counts = kept.kernel, kept.x, kept.counts
         if not len(x) + len(z):
             raise ValueError("There are no observations that say anything about z.")
         origin = kernel.origin(x, z)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from upgradedmix._blocks import blocks, blockwise
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.kernels._arguments import function
 from upgradedmix.kernels._base import Fault
@@ -12,7 +13,6 @@ from upgradedmix.kernels._uniform import UniformKernel
 from upgradedmix.routes.base import Route
 from upgradedmix.routes.samples import Direct, Rows
 
-_BLOCK = 1 << 14
 _FAR = np.float64(1e26).view(np.int64)
 
 
@@ -66,8 +66,8 @@ class Window(UniformKernel):
 
     def route(self, rows: Rows, direct: Direct, bounds: Bounds, grid: Array | None) -> Route:
         if self.weight is not None:
-            for x in _blocks(rows.x):
-                low, high = np.clip(self.ends(x), *bounds)
+            for block in blocks(len(rows)):
+                low, high = np.clip(self.ends(rows.x[block]), *bounds)
                 looked_at = np.concatenate([low, high, low / 2 + high / 2])
                 self._checked_weight(looked_at[np.isfinite(looked_at)])
             self._checked_weight(direct.points)
@@ -92,11 +92,6 @@ class Window(UniformKernel):
         return low, high
 
 
-def _blocks(values: Array) -> list[Array]:
-    """Cut ``values`` into pieces that stay in cache."""
-    return np.array_split(values, len(values) // _BLOCK + 1)
-
-
 def _evaluated(function: Any, values: Array) -> Array:
     """Return a function's values, or a constant, in the shape of ``values``."""
     with np.errstate(all="ignore"):
@@ -106,14 +101,15 @@ def _evaluated(function: Any, values: Array) -> Array:
 
 def _last_true(holds: Callable[[Array, Array], Array], z: Array) -> Array:
     """Return, for each z, the last x at which a condition true for small x holds; or ±inf."""
-    found = []
-    for block in _blocks(z.ravel()):
-        positive = holds(np.zeros(len(block)), block)
-        sign, bits = np.where(positive, 1.0, -1.0), np.zeros(len(block), dtype=np.int64)
+
+    def search(z: Array) -> Array:
+        positive = holds(np.zeros(len(z)), z)
+        sign, bits = np.where(positive, 1.0, -1.0), np.zeros(len(z), dtype=np.int64)
         # Magnitudes are ordered as their bits are, so any is reached in the same number of steps.
         for place in range(62, -1, -1):
             x = sign * np.minimum(bits + (1 << place), _FAR).view(float)
-            bits += (holds(x, block) == positive) * (1 << place)
+            bits += (holds(x, z) == positive) * (1 << place)
         last = (np.minimum(bits, _FAR) + ~positive).view(float)
-        found.append(sign * np.where(bits < _FAR, last, np.inf))
-    return np.concatenate(found).reshape(z.shape)
+        return sign * np.where(bits < _FAR, last, np.inf)
+
+    return blockwise(search, z.ravel()).reshape(z.shape)

@@ -1,5 +1,6 @@
 """The operator of ``exp(-|x - t|)``: one recursion from each side."""
 
+import statistics
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +11,7 @@ from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap
 from upgradedmix.operators.ordered import Merge, OrderedOperator
 from upgradedmix.operators.panels import Panels, run_starts
-from upgradedmix.operators.runs import union
+from upgradedmix.operators.runs import Bins, union
 
 _ALWAYS_FACTOR = 20_000
 _RUNS_PER_SCALE = 8
@@ -100,6 +101,7 @@ class LaplaceOperator(OrderedOperator):
     ) -> None:
         self._x, self._points, self._cells = x, points, cells
         self._sweep, self._size = Sweep(points), len(points)
+        self._bins = Bins(cells, self._size)
         self._rescale, self._constant = rescale, constant
         self._largest = np.maximum(*_exponents(x, points, cells)) if rescale else 0.0
         self.log_scale = constant + self._largest
@@ -173,19 +175,12 @@ class LaplaceOperator(OrderedOperator):
     def rdot(self, values: Array) -> Array:
         if values.ndim > 1:
             return np.stack([self.rdot(vector) for vector in values])
-        sweep, total = self._sweep, np.zeros(self._size + 1)
-        with self._sums_for(values) as sums:
-            sums.fill(0.0)
-            for rows in blocks(len(values)):
-                np.add.at(total, self._cells[rows], values[rows] * self._left[rows])
-                np.add.at(sums, self._cells[rows], values[rows] * self._right[rows])
-            total, below = sweep.leftward(total[1:]), sweep.rightward(sums[:-1])
-            total *= sweep.growth
-            total += np.divide(below, sweep.growth, out=below)
+        sweep, terms = self._sweep, values * self._left
+        total = sweep.leftward(self._bins.totals(terms)[1:])
+        below = sweep.rightward(self._bins.totals(np.multiply(values, self._right, out=terms))[:-1])
+        total *= sweep.growth
+        total += np.divide(below, sweep.growth, out=below)
         return total
-
-    def _tally(self, values: Array) -> Array:
-        return np.bincount(self._cells, values, self._size + 1).astype(float, copy=False)
 
     @property
     def _is_cheap(self) -> bool:
@@ -210,7 +205,7 @@ class LaplaceOperator(OrderedOperator):
         Without v the band would be narrower, but would lose twice the digits at close points.
         """
         own, link, below, above = self._interpolation
-        unit = np.median(curvature.bound[:: self._size // 64 + 1])
+        unit = statistics.median_low(curvature.bound[:: self._size // 16 + 1].tolist())
         rows = curvature.rows / unit
         columns = (curvature.columns + 1e-14 * curvature.bound) / unit
         share = 1 / (1 + columns)
@@ -222,8 +217,8 @@ class LaplaceOperator(OrderedOperator):
             band[:, unknown, line] = middle
             band[1:, unknown, line - 2], band[:-1, unknown, line + 2] = before, after
 
-        cross, stiff = self._tally(rows * below * above)[1:-1], columns * share
-        squares = self._tally(rows * below**2)[1:] + self._tally(rows * above**2)[:-1]
+        cross, stiff = self._bins.totals(rows * below * above)[1:-1], columns * share
+        squares = self._bins.totals(rows * below**2)[1:] + self._bins.totals(rows * above**2)[:-1]
         enter(0, 0, squares, cross, cross)
         enter(0, 1, -own, link, link)
         enter(1, 0, stiff * own, -stiff[:-1] * link, -stiff[1:] * link)

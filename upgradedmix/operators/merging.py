@@ -6,7 +6,7 @@ import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.panels import run_starts
-from upgradedmix.operators.runs import union
+from upgradedmix.operators.runs import rising, union
 
 _CELLS_PER_ROW = 8
 _LARGEST = np.finfo(float).max
@@ -37,10 +37,6 @@ class Labels:
 
     def spread(self, values: Array) -> Array:
         return values.take(self.labels)
-
-
-def rising(values: Array) -> bool:
-    return bool(np.all(values[1:] >= values[:-1]))
 
 
 def sorting(values: Array) -> Array | slice:

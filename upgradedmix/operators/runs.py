@@ -1,11 +1,14 @@
 """Ways to cut a sorted support into runs of neighbouring points."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.panels import run_starts
+
+_CROWD = 8
 
 
 class Coupling(NamedTuple):
@@ -14,6 +17,38 @@ class Coupling(NamedTuple):
     most: float
     averaged: int = 1
     """The limit grows with half the run's length up to this factor, as errors average out."""
+
+
+class Bins:
+    """Rows, each of which falls at one of the ``indices`` up to ``size``."""
+
+    def __init__(self, indices: Array, size: int) -> None:
+        self._indices, self._size = indices, size
+
+    @cached_property
+    def lines(self) -> Array | None:
+        """Where the rows of each bin begin and end, if they are sorted and the bins are crowded."""
+        indices = self._indices
+        if len(indices) < _CROWD * self._size or not rising(indices):
+            return None
+        return np.searchsorted(indices, np.arange(self._size + 2))
+
+    def add(self, totals: Array, values: Array, how: np.ufunc = np.add) -> Array:
+        """Add to ``totals``, or subtract, the ``values`` of the rows in each bin."""
+        if (lines := self.lines) is None:
+            how.at(totals, self._indices, values)
+        else:
+            # Counting into one bin time after time waits on memory.
+            used = np.flatnonzero(lines[1:] > lines[:-1])
+            totals[used] = how(totals[used], np.add.reduceat(values, lines[used]))
+        return totals
+
+    def totals(self, values: Array) -> Array:
+        return self.add(np.zeros(self._size + 1), values)
+
+
+def rising(values: Array) -> bool:
+    return bool(np.all(values[1:] >= values[:-1]))
 
 
 def graded_starts(size: int, groups: int) -> Array:

@@ -10,10 +10,10 @@ from upgradedmix._blocks import blocks
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap
 from upgradedmix.operators.factor import dense_inverse, sparse_inverse
-from upgradedmix.operators.merging import Labels, Runs, merged, merged_sliding, rising
+from upgradedmix.operators.merging import Labels, Runs, merged, merged_sliding
 from upgradedmix.operators.ordered import Merge, OrderedOperator
 from upgradedmix.operators.panels import run_starts
-from upgradedmix.operators.runs import union
+from upgradedmix.operators.runs import Bins, rising, union
 
 _MAX_BAND_ENTRIES = 2e7
 _MAX_BAND_FLOPS = 1e9
@@ -51,6 +51,7 @@ class WindowOperator(OrderedOperator):
 
     def __init__(self, first: Array, stop: Array, size: int, heights: Array | None) -> None:
         self._first, self._stop, self._size, self._heights = first, stop, size, heights
+        self._by_first, self._by_stop = Bins(first, size), Bins(stop, size)
         self._one_sided = stop.min(initial=size) == size
 
     def keeping(self, columns: Array) -> "WindowOperator":
@@ -125,10 +126,10 @@ class WindowOperator(OrderedOperator):
 
     def gram_map(self, rows: Array) -> LinearMap:
         size = self._size
-        if self._one_sided or self._lines is None:
+        if self._one_sided or (lines := self._by_first.lines) is None:
             return super().gram_map(rows)
         # As a sparse Laplacian, one pass over the chords serves a whole stack, in cache.
-        chords = sparse.csr_array((rows, self._stop, self._lines), shape=(size + 1, size + 1))
+        chords = sparse.csr_array((rows, self._stop, lines), shape=(size + 1, size + 1))
         degrees, heights = self._at_ends(rows), 1.0 if self._heights is None else self._heights
 
         def product(vectors: Array) -> Array:
@@ -180,7 +181,7 @@ class WindowOperator(OrderedOperator):
     @cached_property
     def _slides(self) -> bool:
         """Whether both ends rise from row to row, so that a sparse factor has little fill."""
-        return self._is_sorted and rising(self._stop)
+        return rising(self._first) and rising(self._stop)
 
     @cached_property
     def _is_scattered(self) -> bool:
@@ -189,29 +190,10 @@ class WindowOperator(OrderedOperator):
     def _unscale(self, vectors: Array) -> Array:
         return vectors if self._heights is None else vectors / self._heights
 
-    @cached_property
-    def _is_sorted(self) -> bool:
-        return rising(self._first)
-
-    @cached_property
-    def _lines(self) -> Array | None:
-        """Where the rows of each first column begin, if they are sorted and many."""
-        if len(self._first) < 8 * self._size or not self._is_sorted:
-            return None
-        return np.searchsorted(self._first, np.arange(self._size + 2))
-
     def _at_ends(self, values: Array, closing: np.ufunc = np.add) -> Array:
         """Total the rows that begin at each column, and by ``closing`` those that stop there."""
-        totals, lines = np.zeros(self._size + 1), self._lines
-        if lines is None:
-            np.add.at(totals, self._first, values)
-        else:
-            # Counting into one bin time after time waits on memory.
-            used = np.flatnonzero(lines[1:] > lines[:-1])
-            totals[used] = np.add.reduceat(values, lines[used])
-        if not self._one_sided:
-            closing.at(totals, self._stop, values)
-        return totals[:-1]
+        totals = self._by_first.totals(values)
+        return (totals if self._one_sided else self._by_stop.add(totals, values, closing))[:-1]
 
     def _laplacian(self, curvature: Curvature) -> tuple[Array, Array, Array]:
         """Return the diagonal in tail sums, and the edges of the path and of the chords."""

@@ -9,6 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from upgradedmix._blocks import BLOCK
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, Information
 from upgradedmix.operators.ordered import OrderedOperator
@@ -17,7 +18,6 @@ from upgradedmix.routes.base import Functions, Route
 from upgradedmix.routes.program import Program
 
 _FEWEST_COLUMNS = 5000
-_BLOCK = 1 << 14
 
 
 def pool(
@@ -69,9 +69,7 @@ class Pooled:
     def _blocks(self) -> list[tuple[slice, slice]]:
         """Return whole runs, and their columns, in blocks that stay in cache."""
         edges = np.append(self._starts, len(self._full.points))
-        firsts = union(
-            np.searchsorted(edges, np.append(np.arange(0, edges[-1], _BLOCK), edges[-1]))
-        )
+        firsts = union(np.searchsorted(edges, np.append(np.arange(0, edges[-1], BLOCK), edges[-1])))
         return [(slice(a, b), slice(edges[a], edges[b])) for a, b in pairwise(firsts)]
 
     def restricted(

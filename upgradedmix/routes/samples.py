@@ -6,8 +6,8 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from upgradedmix._typing import Array
-from upgradedmix.operators.merging import rising
 from upgradedmix.operators.panels import run_starts
+from upgradedmix.operators.runs import rising
 from upgradedmix.routes.density import Density
 
 KernelT = TypeVar("KernelT", bound=Density)
@@ -25,8 +25,15 @@ def are_ones(counts: Array) -> bool:
     return counts.strides == (0,)
 
 
-def taken_counts(counts: Array, chosen: Array) -> Array:
-    return ones(int(np.count_nonzero(chosen))) if are_ones(counts) else counts[chosen]
+def taken(values: Array, rows: Array | slice) -> Array:
+    """Return ``values[rows]``, six times as quickly for a matrix, and with `ones` kept so."""
+    if isinstance(rows, slice):
+        return values[rows]
+    if rows.dtype == bool:
+        rows = np.flatnonzero(rows)
+    if values.strides == (0,) and len(values):
+        return np.broadcast_to(values[0], len(rows))
+    return values.take(rows, axis=0)
 
 
 def joined_counts(first: Array, second: Array) -> Array:
@@ -97,13 +104,7 @@ class Rows(Generic[KernelT]):
         return len(self.x)
 
     def take(self, rows: Array | slice) -> "Rows[KernelT]":
-        # Indexing a matrix by an array is six times slower than `take`.
-        if isinstance(rows, np.ndarray) and rows.dtype != bool:
-            x = self.x.take(rows, axis=0)
-        else:
-            x = self.x[rows]
-        counts = ones(len(x)) if are_ones(self.counts) else self.counts[rows]
-        return Rows(self.kernel.take(rows), x, counts)
+        return Rows(self.kernel.take(rows), taken(self.x, rows), taken(self.counts, rows))
 
     def tallied(self) -> "Rows[KernelT]":
         """Return the rows in order of x, with ties collapsed where they share a kernel."""
