@@ -7,18 +7,23 @@ import numpy as np
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.laplace import LaplaceOperator, Sweep
-from upgradedmix.operators.panels import Panels, Rule, ranges
+from upgradedmix.operators.panels import Panels, ranges
 from upgradedmix.operators.runs import union
 from upgradedmix.routes.base import Functions, Route
 from upgradedmix.routes.candidates import CandidateRoute, count_below
 from upgradedmix.routes.motion import COLLISION, groups_within, pooled
 from upgradedmix.routes.program import Measure, Program
 from upgradedmix.routes.reduction import STEP
-from upgradedmix.routes.samples import Direct, Rows, tally
+from upgradedmix.routes.samples import Direct, Rows, taken, tally
 
 _STAGE_WIDTHS = (1 / 64, 1 / 8)
 _MANY_DIRECT = 20_000
 _PANEL_ROWS = 4096
+
+
+def _among(values: Array, ordered: Array) -> Array:
+    """Do the job of `np.isin` without sorting again."""
+    return ordered.take(np.searchsorted(ordered, values), mode="clip") == values
 
 
 class LaplaceRoute(CandidateRoute):
@@ -40,6 +45,8 @@ class LaplaceRoute(CandidateRoute):
         self._x = self.rows.x / scale
         self._cells = count_below(sample.points, self.rows.x)
         self.candidates = self.rows.x if grid is None else np.unique(grid)
+        self._last_rule = [np.array([-1]), np.zeros(1), np.zeros(1)]
+        """For each node: the start and size of its panel as one key, its place and its weight."""
 
     def _between(self, x: Array, scaled: Array, cells: Array) -> LaplaceOperator:
         return LaplaceOperator(
@@ -62,38 +69,29 @@ class LaplaceRoute(CandidateRoute):
         counts = self.rows.counts
         if 20 * len(points) > len(counts) or 20 * len(self._panels.starts) > len(counts):
             return self._on_all_rows(points, atoms), counts
-        nodes, weights = self._rule(atoms)
         scaled = points / self._scale
+        nodes, weights = self._rule(scaled)
         return self._between(nodes, scaled, count_below(scaled, nodes)), weights
 
-    def _cuts(self, points: Array) -> Array:
-        cuts = np.searchsorted(self._x, points / self._scale)
-        return cuts[cuts < len(self._x)]
-
-    @cached_property
-    def _between_direct(self) -> tuple[Panels, Rule]:
-        regular = np.arange(0, len(self._x), _PANEL_ROWS)
-        panels = Panels(
-            self._x, union(self._panels.starts, regular, self._cuts(self.direct.points))
-        )
-        return panels, panels.rule(self.rows.counts)
-
-    def _rule(self, atoms: Array) -> tuple[Array, Array]:
+    def _rule(self, scaled: Array) -> tuple[Array, Array]:
         """Return Gauss nodes and weights between support points, where the likelihood is smooth.
 
-        Only the panels that ``atoms`` cut need a new rule.
+        Most panels are those of the last support, and keep their rule.
         """
-        (panels, rule), cuts = self._between_direct, self._cuts(atoms)
-        is_cut = np.zeros(len(panels.starts), dtype=bool)
-        is_cut[panels.panel_of(cuts)] = True
-        if not is_cut.any():
-            return rule.nodes, rule.weights
-        rows, kept = ranges(panels.starts[is_cut], panels.sizes[is_cut]), ~is_cut[rule.panel]
-        pieces = Panels(self._x[rows], np.searchsorted(rows, union(panels.starts[is_cut], cuts)))
-        new = pieces.rule(self.rows.counts[rows])
-        nodes = np.concatenate([rule.nodes[kept], new.nodes])
-        order = np.argsort(nodes, kind="stable")
-        return nodes[order], np.concatenate([rule.weights[kept], new.weights])[order]
+        size, cuts = len(self._x), np.searchsorted(self._x, scaled)
+        starts = union(self._panels.starts, np.arange(0, size, _PANEL_ROWS), cuts[cuts < size])
+        sizes = np.diff(starts, append=size)
+        keys, last = starts * _PANEL_ROWS + sizes, self._last_rule
+        parts = [each[_among(last[0], keys)] for each in last]
+        if (new := ~_among(keys, last[0])).any():
+            rows, sizes = ranges(starts[new], sizes[new]), sizes[new]
+            pieces = Panels(self._x[rows], np.cumsum(sizes) - sizes)
+            rule = pieces.rule(taken(self.rows.counts, rows))
+            found = keys[new][rule.panel], rule.nodes, rule.weights
+            parts = [np.concatenate(each) for each in zip(parts, found, strict=True)]
+        order = np.argsort(parts[0], kind="stable")
+        self._last_rule = _, nodes, weights = [each[order] for each in parts]
+        return nodes, weights
 
     def stages(self) -> list[Route]:
         # Gauss rules on short panels keep the sparse tails, where the atoms stand, as they are.
