@@ -5,6 +5,7 @@ import pandas as pd
 
 from upgradedmix._typing import Array
 from upgradedmix.kernels import Kernel
+from upgradedmix.operators.merging import sorting
 from upgradedmix.operators.panels import Panels, run_starts
 from upgradedmix.routes.base import Functions
 from upgradedmix.routes.reduction import (
@@ -86,8 +87,8 @@ def _mixture(
         return cells.interpolate(evaluate(nodes, node_kernel))
     if x.ndim > 1 or kernel.per_row or len(x) <= _FEW_ROWS:
         return evaluate(x)
-    order = np.argsort(x)
-    x, results = x.take(order), np.empty((len(stack), len(x)))
+    order = sorting(x)
+    x, results = x[order], np.empty((len(stack), len(x)))
     if kernel.smooth and kernel.located:
         found = Panels.of_width(x, STEP / 2, kernel.row_position).interpolate(evaluate)
     elif np.all(x[1:] > x[:-1]):

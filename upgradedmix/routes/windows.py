@@ -42,7 +42,7 @@ class WindowShape:
     def operator(self, rows: Rows, points: Array) -> Operator:
         """Return the operator of ``rows``, in their own order, on sorted ``points``."""
         low, high = self.ends(rows)
-        first, stop = np.searchsorted(points, low), np.searchsorted(points, high, "right")
+        first, stop = _ranks(points, low, or_equal=False), _ranks(points, high, or_equal=True)
         return WindowOperator(first, np.maximum(first, stop), len(points), self.heights(points))
 
 
@@ -221,6 +221,14 @@ class WindowRoute(CandidateRoute):
 
     def restated(self, rows: Rows, sample: Direct) -> "WindowRoute":
         return WindowRoute(self._shape, rows, sample, self.bounds, self.grid)
+
+
+def _ranks(points: Array, values: Array, *, or_equal: bool) -> Array:
+    """Do the job of `count_below` for ``values`` in any order."""
+    # Bisection at random through many points waits on memory, and costs more than a sort.
+    order, counts = sorting(values), np.empty(len(values), dtype=int)
+    counts[order] = count_below(points, values[order], or_equal=or_equal)
+    return counts
 
 
 def _running_total(values: Array) -> Array:
