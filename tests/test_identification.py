@@ -42,6 +42,32 @@ def test_one_exact_value_does_not_settle_where_a_whole_bracket_lies():
     assert res.conf_int().iloc[0].tolist() == pytest.approx([9 * kept, 10 - kept], abs=0.02)
 
 
+@pytest.mark.filterwarnings("error")
+def test_exact_values_in_a_bracket_from_zero_keep_a_logarithm_finite():
+    z = np.random.default_rng(0).lognormal(1, 0.6, 500)
+    left, right = np.r_[z[:100], np.floor(z[100:])], np.r_[z[:100], np.floor(z[100:]) + 1]
+    res = UpgradedMixture.from_intervals(left, right).fit("np.log(z) + I(1 / z)", method="newton")
+    ends = res.conf_int(method="profile").to_numpy()
+    np.testing.assert_allclose(np.ptp(ends, axis=1), 3.92 * res.bse, 0.3)
+
+
+def test_a_band_covers_the_inside_of_brackets():
+    z = np.random.default_rng(0).gamma(4, size=1000)
+    left = np.where(z < 4, z, 2 * np.floor(z / 2))
+    band = UpgradedMixture.from_intervals(left, left + 2 * (z > 4)).fit("z").cdf_band()
+    at = np.linspace(1, 12, 200)
+    rows, truth = band.iloc[band.index.searchsorted(at, "right") - 1], stats.gamma(4).cdf(at)
+    assert np.all((rows["lower"] <= truth) & (truth <= rows["upper"]))
+
+
+def test_a_support_closes_an_open_end():
+    left, right = [-np.inf, 2, 3, 5], [1, 2, 3, 5]
+    closed = UpgradedMixture(np.c_[left, right], None, kernels.Censored(), support=(0, None)).fit(
+        "z"
+    )
+    assert closed.params["z"] == pytest.approx(2.75)
+
+
 def test_no_event_beyond_the_last_censoring_time_is_known():
     res = UpgradedMixture.from_intervals([1, 2, 3, 4, 5], [1, 2, np.inf, 4, np.inf]).fit()
     events = res.functional(["I((z > 6) & (z <= 10))", "I(z == 7)", fn.Sf(700), fn.Sf(4.5)])

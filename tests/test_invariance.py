@@ -25,11 +25,27 @@ def test_a_percentage_has_the_interval_of_its_probability(model, threshold):
     assert share[1] > 0
 
 
-def test_a_rate_is_no_probability_though_its_atoms_are_zero_and_one():
-    res = UpgradedMixture(None, [0] + [1] * 9, kernels.Poisson()).fit("z + I(2 * z)")
-    once, twice = res.conf_int().to_numpy()
-    np.testing.assert_allclose(2 * once, twice)
-    assert once[1] > 1
+def test_a_binary_z_that_is_never_one_has_the_interval_of_its_event():
+    x = np.random.default_rng(0).normal(0, 0.5, 200)
+    res = UpgradedMixture(x, np.zeros(40), NORMAL).fit("z + I(z > 0.5)", grid=[0, 1])
+    mean, event = res.conf_int().to_numpy()
+    assert mean[1] > 0 and mean == pytest.approx(event)
+
+
+def test_an_event_has_one_profile_however_it_is_spelled():
+    rng = np.random.default_rng(0)
+    z = rng.gamma(4, size=300)
+    left, right = np.floor(z) - rng.integers(2, size=300), np.floor(z) + 1
+    left[:20] = right[:20] = z[:20]
+    res = UpgradedMixture.from_intervals(left, right, closed="left").fit([fn.Cdf(4), "I(z <= 4)"])
+    np.testing.assert_allclose(*res.conf_int(method="profile").to_numpy(), atol=1e-3)
+
+
+@pytest.mark.parametrize("h", ["I(z > z.mean() + 2 * z.std())", "I(z > np.quantile(z, 0.97))"])
+def test_a_far_threshold_that_depends_on_other_rows_is_refused(h):
+    z = np.random.default_rng(0).lognormal(size=500)
+    with pytest.raises(ValueError, match="depends on the other values"):
+        UpgradedMixture(None, z, NORMAL).fit(h)
 
 
 @pytest.mark.filterwarnings("error")

@@ -75,6 +75,11 @@ class ModelFit:
 
     def pooled(self) -> "ModelFit":
         require_random_sample(self.study.kernel, "pooled()")
+        if self.study.kernel.has_stretches:
+            raise ValueError(
+                f"pooled() cannot allow for the places that {self.study.kernel!r} leaves open "
+                "within a window. Fit without by=."
+            )
         return replace(self, is_pooled=True)
 
     @property
@@ -170,8 +175,9 @@ class ModelFit:
 
     @property
     def nobs_dropped(self) -> int:
-        uninformative = round(self._sizes.sum()) - self.nobs if self.estimator == "mle" else 0
-        return self.study.dropped + uninformative
+        with_x = sum(part.design.n_pairs + part.design.n_indirect for part in self.parts)
+        usable = {"mle": round(self._sizes.sum()), "naive": with_x}.get(self.estimator, self.nobs)
+        return self.study.dropped + usable - self.nobs
 
     @property
     def weighted(self) -> bool:

@@ -43,6 +43,8 @@ def _named(term: str, names: Sequence[str]) -> str:
 
 def in_order(role: str, data: Any, *orders: Names, axis: int = -1) -> Any:
     """Return ``data``, if it is a pandas object with that ``axis`` put in order by `positions`."""
+    if isinstance(data, list) and data and isinstance(data[0], pd.Series):
+        return [in_order(role, each, *orders) for each in data]
     if not isinstance(data, pd.Series | pd.DataFrame):
         return data
     places = positions(role, names_on(data.axes[axis]), *orders)

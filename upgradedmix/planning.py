@@ -15,6 +15,8 @@ from upgradedmix.kernels import Kernel
 def efficient_variance(h: Any, eta: Any, kernel: Kernel, m: int, n: int) -> float | pd.Series:
     """Return the large-sample variance of the estimate of ``h``, if z has distribution ``eta``.
 
+    It is NaN where there is no normal limit, as for a quantile of a discrete ``eta``.
+
     Parameters
     ----------
     h

@@ -54,8 +54,8 @@ def band_half_width(estimator: Estimator, alpha: float) -> float:
 
 
 def band(estimator: Estimator, alpha: float) -> tuple[Array, Array, Array, Array]:
-    """Return the finite atoms, and the distribution function and the band's edges there."""
+    """Return the finite steps, and the distribution function and the band's edges there."""
     half_width = band_half_width(estimator, alpha)
-    support, cdf = estimator.distribution.support, estimator.distribution.cumulative
-    support, cdf = support[np.isfinite(support)], cdf[np.isfinite(support)]
-    return support, cdf, np.maximum(cdf - half_width, 0), np.minimum(cdf + half_width, 1)
+    steps, (least, most) = estimator.cdf_range()
+    cdf = least if np.array_equal(least, most) else estimator.distribution.cdf(steps)
+    return steps, cdf, np.maximum(least - half_width, 0), np.minimum(most + half_width, 1)

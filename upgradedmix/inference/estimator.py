@@ -24,6 +24,9 @@ Given the level that is sought, it may be rough where it is far from that.
 # and more if indirect ones outnumber them.
 _WALD_COUNT = 50
 
+WALD_SAMPLE = 30
+"""What x cannot identify rests on the direct sample alone, which must be this large."""
+
 
 class Estimator(ABC):
     name: str
@@ -46,6 +49,12 @@ class Estimator(ABC):
     @abstractmethod
     def possible(self) -> Array:
         """Return values that z could take, among the fitted ones and well beyond them."""
+
+    def cdf_range(self) -> tuple[Array, Array]:
+        """Return the finite steps of a scalar z, and the least and greatest estimate at each."""
+        fit = self.distribution
+        finite = np.isfinite(fit.support)
+        return fit.support[finite], np.broadcast_to(fit.cumulative[finite], (2, finite.sum()))
 
     def linearise(self, functional: Functional) -> Linear:
         return functional.linearise(self.distribution)

@@ -58,11 +58,9 @@ class Mean(OfOneVariable):
             # A table of values for a discrete z has none for other points.
             return linear
         levels = levels[~np.isnan(levels)]
-        if len(levels) == 1:
+        if len(levels) != 2 or np.isinf(levels).any():
             return linear
-        low, high = levels[[0, -1]]
-        if len(levels) > 2 or np.isinf(high - low):
-            return replace(linear, limits=(-np.inf, np.inf), probability=None)
+        low, high = levels
         value = min(max(linear.value, low), high)
         share = (value - low) / (high - low)
         return replace(linear, value=value, limits=(low, high), probability=share)

@@ -10,7 +10,7 @@ import numpy as np
 from upgradedmix._blocks import blocks
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
-from upgradedmix.inference.estimator import Deviance, Estimator
+from upgradedmix.inference.estimator import WALD_SAMPLE, Deviance, Estimator
 from upgradedmix.inference.expected import (
     expected_covariance,
     expected_rows,
@@ -28,8 +28,6 @@ from upgradedmix.solver.start import carried
 
 # Wald intervals hold their level while a spread's estimate is skewed by less than this.
 _WALD_SKEWNESS = 0.075
-# What x cannot identify rests on the direct sample alone, which must be this large.
-_WALD_SAMPLE = 30
 
 
 class MaximumLikelihood(Estimator):
@@ -90,6 +88,10 @@ class MaximumLikelihood(Estimator):
     def possible(self) -> Array:
         return self.placement.decode(self.placement.probes)
 
+    def cdf_range(self) -> tuple[Array, Array]:
+        steps, hidden = super().cdf_range(), self.placement.stretches
+        return steps if hidden is None else hidden.cdf_range()
+
     def linearise(self, functional: Functional) -> Linear:
         return self.placement.linearise(functional)
 
@@ -144,7 +146,7 @@ class MaximumLikelihood(Estimator):
         n = self.n_direct
         if linear.probability is not None:
             return self._is_rare(linear.probability)
-        if self.n_indirect and 0 < n < _WALD_SAMPLE and self.problem.kernel.unidentified:
+        if self.n_indirect and 0 < n < WALD_SAMPLE and self.problem.kernel.unidentified:
             return True
         if linear.centred is None or self.no_standard_errors:
             return False

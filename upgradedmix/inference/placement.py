@@ -41,19 +41,27 @@ class Placement:
 
     @cached_property
     def hull(self) -> Array:
-        """The least and greatest coded points at which a fit as likely as this one has mass."""
-        points, hidden = self.points, self.stretches
-        ends = np.array([points.min(axis=0), points.max(axis=0)])
-        if hidden is None:
-            return ends
-        return np.array([hidden.left.min(initial=ends[0]), hidden.right.max(initial=ends[1])])
+        points, direct = self.points, self.problem.direct.points
+        if (
+            direct.ndim == 1
+            and 0 < len(direct) < 3
+            and set(direct) <= {0, 1}
+            and not self.problem.origin
+        ):
+            # A binary z can take the value that its sample lacks.
+            points = np.append(points, np.clip([0, 1], *self.problem.bounds))
+        return np.array([points.min(axis=0), points.max(axis=0)])
+
+    def reach(self, functions: Functions) -> Array:
+        """Return the `hull`, widened to where a profile of ``functions`` may move hidden mass."""
+        return self.hull if self.stretches is None else self.stretches.reach(self.hull, functions)
 
     @cached_property
     def probes(self) -> Array:
         """Allowed coded points, among the fitted ones and well beyond them."""
         points = self.points
-        if self.problem.kernel.z_labels is not None:
-            return np.arange(float(len(self.problem.kernel.z_labels)))
+        if (grid := self.problem.grid) is not None:
+            return grid[spaced(len(grid), _PROBES)]
         if points.ndim > 1:
             return points[spaced(len(points), _PROBES)]
         points = points[spaced(len(points), _PROBES)]

@@ -24,6 +24,7 @@ _CELLS, _DENSE_CELLS, _VECTOR_DRAWS = 40_000, 6_000, 4096
 # A distribution is followed out to this normal score. If the last half of one still holds such a
 # share of a variance, so may the rest.
 _SCORE, _TAIL_SHARE = 7.0, 0.05
+_USUAL_SCORE, _SLIGHT_SHARE = 5.5, 1e-3
 _FIRST_SIZE, _LARGEST_STUDY = 1000, 10**13
 _CLOSE = 1e-4
 
@@ -97,7 +98,12 @@ def efficient_variances(
     squares = np.square(influences(points)) * weights
     is_draws = isinstance(eta, Distribution) or kernel.dim > 1
     if not is_draws and kernel.z_labels is None:
-        _refuse_heavy_tails(squares, weights, [f.label(["z"]) for f in functionals])
+        names = np.array([each.label(["z"]) for each in functionals])
+        _refuse_heavy_tails(names[_beyond(_SCORE - 0.5, squares, weights)[1] > _TAIL_SHARE])
+        # Far tails cost the most nodes in x, and seldom matter.
+        outer, shares = _beyond(_USUAL_SCORE, squares, weights)
+        if shares.max() < _SLIGHT_SHARE:
+            points, weights = points[~outer], weights[~outer]
     kernel, m, n = _informative(kernel, m, n)
     if m:
         size = len(next(iter(kernel.per_row.values()), ()))
@@ -118,14 +124,16 @@ def efficient_variances(
     return variances * [np.nan if each.reason else each.factor(s)[0] ** 2 for each, s in pairs]
 
 
-def _refuse_heavy_tails(squares: Array, weights: Array, names: list[str]) -> None:
-    outer = np.minimum(np.cumsum(weights), np.cumsum(weights[::-1])[::-1]) < special.ndtr(
-        0.5 - _SCORE
-    )
-    heavy = squares[:, outer].sum(axis=1) > _TAIL_SHARE * squares.sum(axis=1)
-    if heavy.any():
+def _beyond(score: float, squares: Array, weights: Array) -> tuple[Array, Array]:
+    """Mark the atoms beyond a normal ``score``, and return their share of each variance."""
+    outer = np.minimum(np.cumsum(weights), np.cumsum(weights[::-1])[::-1]) < special.ndtr(-score)
+    return outer, squares[:, outer].sum(axis=1) / np.maximum(squares.sum(axis=1), 1e-300)
+
+
+def _refuse_heavy_tails(names: Array) -> None:
+    if len(names):
         raise ValueError(
-            f"The tails of eta are too heavy for {listing(np.array(names)[heavy])}: the variance "
+            f"The tails of eta are too heavy for {listing(names)}: the variance "
             "is infinite, or set by values too rare for any study to meet. Plan for a quantile or "
             "a probability, or truncate eta."
         )

@@ -30,10 +30,20 @@ def require_pointwise(function: Function, points: Array, values: Array, name: st
             except ValueError:
                 alone = np.nan
             if not abs(alone - together[place]) <= slack:
-                raise ValueError(
-                    f"The function {name!r} depends on the other values of z that it is given: at "
-                    f"z = {listing(points[rows[[place]]])} it returned {together[place]:.6g} and "
-                    f"then {alone:.6g}. Write constants such as z.mean() out as numbers, or use "
-                    "functionals.Var, Quantile or Smooth, which allow for estimating them. Give "
-                    "np.vectorize otypes=[float]."
-                )
+                _refuse(name, points[rows[[place]]], together[place], alone)
+        if np.any(np.abs(together - values[rows]) > slack):
+            # A far threshold may show only here. Rounding could too, but not at the same places.
+            again = function(np.concatenate([points, points[:1].repeat(len(points), 0)]))
+            again = again[: len(points)]
+            if np.any(changes := np.abs(again - values) > slack):
+                first = changes.argmax()
+                _refuse(name, points[[first]], values[first], again[first])
+
+
+def _refuse(name: str, point: Array, first: float, then: float) -> None:
+    raise ValueError(
+        f"The function {name!r} depends on the other values of z that it is given: at "
+        f"z = {listing(point)} it returned {first:.6g} and then {then:.6g}. Write constants such "
+        "as z.mean() out as numbers, or use functionals.Var, Quantile or Smooth, which allow for "
+        "estimating them. Give np.vectorize otypes=[float]."
+    )

@@ -125,7 +125,7 @@ class Profile:
         scale = np.sqrt(np.sum(squares, axis=0))[:, None]
         scale[~((scale > 0) & (scale < np.inf))] = 1.0
         is_anywhere = route.grid is not None and self._is_bounded(stated, route.grid)
-        reach = np.concatenate([self._hull, route.grid if is_anywhere else edges])
+        reach = np.concatenate([self._placement.reach(at), route.grid if is_anywhere else edges])
         bounds = reach.min(axis=0), reach.max(axis=0)
         constraints = Constraints(
             partial(blockwise, lambda z: at(z) / scale), edges, bounds, are_polynomials
@@ -211,18 +211,29 @@ def _edges(functions: Functions, probes: Array) -> Array:
         starts, ends = _across_the_boundary(probes, values)
     if not len(starts):
         return starts
-    rows, rises = np.arange(len(starts)), []
+    rises = []
     for _ in range(3):
-        path = starts + np.multiply.outer(_SECTIONS, ends - starts)
-        path[-1] = ends
-        along = functions(path.reshape(-1, *probes.shape[1:])).reshape(len(values), *path.shape[:2])
-        steps = np.abs(np.diff(along, axis=1)).sum(axis=0)
-        section = steps.argmax(axis=0)
-        starts, ends = path[section, rows], path[section + 1, rows]
-        rises.append(steps[section, rows])
+        starts, ends, rise = _steepest_section(functions, starts, ends)
+        rises.append(rise)
     # A function that is only steep, as an exponential is, rises less on each shorter section.
     sudden = rises[-1] > rises[-2] / 4
-    return distinct(np.concatenate([starts[sudden], ends[sudden]]))
+    starts, ends = starts[sudden], ends[sudden]
+    if probes.ndim > 1 or not len(starts):
+        return distinct(np.concatenate([starts, ends]))
+    # A row's bound may lie just on the threshold, so go on to neighbouring numbers.
+    for _ in range(4):
+        starts, ends, _ = _steepest_section(functions, starts, ends)
+    return distinct(np.concatenate([starts, ends, np.clip(0, starts, ends)]))
+
+
+def _steepest_section(functions: Functions, starts: Array, ends: Array) -> tuple[Array, ...]:
+    """Return the ends of the steepest short section of each path, and the rise across it."""
+    path, rows = starts + np.multiply.outer(_SECTIONS, ends - starts), np.arange(len(starts))
+    path[-1] = ends
+    along = functions(path.reshape(-1, *starts.shape[1:])).reshape(-1, *path.shape[:2])
+    steps = np.abs(np.diff(along, axis=1)).sum(axis=0)
+    section = steps.argmax(axis=0)
+    return path[section, rows], path[section + 1, rows], steps[section, rows]
 
 
 def _across_the_boundary(probes: Array, values: Array) -> tuple[Array, Array]:

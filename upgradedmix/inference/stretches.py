@@ -9,6 +9,7 @@ from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.linear import Function, Functional, Linear, undefined
 from upgradedmix.inference.problem import Problem
+from upgradedmix.routes.base import Functions
 
 _PLACES, _HEAVIEST = 20_000, 50
 _FAR = 75
@@ -39,14 +40,15 @@ class Stretches:
         units = np.where(counts > 0, fitted.weights / np.maximum(counts, 1), 0)
         heaviest = np.argpartition(units, -min(_HEAVIEST, len(units)))[-_HEAVIEST:]
         atoms = np.union1d(np.flatnonzero(counts == 0), np.append(heaviest, [0, len(counts) - 1]))
-        left, right = problem.kernel.stretches(problem.rows.x, fitted.support[atoms])
+        ends = problem.kernel.stretches(problem.rows.x, fitted.support[atoms])
+        left, right = np.clip(ends, *problem.bounds)
         free = counts[atoms] == 0
         open_ends = (
             right[free & (left == -np.inf)].max(initial=-np.inf),
             left[free & (right == np.inf)].min(initial=np.inf),
         )
         closed = np.isfinite(left) & np.isfinite(right) & (left < right)
-        left, right = np.clip([left[closed], right[closed]], *problem.bounds)
+        left, right = left[closed], right[closed]
         if (grid := problem.grid) is not None:
             left, right = grid[grid.searchsorted(left)], grid[grid.searchsorted(right, "right") - 1]
         return cls(fitted, atoms[closed], left, right, open_ends, problem)
@@ -76,6 +78,28 @@ class Stretches:
         supports[:, self.atoms[free]] = self.left[free], self.right[free]
         return [self._moved(support) for support in supports]
 
+    @cached_property
+    def _excluded(self) -> Array:
+        """The numbers just outside each stretch, where a function may run off, as log does at 0."""
+        return np.nextafter([self.left, self.right], [[-np.inf], [np.inf]])
+
+    def reach(self, hull: Array, functions: Functions) -> Array:
+        """Widen ``hull`` by the stretches, but not from a direct value to a function's pole."""
+        if not len(self.atoms):
+            return hull
+        is_free = self.fitted.counts[self.atoms[[0, -1]]] == 0
+        is_finite = np.isfinite(functions(self._excluded[[0, 1], [0, -1]])).all(axis=0)
+        ends = np.array([min(self.left[0], hull[0]), max(self.right[-1], hull[1])])
+        is_usable = np.isfinite(functions(ends)).all(axis=0)
+        return np.where((is_free | is_finite) & is_usable, ends, hull)
+
+    def cdf_range(self) -> tuple[Array, Array]:
+        """Return steps, and the least and greatest distribution function of equally likely fits."""
+        leftmost, rightmost = self._at_ends
+        points = np.union1d(leftmost.support, rightmost.support[self.atoms])
+        hidden = self.fitted.weights[-1] * (points >= self.open_ends[1])
+        return points, np.array([rightmost.cdf(points) - hidden, leftmost.cdf(points)])
+
     def varies_beyond(self, function: Function) -> Array:
         """Mark each open end beyond which ``function`` is not constant."""
         varies = np.zeros(2, dtype=bool)
@@ -104,7 +128,7 @@ class Stretches:
         counts, weights = self.fitted.counts[self.atoms], self.fitted.weights[self.atoms]
         free, reached = counts == 0, self._reached(linear.influence)
         units = np.abs(reached[:, ~free]) * weights[~free] / counts[~free]
-        linear = replace(linear, grain=units.max(initial=0))
+        linear = replace(linear, grain=units.max(initial=0, where=np.isfinite(units)))
         if not free.any():
             return linear
         if functional.is_step:
@@ -118,9 +142,7 @@ class Stretches:
     def _reached(self, influence: Function) -> Array:
         """Return how far ``influence`` falls and rises from each atom, within its stretch."""
         inside = np.linspace(self.left, self.right, np.clip(_PLACES // len(self.atoms), 3, 200))
-        # An excluded bound matters if the function runs off there, as a logarithm does at 0.
-        bounds = np.nextafter([self.left, self.right], [[-np.inf], [np.inf]])
-        places = np.vstack([self.near.support[self.atoms], bounds, inside])
+        places = np.vstack([self.near.support[self.atoms], self._excluded, inside])
         with np.errstate(all="ignore"):
             values = influence(places.ravel()).reshape(places.shape).astype(float)
         values[1:3][np.isfinite(values[1:3])] = np.nan

@@ -1,6 +1,7 @@
 """The mixture of independent groups, each counting by its size."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -8,17 +9,13 @@ import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution, mixed
-from upgradedmix.inference.estimator import Deviance, Estimator, Restrictions
+from upgradedmix.inference.estimator import WALD_SAMPLE, Deviance, Estimator, Restrictions
 from upgradedmix.inference.linear import Function, Linear, like
 from upgradedmix.routes.samples import spaced
 from upgradedmix.validation.averaging import Averaging
 
 _PROBED_GROUPS, _PASSES = 8, 2
 _LEAST_DEVIANCE = 1e-9
-_NO_PROFILE = (
-    "Pooled groups have a profile likelihood only for one mean, probability or quantile at a "
-    "time. Use the default or bootstrap intervals, and wald_test."
-)
 
 
 class Pooled(Estimator):
@@ -77,12 +74,12 @@ class Pooled(Estimator):
         return np.concatenate([self.parts[group].possible() for group in chosen])
 
     def prefers_profile(self, linear: Linear) -> bool:
-        is_rare = linear.probability is not None and self._is_rare(linear.probability)
-        return is_rare and self.parts[0].prefers_profile(linear)
+        share = linear.probability
+        is_thin = self.n_direct < WALD_SAMPLE if share is None else self._is_rare(share)
+        return is_thin and self.parts[0].prefers_profile(replace(linear, centred=None))
 
     def profile(self, *, linear: bool) -> Deviance:
-        if not linear:
-            raise ValueError(_NO_PROFILE)
+        """Take any functional by its tangent at the estimate."""
         return partial(self._deviance, [part.profile(linear=True) for part in self.parts])
 
     def _deviance(
@@ -95,7 +92,7 @@ class Pooled(Estimator):
         """
         function, *others = restrictions(self.distribution)
         if others:
-            raise ValueError(_NO_PROFILE)
+            raise ValueError("lr_test takes one constraint on pooled groups. Use wald_test.")
         means, shares = self._group_means([function])[:, 0], self._shares
         excess, values = shares @ means, function(self.distribution.support)
         if abs(excess) <= 1e-12 * np.abs(values).max():
