@@ -13,7 +13,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from upgradedmix import UpgradedMixture, kernels
 from upgradedmix import functionals as fn
-from upgradedmix.validation import joint as joint_module
+from upgradedmix.validation import trials
 
 TRUE = kernels.Normal(0.5, intercept=0.3, slope=0.9)
 
@@ -393,7 +393,7 @@ def test_trying_kernels_on_few_nodes_gives_the_joint_fit_on_all_pairs(monkeypatc
     data = draw(500, 5000)
     quick = fit(*data, estimator="mle")
     errors = quick.bse, quick.kernel_params
-    monkeypatch.setattr(joint_module, "support_panels", lambda *_: None)
+    monkeypatch.setattr(trials, "support_panels", lambda *_: None)
     plain = fit(*data, estimator="mle")
     assert_allclose(quick.params, plain.params, atol=1e-4)
     assert_allclose(errors[0], plain.bse, rtol=1e-3)

@@ -1,39 +1,25 @@
 """Maximum likelihood over the distribution of z and the kernel together."""
 
-import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import combinations_with_replacement
 
 import numpy as np
-from scipy import linalg, optimize
-from statsmodels.tools.sm_exceptions import ConvergenceWarning
+from scipy import linalg
 
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.estimator import Deviance, Estimator, Restrictions
 from upgradedmix.inference.likelihood import MaximumLikelihood
 from upgradedmix.inference.linear import Function, Functional, Linear
-from upgradedmix.inference.posterior import mixture
 from upgradedmix.inference.problem import Problem
-from upgradedmix.routes.reduced import ReducedSample
-from upgradedmix.routes.reduction import STEP, reduce_direct, reduce_rows, support_panels
-from upgradedmix.routes.samples import Direct
 from upgradedmix.validation.categories import JointTable, pair_table
 from upgradedmix.validation.design import Design, as_columns
 from upgradedmix.validation.noise import NoiseFamily
+from upgradedmix.validation.trials import KernelTrials, Solve
 
-Solve = Callable[[Problem], MaximumLikelihood]
-
-_MAX_STEPS = 100
-# Trials of a kernel need less accuracy than the final fit, which is certified on all the data.
-_STEP = 2 * STEP
-# A kernel this much sharper than the one a rule was made for begins to see its nodes.
-_SHARPER = 1.3
-# With an atom on every x the likelihood has no bound as the scale falls, and each fit is slower.
-_LEAST_SCALE = 0.2
 _WALD_CELL = 20
 """Pairs in every cell from which Wald intervals can be trusted."""
 
@@ -116,144 +102,14 @@ class JointCategories(JointLikelihood):
 
 
 class JointNoise(JointLikelihood):
-    """Profiles the distribution out, and differentiates its fit in the kernel numerically.
-
-    The differences span one standard error. Free atoms move with the kernel, which
-    the information in the weights alone would miss. ``first_solve`` makes the first trial.
-    """
+    """The kernel's arguments are those that `KernelTrials` finds best."""
 
     def __init__(self, design: Design, solve: Solve, first_solve: Solve) -> None:
         self._family = family = NoiseFamily(design)
-        start, kernel = family.estimate, family.kernel(family.estimate)
-        self._steps = 1 / np.sqrt(family.information(start).diagonal())
-        first = design.problem(kernel)
-        # Every trial has the same support.
-        low, high = (end + first.origin for end in first.bounds)
-        self._whole = self._trial = replace(design.tallied(), support=(low, high))
-        self._resolved: Array | float = 0.0
-        self._few_z: ReducedSample | None = None
-        self._latest = first_solve(self._problem(start))
-        self._theta = self._maximise(start) if len(design.x) else start
-        final = self._whole.problem(family.kernel(self._theta))
+        self._trials = trials = KernelTrials(design, family, first_solve)
+        self._theta = trials.best
+        final = trials.whole.problem(family.kernel(self._theta))
         super().__init__(design, solve(final), family.loglike(self._theta))
-
-    def _resolve(self, theta: Array) -> None:
-        """Make the trials' few rows stand for both samples under so sharp a kernel."""
-        kernel = self._family.kernel(theta)
-        span = np.ptp(kernel.row_position(self._whole.paired_x), axis=0)
-        if not (len(self._whole.x) and np.any(span > _SHARPER * self._resolved)):
-            return
-        whole = self._whole.problem(kernel)
-        rows = reduce_rows(whole.rows.tallied(), _STEP)
-        x = kernel.place(rows.x + whole.origin)
-        self._trial, self._resolved = replace(self._whole, x=x, x_counts=rows.counts), span
-        z = Direct(whole.direct.points + whole.origin, whole.direct.counts)
-        panels = support_panels(whole.kernel, z.points, _STEP)
-        few = None if panels is None else ReducedSample(z, panels)
-        # Nodes that round to one number would become one point of the trial.
-        self._few_z = few if few is not None and np.all(np.diff(few.direct.points) > 0) else None
-        if self._few_z is not None:
-            z = self._few_z.direct
-            self._trial = replace(self._trial, z=z.points, z_counts=z.counts)
-
-    def _problem(self, theta: Array) -> Problem:
-        self._resolve(theta)
-        return self._trial.problem(self._family.kernel(theta))
-
-    def _refitted(self, theta: Array) -> MaximumLikelihood:
-        problem, latest = self._problem(theta), self._latest
-        if latest.problem.grid is not None:
-            problem = replace(
-                problem, grid=latest.problem.grid + latest.problem.origin - problem.origin
-            )
-        same = np.array_equal(problem.origin, latest.problem.origin)
-        return latest.refitted(problem) if same else MaximumLikelihood.fitted(problem)
-
-    def _profile(self, theta: Array) -> tuple[MaximumLikelihood, Array]:
-        """Return the fit under one kernel, and the slope of its log-likelihood in ``theta``."""
-        fit = self._refitted(theta)
-        atoms = reduce_direct(
-            Direct(fit.points, fit.distribution.weights), _STEP, fit.problem.kernel
-        )
-
-        def loglike(at: Array) -> float:
-            kernel, x, jacobian = self._family.kernel(at).standardised(
-                self._trial.x, fit.problem.origin
-            )
-            logs = mixture(kernel, x, atoms.points, atoms.counts)[0]
-            return float(self._trial.x_counts @ (logs + jacobian))
-
-        # At its maximum the distribution can be held fixed while the kernel moves.
-        slopes = [loglike(theta + h) - loglike(theta - h) for h in np.diag(1e-3 * self._steps)]
-        return fit, np.array(slopes) / (2e-3 * self._steps)
-
-    def _maximise(self, start: Array) -> Array:
-        family, steps = self._family, self._steps
-        level = _comparable(self._latest) + family.loglike(start)
-
-        def loss(moves: Array) -> tuple[float, Array]:
-            theta = start + steps * moves
-            self._latest, slope = self._profile(theta)
-            gain = _comparable(self._latest) + family.loglike(theta) - level
-            return -gain, -(slope + family.score(theta)) * steps
-
-        low, high = (family.bounds.T - start) / steps
-        floor = (family.floor(start, _LEAST_SCALE) - start) / steps
-        found = optimize.minimize(
-            loss,
-            np.zeros(len(start)),
-            method="L-BFGS-B",
-            jac=True,
-            bounds=optimize.Bounds(np.maximum(low, floor), high),
-            options={"ftol": 1e-5, "gtol": 1e-2, "maxiter": _MAX_STEPS, "maxls": 8},
-        )
-        if np.any(found.x <= floor):
-            warnings.warn(
-                f"The likelihood was still rising when the kernel's scale had shrunk to "
-                f"{_LEAST_SCALE:.0%} of what the pairs give, so the search stopped there. There "
-                "are too few pairs to hold it: use estimator='assisted'.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
-        elif found.nit >= _MAX_STEPS:
-            warnings.warn(
-                f"The kernel's arguments were still moving after {_MAX_STEPS} steps. Its family "
-                "probably does not suit the data: use estimator='assisted'.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
-        return start + steps * found.x
-
-    @cached_property
-    def _neighbours(self) -> list[tuple[MaximumLikelihood, MaximumLikelihood, float]]:
-        """The fits either side of each argument, and the distance between."""
-        shifts, limits = np.diag(self._steps), self._family.bounds.T
-        lows, highs = (np.clip(self._theta + side * shifts, *limits) for side in (-1, 1))
-        # All must stand on the same nodes.
-        for theta in (*lows, *highs):
-            self._resolve(theta)
-        ends = zip(lows, highs, np.diagonal(highs - lows), strict=True)
-        return [(self._refitted(low), self._refitted(high), span) for low, high, span in ends]
-
-    def _slopes(self, functions: Sequence[Function]) -> Array:
-        """Return how the fitted mean of each function changes with each argument."""
-
-        def values(z: Array) -> Array:
-            return np.array([function(z) for function in functions], float)
-
-        neighbours, few = self._neighbours, self._few_z
-        at_nodes = None if few is None else few.carrying(values)
-
-        def means(fit: MaximumLikelihood) -> Array:
-            if at_nodes is None:
-                return values(fit.distribution.support) @ fit.distribution.weights
-            measure = fit.solution.certificate.measure
-            free = (
-                values(fit.problem.decode(measure.atoms)) if len(measure.atoms) else at_nodes[:, :0]
-            )
-            return at_nodes @ measure.direct + free @ measure.masses
-
-        return np.array([(means(high) - means(low)) / span for low, high, span in neighbours])
 
     @cached_property
     def _kernel_covariance(self) -> Array:
@@ -270,7 +126,7 @@ class JointNoise(JointLikelihood):
             gains, axes = linalg.eigh(alone - self.likelihood.covariance(moments), alone)
             # A small gain is poorly estimated, and raising it only lowers the information.
             gains = np.maximum(gains, self.n_indirect / (self.n_indirect + self.n_direct) / 2)
-            slopes = self._slopes(moments) @ axes
+            slopes = self._trials.slopes(moments) @ axes
             information = information + (slopes / gains) @ slopes.T
         # As in a regression, fitting the arguments makes the residuals too small.
         pairs = self.design.n_pairs
@@ -282,7 +138,7 @@ class JointNoise(JointLikelihood):
     def covariance(self, influences: Sequence[Function]) -> Array:
         if not self.n_indirect:
             return self.likelihood.covariance(influences)
-        slopes = self._slopes(influences)
+        slopes = self._trials.slopes(influences)
         return self.likelihood.covariance(influences) + slopes.T @ self._kernel_covariance @ slopes
 
     def profile(self, *, linear: bool) -> Deviance:
@@ -307,12 +163,6 @@ class JointNoise(JointLikelihood):
         return JointNoise(
             self.design.resampled(rng).compact(), self._quick_solve, self._quick_solve
         )
-
-
-def _comparable(fit: MaximumLikelihood) -> float:
-    """Return the log-likelihood, less a constant that depends on how z was gathered onto nodes."""
-    counts = fit.problem.direct.counts
-    return fit.llf - float(counts @ np.log(counts))
 
 
 def _moments(fit: Distribution) -> list[Function]:
