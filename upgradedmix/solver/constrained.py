@@ -179,8 +179,7 @@ def _start(
     if near is not None:
         if np.array_equal(near.edges, constraints.edges):
             # The last support serves as it is, and so does its program.
-            warm = near.point.measure
-            warm = replace(warm, masses=np.maximum(warm.masses, _IDLE / total))
+            warm = _woken(near.point.measure, total)
         else:
             warm = _pruned(near.point, functions(near.point.program.points), total)
             warm = warm.adding(extra, 0.1 / total)
@@ -200,13 +199,19 @@ def _placed(route: Route, measure: Measure, multipliers: Array, known: Iterate) 
 
 
 def _pruned(point: Iterate, sides: Array, total: float) -> Measure:
-    """Drop the atoms that hold little of any row's density, and little of any constraint."""
+    """Drop, once they are many, the atoms with little of any row's density or any constraint."""
     program, weights = point.program, point.weights
     # A constraint can squeeze to almost nothing the only atom that explains some row.
     rows = weights * np.maximum(program.operator.rdot(program.row_counts / point.density), total)
     parts = np.abs(sides) * weights
     needed = (rows > _LITTLE) | np.any(parts > _LITTLE * parts.sum(axis=1, keepdims=True), axis=0)
-    return point.measure.keeping(needed[program.free])
+    kept = point.measure.keeping(needed[program.free])
+    # An atom that is idle under one constraint is often wanted under the next.
+    return kept if 3 * len(kept.masses) <= 2 * len(program.free) else _woken(point.measure, total)
+
+
+def _woken(measure: Measure, total: float) -> Measure:
+    return replace(measure, masses=np.maximum(measure.masses, _IDLE / total))
 
 
 def _lagrangian(point: Iterate, sides: Array, total: float) -> float:
