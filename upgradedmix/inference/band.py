@@ -32,9 +32,9 @@ def band_half_width(estimator: Estimator, alpha: float) -> float:
     covariance = estimator.band_covariance(
         [estimator.linearise(Cdf(float(t))).influence for t in thresholds]
     )
-    variances, axes = np.linalg.eigh(covariance)
-    normals = np.random.default_rng(0).standard_normal((_DRAWS, len(atoms)))
-    paths = normals @ (axes * np.sqrt(np.maximum(variances, 0))).T
+    paths = np.random.default_rng(0).multivariate_normal(
+        np.zeros(len(atoms)), covariance, _DRAWS, check_valid="ignore", method="eigh"
+    )
     # Ties mark a discrete z, whose error is all seen. A continuous one has error between the
     # atoms, and crosses each step of the estimate half-way.
     untied = (distribution.counts <= 1) & np.isfinite(distribution.support)

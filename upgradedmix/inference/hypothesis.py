@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from scipy import special
+from scipy import linalg, special
+
+from upgradedmix._typing import Array
 
 
 @dataclass(frozen=True)
@@ -21,3 +23,11 @@ class ChiSquareTest:
         return (
             f"<{self.name}: statistic={self.statistic:.4g}, df={self.df}, pvalue={self.pvalue:.4g}>"
         )
+
+
+def wald_test(
+    name: str, difference: Array, covariance: Array, least: float
+) -> ChiSquareTest | None:
+    """Test ``difference`` in the directions whose variance is above ``least``, if any is."""
+    inverse, rank = linalg.pinvh(covariance, atol=least, rtol=0, return_rank=True)
+    return ChiSquareTest(name, float(difference @ inverse @ difference), rank) if rank else None

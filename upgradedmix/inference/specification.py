@@ -4,7 +4,7 @@ import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.inference.expected import require_random_sample
-from upgradedmix.inference.hypothesis import ChiSquareTest
+from upgradedmix.inference.hypothesis import ChiSquareTest, wald_test
 from upgradedmix.inference.problem import Problem
 from upgradedmix.kernels import Kernel
 from upgradedmix.operators.panels import Panels
@@ -42,12 +42,12 @@ def specification_test(problem: Problem, support: Array) -> ChiSquareTest:
     weights = _binned_fit(table, observed, direct.counts)
     shares = table @ weights
     between = (table * weights) @ table.T - np.outer(shares, shares)
-    variances, axes = np.linalg.eigh((np.diag(shares) - np.outer(shares, shares)) / m + between / n)
-    used = variances > 1e-9 * variances.max()
-    if variances.max() < 1e-15 or not used.any():
+    covariance = (np.diag(shares) - np.outer(shares, shares)) / m + between / n
+    largest = np.linalg.norm(covariance, 2)
+    test = wald_test("specification test", difference, covariance, 1e-9 * largest)
+    if largest < 1e-15 or test is None:
         raise ValueError("spec_test needs an x that takes more than one value.")
-    statistic = np.sum(np.square(difference @ axes[:, used]) / variances[used])
-    return ChiSquareTest("specification test", float(statistic), int(used.sum()))
+    return test
 
 
 def _pooled(direct: Direct) -> Direct:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from upgradedmix._typing import Array
-from upgradedmix.inference.hypothesis import ChiSquareTest
+from upgradedmix.inference.hypothesis import ChiSquareTest, wald_test
 from upgradedmix.kernels import Kernel
 from upgradedmix.routes.samples import Rows, sort_order
 from upgradedmix.validation.categories import pair_table
@@ -34,12 +34,7 @@ def subsample_test(design: Design, kernel: Kernel) -> ChiSquareTest | None:
         squares = np.bincount(paired, own, len(every)) + every / total**2
         squares = np.maximum(squares, shares * squares.sum() / 2)
     centred = np.eye(len(shares)) - shares
-    variances, axes = np.linalg.eigh((centred.T * squares) @ centred)
-    used = variances > 1e-9 * squares.sum()
-    if not used.any():
-        return None
-    statistic = np.sum(np.square(difference @ axes[:, used]) / variances[used])
-    return ChiSquareTest(SUBSAMPLE, float(statistic), int(used.sum()))
+    return wald_test(SUBSAMPLE, difference, (centred.T * squares) @ centred, 1e-9 * squares.sum())
 
 
 def kernel_test(design: Design, kernel: Kernel) -> ChiSquareTest | None:
