@@ -181,6 +181,8 @@ def test_laplace_densities_come_back_from_reduced_rows(scale):
     z = np.sort([-4 + scale, 5.0, *(scale * rng.normal(size=8))])
     kernel = kernels.Laplace(scale)
     route = kernel.route(Rows(kernel, x, ones(len(x))), Direct(z, ones(10)), (-9.0, 9.0), None)
+    # Some of the panels of an earlier support are kept.
+    route.program(x[[700, 8000, 8002]])
     program, weights = route.program(x[[700, 9000]]), rng.random(12)
     assert len(program.row_counts) < 1000
     expected = weights @ np.exp(-np.abs(x - program.points[:, None]) / scale)
