@@ -56,9 +56,7 @@ def finish(
 def _roughly(
     route: Route, measure: Measure, on_step: Callable[[], object] | None = None
 ) -> Measure:
-    # Atoms that cannot move must be on the right candidates before the costly route.
-    tol = _STAGE_TOL if route.movable else _STAGE_TOL / 100
-    return _rounds(route, measure, Schedule(route, tol, rough=True), on_step).solved
+    return _rounds(route, measure, Schedule(route, _STAGE_TOL, rough=True), on_step).solved
 
 
 def _rounds(

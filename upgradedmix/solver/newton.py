@@ -117,7 +117,7 @@ def ascend(
         if split and (more := _jumped(route, point, split)):
             point, duals, before, errors = more, None, None, [np.inf]
             continue
-        duals = duals or _first_duals(point, excess, 0.03 if route.movable else 0.003)
+        duals = duals or _first_duals(point, excess, _caution(route))
         if before is not None and not moving and 0.4 < errors[-1] / errors[-2] < 0.6:
             duals.slack[free[_is_tied(point, excess, before)]] *= _SHRINK
         barrier = centring * (weights[free] @ duals.slack[free]) / max(len(free), 1)
@@ -147,7 +147,11 @@ def _error(point: Iterate, excess: Array, sides: Array, total: float) -> float:
     # Under a constraint only the likelihood is wanted: weights times excess is what is left of
     # it, and must be far below the goal, since it shows in a test statistic near 0.
     missed = np.abs(sides @ point.weights) @ (np.abs(point.multipliers) + np.sqrt(total))
-    return float(max(excess.max(), 30 * point.weights @ np.abs(excess), missed) / total)
+    program, left = point.program, point.weights * np.abs(excess)
+    # At a direct point that is nearly right, only its square over the count is left.
+    left *= left / (program.counts + left + np.finfo(float).tiny)
+    rising = excess[program.free].max(initial=0)
+    return float(max(rising, 30 * left.sum(), missed) / total)
 
 
 def _least_squares(matrix: Array, rhs: Array) -> Array:
@@ -185,6 +189,13 @@ def _is_tied(point: Iterate, excess: Array, before: tuple[Array, Array]) -> Arra
     free = point.program.free
     halved = np.abs(point.weights[free] / before[0] - 0.5) < 0.1
     return halved & (np.abs(excess[free] - before[1] / 2) < -0.1 * before[1])
+
+
+def _caution(route: Route) -> float:
+    if route.movable:
+        return 0.03
+    # Neighbouring kinks are near twins, which a high barrier would pull level at every round.
+    return 1e-4 if route.rows.kernel.convex else 0.003
 
 
 def _first_duals(point: Iterate, excess: Array, caution: float) -> _Duals:
@@ -235,7 +246,7 @@ class _Step:
         ascent[free] += self._barrier / point.weights[free]
         self._multipliers, self._cost = point.multipliers, self._route.total
         if len(sides):
-            solved = self._information.solve(np.concatenate([ascent[None], sides]), 1e-3)
+            solved = self._information.solve(np.concatenate([ascent[None], sides]), 0.03)
             missed = sides @ (point.weights + solved[0])
             change = _least_squares(sides @ solved[1:].T, missed)
             self._direction = solved[0] - change @ solved[1:]
