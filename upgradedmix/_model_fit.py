@@ -24,9 +24,10 @@ from upgradedmix.inputs.study import Study
 from upgradedmix.inputs.table import Grouping
 from upgradedmix.kernels import Kernel
 from upgradedmix.routes.base import ImpossibleRows
-from upgradedmix.validation.checks import LEVEL, sentence
+from upgradedmix.validation.checks import LEVEL, SUBSAMPLE, sentence
 from upgradedmix.validation.fit import Settings, StudyFit, estimates_of, fit_study
-from upgradedmix.validation.groups import GroupedEstimates, pooled
+from upgradedmix.validation.groups import GroupedEstimates
+from upgradedmix.validation.pooling import pooled
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,11 @@ class ModelFit:
 
     def pooled(self) -> "ModelFit":
         require_random_sample(self.study.kernel, "pooled()")
+        if self.study.kernel.has_stretches:
+            raise ValueError(
+                f"pooled() cannot allow for the places that {self.study.kernel!r} leaves open "
+                "within a window. Fit without by=."
+            )
         return replace(self, is_pooled=True)
 
     @property
@@ -169,8 +175,9 @@ class ModelFit:
 
     @property
     def nobs_dropped(self) -> int:
-        uninformative = round(self._sizes.sum()) - self.nobs if self.estimator == "mle" else 0
-        return self.study.dropped + uninformative
+        with_x = sum(part.design.n_pairs + part.design.n_indirect for part in self.parts)
+        usable = {"mle": round(self._sizes.sum()), "naive": with_x}.get(self.estimator, self.nobs)
+        return self.study.dropped + usable - self.nobs
 
     @property
     def weighted(self) -> bool:
@@ -191,10 +198,13 @@ class ModelFit:
     @property
     def diagnostics(self) -> list[str]:
         estimated = not self.study.kernel.is_known
+        rejected = {title: test for title, test in self.pair_checks.items() if test.pvalue < LEVEL}
+        if SUBSAMPLE in rejected:
+            # Pairs that were chosen by their x seem to contradict a kernel that is right.
+            rejected = {SUBSAMPLE: rejected[SUBSAMPLE]}
         return [
             sentence(title, test, weighted=self.weighted, estimated=estimated)
-            for title, test in self.pair_checks.items()
-            if test.pvalue < LEVEL
+            for title, test in rejected.items()
         ]
 
     def spec_test(self) -> ChiSquareTest:

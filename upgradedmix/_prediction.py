@@ -7,6 +7,7 @@ import pandas as pd
 
 from upgradedmix._messages import refuse_rows
 from upgradedmix._model_fit import ModelFit
+from upgradedmix.inference.prediction import posterior_means
 from upgradedmix.inputs.parameters import Parameters, Variables
 from upgradedmix.inputs.study import Reduced, check_kernel, kernel_in_order, read_indirect
 from upgradedmix.kernels import Kernel
@@ -36,8 +37,8 @@ def predictions(
         orders = variables.x_names, variables.names
         kernel, sample, _ = read_indirect([x] if single else x, kernel, None, "refuse", *orders)
         column = sample.column
-    log_density, *means = fit.parts[0].likelihood.posterior_means(
-        kernel, column.values, [each for _, each in parameters]
+    log_density, *means = posterior_means(
+        fit.parts[0].likelihood.placement, kernel, column.values, [each for _, each in parameters]
     )
     refuse_rows(
         log_density == -np.inf,

@@ -32,9 +32,9 @@ def band_half_width(estimator: Estimator, alpha: float) -> float:
     covariance = estimator.band_covariance(
         [estimator.linearise(Cdf(float(t))).influence for t in thresholds]
     )
-    variances, axes = np.linalg.eigh(covariance)
-    normals = np.random.default_rng(0).standard_normal((_DRAWS, len(atoms)))
-    paths = normals @ (axes * np.sqrt(np.maximum(variances, 0))).T
+    paths = np.random.default_rng(0).multivariate_normal(
+        np.zeros(len(atoms)), covariance, _DRAWS, check_valid="ignore", method="eigh"
+    )
     # Ties mark a discrete z, whose error is all seen. A continuous one has error between the
     # atoms, and crosses each step of the estimate half-way.
     untied = (distribution.counts <= 1) & np.isfinite(distribution.support)
@@ -43,6 +43,10 @@ def band_half_width(estimator: Estimator, alpha: float) -> float:
     largest = (np.abs(paths) + _OVERSHOOT * increments * unseen).max(axis=1)
     half_width = np.quantile(largest, 1 - alpha) + distribution.weights[untied].max(initial=0) / 2
     cdf, n = distribution.cumulative[atoms], max(estimator.n_direct, 1)
+    # Beside a large tied atom may lie as much mass as no direct value would have shown.
+    half_width = max(
+        half_width, (1 - alpha ** (1 / n)) * distribution.weights[~untied].max(initial=0)
+    )
     if np.all(covariance.diagonal() <= cdf * (1 - cdf) / n * (1 + 1e-6) + 1e-15):
         # Nowhere less precise than z alone, so the Dvoretzky-Kiefer-Wolfowitz width suffices.
         half_width = min(half_width, np.sqrt(np.log(2 / alpha) / (2 * n)))
@@ -50,8 +54,8 @@ def band_half_width(estimator: Estimator, alpha: float) -> float:
 
 
 def band(estimator: Estimator, alpha: float) -> tuple[Array, Array, Array, Array]:
-    """Return the finite atoms, and the distribution function and the band's edges there."""
+    """Return the finite steps, and the distribution function and the band's edges there."""
     half_width = band_half_width(estimator, alpha)
-    support, cdf = estimator.distribution.support, estimator.distribution.cumulative
-    support, cdf = support[np.isfinite(support)], cdf[np.isfinite(support)]
-    return support, cdf, np.maximum(cdf - half_width, 0), np.minimum(cdf + half_width, 1)
+    steps, (least, most) = estimator.cdf_range()
+    cdf = least if np.array_equal(least, most) else estimator.distribution.cdf(steps)
+    return steps, cdf, np.maximum(least - half_width, 0), np.minimum(most + half_width, 1)

@@ -1,7 +1,7 @@
 """Named parameters with their covariance, intervals and likelihood-ratio tests."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -10,10 +10,17 @@ from scipy import special
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.estimator import Deviance, Estimator
-from upgradedmix.inference.functionals import Std
-from upgradedmix.inference.linear import Function, Functional, Linear
+from upgradedmix.inference.linear import Function, Functional, Linear, like
 from upgradedmix.inference.roots import interval_end
 from upgradedmix.inference.tilting import tilted_shifts
+
+# Moving the mean lowers a variance by the square of the move. One start is enough while the
+# variance of the mean is under this share of the standard error of the variance.
+_RIVAL_SHARE = 0.1
+# With equally likely values this many standard errors away, a Wald interval would miss too often.
+_SLIGHT_LEEWAY = 0.25
+_DENORMAL = 1e-320
+_HIDDEN = "it depends on where mass lies within the intervals of x, which censoring hides"
 
 
 class Estimates(ABC):
@@ -52,6 +59,11 @@ class Estimates(ABC):
         """The (p, 2) range in which each parameter lies."""
         return np.tile([-np.inf, np.inf], (len(self.names), 1))
 
+    @property
+    @abstractmethod
+    def leeway(self) -> Array:
+        """The (p, 2) error that no resample shows, in each direction; NaN if it has no bound."""
+
     def default_method(self, index: int) -> str:
         """Return the name of the interval that "auto" gives this parameter."""
         return "wald"
@@ -68,13 +80,26 @@ class Estimates(ABC):
         )
         return float(low), float(high)
 
-    def deviance(self, coefficients: Array, constants: Array) -> float:
-        """Return the likelihood-ratio statistic of ``coefficients @ values = constants``."""
+    def deviance(self, coefficients: Array, constants: Array) -> tuple[float, int]:
+        """Return the deviance, and its df, of ``coefficients @ values = constants``."""
         raise ValueError("These parameters have no profile likelihood. Use wald_test.")
 
 
 def critical_value(alpha: float) -> float:
     return float(-special.ndtri(alpha / 2))
+
+
+def _with_mean(function: Function, mean: float, _: Distribution) -> list[Function]:
+    return [like(function, lambda z: function(z) - mean)]
+
+
+def _independent(restrictions: Sequence[Function], support: Array) -> int:
+    """Count the restrictions that others do not imply, as the shares of all classes but one do."""
+    values = np.array([each(support) for each in restrictions], float)
+    # A quantile's restriction is 0 while it is met.
+    values = values[values.any(axis=1)]
+    values /= np.linalg.norm(values, axis=1, keepdims=True)
+    return len(restrictions) - int(np.sum(np.linalg.eigvalsh(values @ values.T) < 1e-14))
 
 
 class FunctionalEstimates(Estimates):
@@ -84,7 +109,10 @@ class FunctionalEstimates(Estimates):
         self, estimator: Estimator, names: Sequence[str], functionals: Sequence[Functional]
     ) -> None:
         self.estimator, self.names, self.functionals = estimator, list(names), list(functionals)
-        self.linears: list[Linear] = [estimator.linearise(each) for each in functionals]
+        self.linears: list[Linear] = [
+            each.among(estimator.linearise(each), estimator.placed, estimator.possible)
+            for each in functionals
+        ]
 
     @cached_property
     def values(self) -> Array:
@@ -93,6 +121,11 @@ class FunctionalEstimates(Estimates):
     @property
     def limits(self) -> Array:
         return np.array([linear.limits for linear in self.linears])
+
+    @property
+    def leeway(self) -> Array:
+        reached = np.array([linear.leeway for linear in self.linears])
+        return reached + (np.nan if self.estimator.no_standard_errors else 0.0)
 
     @property
     def _influences(self) -> list[Function]:
@@ -114,7 +147,9 @@ class FunctionalEstimates(Estimates):
             self.linears, self.influence_covariance.diagonal(), strict=True
         ):
             reason = linear.reason or self.estimator.no_standard_errors
-            found.append((np.nan, reason) if reason else linear.factor(np.sqrt(variance)))
+            factor, reason = (np.nan, reason) if reason else linear.factor(np.sqrt(variance))
+            is_hidden = np.abs(linear.leeway).max() > abs(factor) * np.sqrt(variance)
+            found.append((np.nan, _HIDDEN) if is_hidden else (factor, reason))
         return np.array([factor for factor, _ in found]), [reason for _, reason in found]
 
     @property
@@ -142,8 +177,16 @@ class FunctionalEstimates(Estimates):
 
     @cached_property
     def _default_methods(self) -> list[str]:
-        prefers_profile = self.estimator.prefers_profile
-        return ["profile" if prefers_profile(each) else each.wald_name for each in self.linears]
+        def needs_profile(index: int, linear: Linear) -> bool:
+            leeway = np.abs(linear.leeway).max()
+            if leeway and not leeway < _SLIGHT_LEEWAY * np.sqrt(self.covariance[index, index]):
+                return True
+            if linear.grain > _SLIGHT_LEEWAY * np.sqrt(self.influence_covariance[index, index]):
+                return True
+            return self.estimator.prefers_profile(linear)
+
+        pairs = enumerate(self.linears)
+        return ["profile" if needs_profile(j, each) else each.wald_name for j, each in pairs]
 
     def default_method(self, index: int) -> str:
         return self._default_methods[index]
@@ -155,9 +198,15 @@ class FunctionalEstimates(Estimates):
         if method == "wald":
             return super().interval(index, alpha, method)
         critical = critical_value(alpha)
-        low, high = linear.interval(critical * np.sqrt(self.influence_covariance[index, index]))
+        half_width = critical * np.sqrt(self.influence_covariance[index, index])
         if method == "profile":
-            low, high = self._profile_interval(index, critical, (high - low) / 2)
+            guess = np.ptp(linear.interval(half_width)) / 2
+            low, high = self._profile_interval(index, critical, guess)
+        else:
+            ends = np.array([each.interval(half_width) for each in (linear, *linear.twins)])
+            low, high = ends.min(), ends.max()
+        # An excluded bound of 0 is held as the least number beyond it.
+        low, high = (0.0 if abs(end) < _DENORMAL else end for end in (low, high))
         first, last = linear.open_ends
         return -np.inf if low <= first else low, np.inf if high >= last else high
 
@@ -168,12 +217,26 @@ class FunctionalEstimates(Estimates):
             return profile(lambda near: [functional.restriction(near, target)], critical**2)
 
         step = max(guess, critical * np.nan_to_num(self.covariance[index, index]) ** 0.5)
+        if linear.centred is not None:
+            # On two equal atoms a spread has no first-order error, but it has this much.
+            step = max(step, linear.value / (self.estimator.n_direct + self.estimator.n_indirect))
         step = step or self._smallest_step(index)
         ends = []
-        jumps = linear.jumps(np.sqrt(self.influence_covariance[index, index]))
-        for first, limit in zip(self._first_steps(index, step), linear.limits, strict=True):
+        # The likelihood is flat as far as the twins.
+        twins = sorted(linear.twins, key=lambda twin: twin.value) or [linear, linear]
+        steps = self._first_steps(index, step)
+        for twin, first, limit in zip(twins, steps, linear.limits, strict=True):
+            start, jumps = twin.value, twin.jumps(np.sqrt(self.influence_covariance[index, index]))
             trials = partial(deviance, self.estimator.profile(linear=functional.is_linear))
-            ends.append(interval_end(trials, linear.value, first, limit, critical, jumps))
+            is_done = np.isinf(start)
+            ends.append(
+                start if is_done else interval_end(trials, start, first, limit, critical, jumps)
+            )
+        for rival in self._rival_profiles(index):
+            trials, first = partial(deviance, rival), ends[0] - linear.value
+            if first < 0 and trials(ends[0]) < critical**2:
+                end = interval_end(trials, linear.value, first, linear.limits[0], critical)
+                ends[0] = min(ends[0], end)
         return float(ends[0]), float(ends[1])
 
     def _first_steps(self, index: int, step: float) -> Array:
@@ -181,11 +244,26 @@ class FunctionalEstimates(Estimates):
         linear, functional = self.linears[index], self.functionals[index]
         if functional.is_step:
             return np.array([-step, step])
-        shifts = tilted_shifts(self.estimator.placed, linear.influence, step)
-        if isinstance(functional, Std) and linear.value > 0:
-            # It is the variance that is linear in the weights.
-            return 2 * shifts / (1 + np.sqrt(np.maximum(1 + 2 * shifts / linear.value, 0)))
-        return shifts
+        return linear.changes(tilted_shifts(self.estimator.placed, linear.influence, step))
+
+    def _rival_profiles(self, index: int) -> Iterator[Deviance]:
+        """Yield profiles that start from a low and a high mean, if a spread may fall more there.
+
+        At a given mean the problem is convex. Over the mean it can have a maximum on either side.
+        """
+        centred, estimator = self.linears[index].centred, self.estimator
+        if centred is None:
+            return
+        least = _RIVAL_SHARE * np.sqrt(self.influence_covariance[index, index])
+        # The variance from z alone is a bound, and costs less.
+        if estimator.unit_covariance([centred]).item() < least * estimator.n_direct:
+            return
+        variance = estimator.covariance([centred]).item()
+        if variance > least:
+            for shift in tilted_shifts(estimator.placed, centred, 2 * np.sqrt(variance)):
+                profile = estimator.profile(linear=False)
+                profile(partial(_with_mean, centred, shift), None)
+                yield profile
 
     def _smallest_step(self, index: int) -> float:
         """Return a first step for a parameter whose Wald interval is a point."""
@@ -194,10 +272,11 @@ class FunctionalEstimates(Estimates):
             return 0.01 * (np.diff(linear.interval(1.0))[0] or abs(linear.value) or 1.0)
         return 1 / (self.estimator.n_direct + self.estimator.n_indirect)
 
-    def deviance(self, coefficients: Array, constants: Array) -> float:
+    def deviance(self, coefficients: Array, constants: Array) -> tuple[float, int]:
+        df = int(np.linalg.matrix_rank(coefficients))
         used = np.flatnonzero(np.any(coefficients != 0, axis=0))
         if self.estimator.no_standard_errors or any(self.linears[j].reason for j in used):
-            return np.nan
+            return np.nan, df
         for row in coefficients:
             if np.count_nonzero(row) > 1 and any(
                 self.functionals[j].is_step for j in np.flatnonzero(row)
@@ -220,7 +299,11 @@ class FunctionalEstimates(Estimates):
             return found
 
         linear = all(self.functionals[j].is_linear for j in used)
-        return self.estimator.profile(linear=linear)(restrictions, None)
+        rivals = [rival for j in used.tolist() for rival in self._rival_profiles(j)]
+        profiles = self.estimator.profile(linear=linear), *rivals
+        statistic = min(profile(restrictions, None) for profile in profiles)
+        fitted = self.estimator.placed
+        return statistic, min(df, _independent(restrictions(fitted), fitted.support))
 
     def _restriction(self, distribution: Distribution, row: Array, constant: float) -> Function:
         first, *others = np.flatnonzero(row)

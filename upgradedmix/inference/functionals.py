@@ -1,5 +1,6 @@
 """Moments, probabilities and other smooth functionals of the distribution of z."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -18,6 +19,7 @@ from upgradedmix.inference.variables import (
     scalar_function,
     variable_label,
 )
+from upgradedmix.routes.samples import distinct, spaced
 
 
 def _mean(values: Array, weights: Array) -> float:
@@ -44,6 +46,25 @@ class Mean(OfOneVariable):
         # Taking the mean from h and adding it back would lose every far smaller value.
         return scalar_function(self.of, distribution.names)
 
+    def among(self, linear: Linear, fit: Distribution, possible: Callable[[], Array]) -> Linear:
+        """A function with just two values is an event in other units, such as a percentage."""
+        function = self.integrand(fit)
+        if linear.reason or len(distinct(function(fit.support[spaced(len(fit.weights), 32)]))) > 2:
+            return linear
+        try:
+            with np.errstate(all="ignore"):
+                levels = distinct(np.append(function(possible()), function(fit.support)))
+        except (LookupError, ValueError):
+            # A table of values for a discrete z has none for other points.
+            return linear
+        levels = levels[~np.isnan(levels)]
+        if len(levels) != 2 or np.isinf(levels).any():
+            return linear
+        low, high = levels
+        value = min(max(linear.value, low), high)
+        share = (value - low) / (high - low)
+        return replace(linear, value=value, limits=(low, high), probability=share)
+
     def _of_values(self, values: Array, distribution: Distribution, variable: Function) -> Linear:
         mean = _mean(values, distribution.weights)
         if values[0] in (0, 1) and np.all((values == 0) | (values == 1)):
@@ -67,7 +88,13 @@ class Var(OfOneVariable):
         if variance == 0:
             return undefined(ONE_POINT, 0.0)
         influence = Piecewise(lambda v: np.square(v - mean) - variance, ())
-        return Linear(variance, influence, (0.0, np.inf), is_spread=True)
+        return Linear(variance, influence, (0.0, np.inf), centred=Piecewise(lambda v: v - mean, ()))
+
+
+class _RootLinear(Linear):
+    def changes(self, shifts: Array) -> Array:
+        # It is the variance that is linear in the weights.
+        return 2 * shifts / (1 + np.sqrt(np.maximum(1 + 2 * shifts / self.value, 0)))
 
 
 @dataclass(frozen=True)
@@ -79,13 +106,14 @@ class Std(Var):
 
     def _of_values(self, values: Array, distribution: Distribution, variable: Function) -> Linear:
         variance = super()._of_values(values, distribution, variable)
-        std = float(np.sqrt(variance.value))
-        if std == 0:
+        std, centred = float(np.sqrt(variance.value)), variance.centred
+        if centred is None:
             return variance
-        return replace(
-            variance,
-            value=std,
-            influence=Piecewise(lambda v: variance.influence(v) / (2 * std), ()),
+        return _RootLinear(
+            std,
+            Piecewise(lambda v: variance.influence(v) / (2 * std), ()),
+            variance.limits,
+            centred=Piecewise(lambda v: centred(v) / np.sqrt(2 * std), ()),
         )
 
     def restriction(self, distribution: Distribution, target: float) -> Function:

@@ -5,6 +5,7 @@ import pandas as pd
 
 from upgradedmix._typing import Array
 from upgradedmix.kernels import Kernel
+from upgradedmix.operators.merging import sorting
 from upgradedmix.operators.panels import Panels, run_starts
 from upgradedmix.routes.base import Functions
 from upgradedmix.routes.reduction import (
@@ -14,9 +15,12 @@ from upgradedmix.routes.reduction import (
     support_panels,
     tally_whole_rows,
 )
-from upgradedmix.routes.samples import Rows, ones
+from upgradedmix.routes.samples import Rows, WholeTies, ones
 
 _FEW_ROWS = 2000
+# A product errs by a share of all its terms together, and so keeps too few digits of a result that
+# is smaller by this factor.
+_DWARFED = 1e-5
 
 
 def mixture(
@@ -32,23 +36,14 @@ def mixture(
         if len(values) < len(x):
             return mixture(kernel, values, points, weights, functions).take(codes, axis=1)
     if kernel.discrete and kernel.per_row and len(x) > _FEW_ROWS:
-        few = tally_whole_rows(Rows(kernel, x, ones(len(x))))
-        if len(few) < len(x):
-            found = mixture(few.kernel, few.x, points, weights, functions)
-            return found.take(_places(few, kernel, x), axis=1)
+        ties = WholeTies.of(Rows(kernel, x, ones(len(x))))
+        if ties is not None and len(ties.rows) < len(x):
+            return ties.spread(mixture(ties.rows.kernel, ties.rows.x, points, weights, functions))
     kernel, x, log_base = kernel.sufficient(x)
     found = _mixture(kernel, x, points, weights, functions)
     found[0] += log_base
     np.fmax(found[0], -np.inf, out=found[0])
     return found
-
-
-def _places(few: Rows, kernel: Kernel, x: Array) -> Array:
-    """Return where each row, of small whole numbers x and one argument, stands among ``few``."""
-    (argument,), (seen,) = kernel.per_row.values(), few.kernel.per_row.values()
-    table = np.zeros((int(few.x.max()) + 1, int(seen.max()) + 1), dtype=int)
-    table[few.x.astype(int), seen.astype(int)] = np.arange(len(few))
-    return table[x.astype(int), argument.astype(int)]
 
 
 def _mixture(
@@ -67,16 +62,24 @@ def _mixture(
     elif functions is not None:
         values = functions(points)
     stack = np.vstack([weights, values * weights])
+    least = _DWARFED * np.abs(stack[1:]).sum(axis=1)
+    uneven = [j for j, line in enumerate(values) if line[np.abs(line) < least[j]].any()]
 
     def evaluate(x: Array, kernel: Kernel = kernel) -> Array:
         with np.errstate(divide="ignore", invalid="ignore"):
             operator = kernel.operator(x, points)
             sums = operator.dot(stack)
-            sums[1:] /= sums[0]
-            log_density = np.log(sums[0], out=sums[0])
+            log_density, means = sums[0], sums[1:]
+            means /= sums[0]
+            np.log(sums[0], out=log_density)
             log_density += operator.log_scale
-            sums[1:, ~(log_density > -np.inf)] = np.nan
+            means[:, ~(log_density > -np.inf)] = np.nan
             np.fmax(log_density, -np.inf, out=log_density)
+            for j in uneven:
+                if len(rows := np.flatnonzero(np.abs(means[j]) < least[j])):
+                    means[j, rows] = _sums_by_size(
+                        kernel.take(rows), x[rows], log_density[rows], points, stack[1 + j]
+                    )
             return sums
 
     if (plane := plane_nodes(kernel, x, STEP, finer=True)) is not None:
@@ -84,8 +87,8 @@ def _mixture(
         return cells.interpolate(evaluate(nodes, node_kernel))
     if x.ndim > 1 or kernel.per_row or len(x) <= _FEW_ROWS:
         return evaluate(x)
-    order = np.argsort(x)
-    x, results = x.take(order), np.empty((len(stack), len(x)))
+    order = sorting(x)
+    x, results = x[order], np.empty((len(stack), len(x)))
     if kernel.smooth and kernel.located:
         found = Panels.of_width(x, STEP / 2, kernel.row_position).interpolate(evaluate)
     elif np.all(x[1:] > x[:-1]):
@@ -96,6 +99,19 @@ def _mixture(
     for result, line in zip(results, found, strict=True):
         result[order] = line
     return results
+
+
+def _sums_by_size(
+    kernel: Kernel, x: Array, log_density: Array, points: Array, terms: Array
+) -> Array:
+    """Return ``Σ terms p(x | points) / f(x)``, with a product for each magnitude of ``terms``."""
+    sums, sizes = np.zeros(len(x)), np.ceil(np.log(np.abs(terms)) / np.log(_DWARFED))
+    for size in np.unique(sizes[terms != 0]):
+        like = sizes == size
+        operator = kernel.operator(x, points[like])
+        scales = np.exp(operator.log_scale - log_density)
+        sums += np.where(scales > 0, scales * operator.dot(terms[like]), 0.0)
+    return sums
 
 
 def fine_rows(rows: Rows) -> Rows:

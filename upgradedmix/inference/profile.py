@@ -1,7 +1,7 @@
 """The likelihood maximised under linear constraints on the distribution."""
 
-from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from upgradedmix._typing import Array, Bounds
 from upgradedmix.inference.distribution import Distribution, mixed
 from upgradedmix.inference.estimator import Restrictions
 from upgradedmix.inference.linear import Function, cuts_of
+from upgradedmix.inference.placement import Placement
 from upgradedmix.routes.base import Functions
 from upgradedmix.routes.samples import distinct, jumps, sort_order, spaced
 from upgradedmix.solver.constrained import Constraints, Restricted, fit_restricted
@@ -22,6 +23,8 @@ _MET = 2e-4
 # From this deviance a fit is a worse start than the optimum.
 _FAR = 30
 _PROBES = 512
+# So many times further out than any datum, all places are alike to the rows.
+_HORIZON = 1e30
 _SECTIONS = np.linspace(0, 1, 257)
 
 
@@ -32,25 +35,11 @@ class Profile:
     of a constraint. On an unbounded support the profile of a mean would be flat.
     """
 
-    def __init__(
-        self,
-        solution: Fit,
-        points: Array,
-        decode: Callable[[Array], Array],
-        fitted: Distribution,
-        linear: bool,
-        origin: Array | float,
-    ) -> None:
-        self._solution, self._decode, self._fitted = solution, decode, fitted
-        self._points, self._linear, self._origin = points, linear, origin
+    def __init__(self, solution: Fit, placement: Placement, linear: bool) -> None:
+        self._solution, self._placement, self._linear = solution, placement, linear
+        self._fitted, self._points = placement.near, placement.points
         self._latest: Restricted | None = None
-        self._hull = points.min(axis=0), points.max(axis=0)
-
-    @cached_property
-    def _probes(self) -> Array:
-        points = self._points
-        finite = points[np.isfinite(points)] if points.ndim == 1 else points
-        return _probes(finite if len(finite) else np.zeros(1), self._solution.route.bounds)
+        self._hull = placement.hull
 
     def __call__(self, restrictions: Restrictions, level: float | None) -> float:
         with self._solution.route.threads():
@@ -105,9 +94,8 @@ class Profile:
     def _distribution(self, point: Iterate) -> Distribution:
         points, weights = point.program.points, point.weights
         order = sort_order(points)
-        return Distribution(
-            self._decode(points[order]), weights[order] / weights.sum(), None, self._fitted.names
-        )
+        support = self._placement.decode(points[order])
+        return Distribution(support, weights[order] / weights.sum(), None, self._fitted.names)
 
     def _fit(
         self,
@@ -116,30 +104,28 @@ class Profile:
         offsets: Array | None = None,
     ) -> Restricted | None:
         shift = np.zeros(len(functions)) if offsets is None else offsets
+        evaluate = self._placement.on_points(functions)
 
-        def at(points: Array) -> Array:
-            if not len(points):
-                return np.empty((len(functions), 0))
+        def stated(points: Array) -> Array:
             with np.errstate(all="ignore"):
-                return (
-                    np.array([function(self._decode(points)) for function in functions], float)
-                    - shift[:, None]
-                )
+                return evaluate(points) - shift[:, None]
 
         route, cuts = self._solution.route, cuts_of(functions)
         are_polynomials = cuts is not None and not len(cuts)
         if route.grid is not None or are_polynomials:
             edges = self._points[:0]
         elif cuts is None:
-            edges = _edges(at, self._probes)
+            edges = _edges(stated, self._placement.probes)
         else:
-            edges = _beside(at, cuts, self._origin, route.bounds)
+            edges = _beside(stated, cuts, self._placement.problem.origin, route.bounds)
+        at, edges = self._drawn_in(stated, edges)
         # The solver judges how far a constraint is missed against a spread of 1.
         points, weights = self._points, self._fitted.weights
         squares = [np.square(at(points[block])) @ weights[block] for block in blocks(len(points))]
         scale = np.sqrt(np.sum(squares, axis=0))[:, None]
         scale[~((scale > 0) & (scale < np.inf))] = 1.0
-        reach = np.concatenate([np.array(self._hull), edges if route.grid is None else route.grid])
+        is_anywhere = route.grid is not None and self._is_bounded(stated, route.grid)
+        reach = np.concatenate([self._placement.reach(at), route.grid if is_anywhere else edges])
         bounds = reach.min(axis=0), reach.max(axis=0)
         constraints = Constraints(
             partial(blockwise, lambda z: at(z) / scale), edges, bounds, are_polynomials
@@ -148,6 +134,31 @@ class Profile:
         if restricted is not None and restricted.deviance < _FAR:
             self._latest = restricted
         return restricted
+
+    def _is_bounded(self, functions: Functions, grid: Array) -> bool:
+        """Whether these are functions of labels, or events, which no far point can dominate."""
+        is_labelled = self._placement.problem.kernel.z_labels is not None
+        return is_labelled or all(len(distinct(row)) <= 2 for row in functions(grid))
+
+    def _drawn_in(self, functions: Functions, edges: Array) -> tuple[Functions, Array]:
+        """Let nearer points stand for ``edges`` so far out that a kernel may overflow there."""
+        size = _magnitude(self._hull)
+        if edges.ndim > 1 or not np.any(np.abs(edges) / _HORIZON > size):
+            return functions, edges
+        horizon = _HORIZON * max(size, _magnitude(self._solution.route.rows.x))
+        inside = np.clip(edges, -horizon, horizon)
+        ranks = np.sort(np.abs(edges)).searchsorted(np.abs(edges))
+        near = np.where(inside == edges, edges, inside * (1 + ranks))
+
+        def at(points: Array) -> Array:
+            stated = edges.take(near.searchsorted(points), mode="clip")
+            return functions(np.where(np.isin(points, near), stated, points))
+
+        return at, near
+
+
+def _magnitude(values: Array) -> float:
+    return float(np.abs(values).max(where=np.isfinite(values), initial=0.0)) or 1.0
 
 
 class _Damping:
@@ -171,22 +182,6 @@ class _Damping:
 
 def _integrals(functions: Sequence[Function], distribution: Distribution) -> Array:
     return np.array([distribution.weights @ each(distribution.support) for each in functions])
-
-
-def _probes(points: Array, bounds: Bounds) -> Array:
-    """Return allowed points, among and well beyond ``points``, between which to look for jumps."""
-    inner = points[spaced(len(points), _PROBES)]
-    low, high = points.min(axis=0), points.max(axis=0)
-    size = np.where(high > low, high - low, np.maximum(np.abs(high), 1.0))
-    if points.ndim > 1:
-        return inner
-    outward = size * np.geomspace(1e-3, 1e3, 20)
-    return distinct(
-        np.clip(
-            np.concatenate([inner, np.linspace(low, high, 64), low - outward, high + outward]),
-            *bounds,
-        )
-    )
 
 
 def _beside(functions: Functions, cuts: Array, origin: Array | float, bounds: Bounds) -> Array:
@@ -216,14 +211,29 @@ def _edges(functions: Functions, probes: Array) -> Array:
         starts, ends = _across_the_boundary(probes, values)
     if not len(starts):
         return starts
-    rows = np.arange(len(starts))
+    rises = []
     for _ in range(3):
-        path = starts + np.multiply.outer(_SECTIONS, ends - starts)
-        path[-1] = ends
-        along = functions(path.reshape(-1, *probes.shape[1:])).reshape(len(values), *path.shape[:2])
-        section = np.abs(np.diff(along, axis=1)).sum(axis=0).argmax(axis=0)
-        starts, ends = path[section, rows], path[section + 1, rows]
-    return distinct(np.concatenate([starts, ends]))
+        starts, ends, rise = _steepest_section(functions, starts, ends)
+        rises.append(rise)
+    # A function that is only steep, as an exponential is, rises less on each shorter section.
+    sudden = rises[-1] > rises[-2] / 4
+    starts, ends = starts[sudden], ends[sudden]
+    if probes.ndim > 1 or not len(starts):
+        return distinct(np.concatenate([starts, ends]))
+    # A row's bound may lie just on the threshold, so go on to neighbouring numbers.
+    for _ in range(4):
+        starts, ends, _ = _steepest_section(functions, starts, ends)
+    return distinct(np.concatenate([starts, ends, np.clip(0, starts, ends)]))
+
+
+def _steepest_section(functions: Functions, starts: Array, ends: Array) -> tuple[Array, ...]:
+    """Return the ends of the steepest short section of each path, and the rise across it."""
+    path, rows = starts + np.multiply.outer(_SECTIONS, ends - starts), np.arange(len(starts))
+    path[-1] = ends
+    along = functions(path.reshape(-1, *starts.shape[1:])).reshape(-1, *path.shape[:2])
+    steps = np.abs(np.diff(along, axis=1)).sum(axis=0)
+    section = steps.argmax(axis=0)
+    return path[section, rows], path[section + 1, rows], steps[section, rows]
 
 
 def _across_the_boundary(probes: Array, values: Array) -> tuple[Array, Array]:

@@ -10,10 +10,10 @@ from upgradedmix._blocks import blocks
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap
 from upgradedmix.operators.factor import dense_inverse, sparse_inverse
-from upgradedmix.operators.merging import Labels, Runs, merged, merged_sliding, rising
+from upgradedmix.operators.merging import Labels, Runs, merged, merged_sliding
 from upgradedmix.operators.ordered import Merge, OrderedOperator
 from upgradedmix.operators.panels import run_starts
-from upgradedmix.operators.runs import union
+from upgradedmix.operators.runs import Bins, rising, union
 
 _MAX_BAND_ENTRIES = 2e7
 _MAX_BAND_FLOPS = 1e9
@@ -33,6 +33,12 @@ def slide_starts(low: Array, high: Array, parts: int) -> Array:
     return union(starts, sparse_at[:, None] + np.arange(stride))
 
 
+def often_short(first: Array, stop: Array, size: int) -> bool:
+    """Whether a tenth of these windows each hold under 5% of the ``size`` points."""
+    stride = len(first) // 1000 + 1
+    return bool(np.mean(20 * (stop[::stride] - first[::stride]) < size) > 0.1)
+
+
 class WindowOperator(OrderedOperator):
     """``K[i, k] = heights[k]`` for ``first[i] <= k < stop[i]``, and 0 elsewhere.
 
@@ -45,6 +51,7 @@ class WindowOperator(OrderedOperator):
 
     def __init__(self, first: Array, stop: Array, size: int, heights: Array | None) -> None:
         self._first, self._stop, self._size, self._heights = first, stop, size, heights
+        self._by_first, self._by_stop = Bins(first, size), Bins(stop, size)
         self._one_sided = stop.min(initial=size) == size
 
     def keeping(self, columns: Array) -> "WindowOperator":
@@ -62,7 +69,7 @@ class WindowOperator(OrderedOperator):
     @property
     def _suits_pooling(self) -> bool:
         # Unless they slide, short windows would fall inside the runs.
-        if not self._slides and 20 * self._bandwidth < self._size:
+        if self._is_scattered:
             return False
         # Free atoms abound where the rows can tell neighbouring columns apart.
         return len(self.free) <= (self._size // 200 if self._size > _MAX_DENSE else 0)
@@ -119,10 +126,9 @@ class WindowOperator(OrderedOperator):
 
     def gram_map(self, rows: Array) -> LinearMap:
         size = self._size
-        if self._one_sided or len(rows) < 8 * size or not self._is_sorted:
+        if self._one_sided or (lines := self._by_first.lines) is None:
             return super().gram_map(rows)
         # As a sparse Laplacian, one pass over the chords serves a whole stack, in cache.
-        lines = np.searchsorted(self._first, np.arange(size + 2))
         chords = sparse.csr_array((rows, self._stop, lines), shape=(size + 1, size + 1))
         degrees, heights = self._at_ends(rows), 1.0 if self._heights is None else self._heights
 
@@ -175,41 +181,32 @@ class WindowOperator(OrderedOperator):
     @cached_property
     def _slides(self) -> bool:
         """Whether both ends rise from row to row, so that a sparse factor has little fill."""
-        return self._is_sorted and rising(self._stop)
+        return rising(self._first) and rising(self._stop)
+
+    @cached_property
+    def _is_scattered(self) -> bool:
+        return not self._slides and often_short(self._first, self._stop, self._size)
 
     def _unscale(self, vectors: Array) -> Array:
         return vectors if self._heights is None else vectors / self._heights
 
-    @cached_property
-    def _is_sorted(self) -> bool:
-        return rising(self._first)
-
-    @cached_property
-    def _openings(self) -> Array | None:
-        """Where each run of rows with one first column begins, if the runs are long."""
-        crowded = len(self._first) > 8 * self._size and self._is_sorted
-        return run_starts(self._first) if crowded else None
-
     def _at_ends(self, values: Array, closing: np.ufunc = np.add) -> Array:
         """Total the rows that begin at each column, and by ``closing`` those that stop there."""
-        totals, starts = np.zeros(self._size + 1), self._openings
-        if starts is None:
-            np.add.at(totals, self._first, values)
-        else:
-            # Counting into one bin time after time waits on memory.
-            totals[self._first[starts]] = np.add.reduceat(values, starts)
-        if not self._one_sided:
-            closing.at(totals, self._stop, values)
-        return totals[:-1]
+        totals = self._by_first.totals(values)
+        return (totals if self._one_sided else self._by_stop.add(totals, values, closing))[:-1]
 
     def _laplacian(self, curvature: Curvature) -> tuple[Array, Array, Array]:
         """Return the diagonal in tail sums, and the edges of the path and of the chords."""
         path, rows = self._unscale(self._unscale(curvature.columns)), curvature.rows
         if self._has_empty_rows:
             rows = rows * (self._first < self._stop)
-        diagonal = self._at_ends(rows) + path
+        return self.tail_diagonal(rows, path), path[:-1], rows
+
+    def tail_diagonal(self, chords: Array, path: Array) -> Array:
+        """Return the diagonal of the Laplacian with these edges: one per row and per column."""
+        diagonal = self._at_ends(chords) + path
         diagonal[1:] += path[:-1]
-        return diagonal, path[:-1], rows
+        return diagonal
 
     def _band(self, curvature: Curvature, bandwidth: int) -> tuple[Array, Array]:
         """Return the entries (k + j, k) at ``[k, j]`` for 0 < j <= bandwidth, and the diagonal."""

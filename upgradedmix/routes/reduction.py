@@ -9,7 +9,7 @@ from upgradedmix.operators.panels import Panels, run_starts
 from upgradedmix.operators.runs import graded_starts
 from upgradedmix.operators.tensor import Cells
 from upgradedmix.routes.density import Density
-from upgradedmix.routes.samples import Direct, KernelT, Rows
+from upgradedmix.routes.samples import Direct, KernelT, Rows, WholeTies
 
 STEP = 0.25
 """Panel width, in kernel widths, at which four Gauss nodes usually hold D to 1e-11."""
@@ -19,7 +19,6 @@ _WIDE, _WIDE_STEP = 50, 0.4
 
 _FEW_POINTS = 300
 _FEW_PAIRS = 6000
-_FEW_WHOLE_PAIRS = 4e6
 # Product rules, in units of the panel width: the side of a cell along x, and along the logarithm
 # of a per-row argument, with the nodes on each.
 _CELL, _BAND = 6.0, 2.0
@@ -102,18 +101,8 @@ def plane_nodes(
 
 def tally_whole_rows(rows: Rows) -> Rows:
     """Collapse the ties of small whole numbers x and one argument, such as counts out of trials."""
-    if rows.x.ndim > 1 or len(rows.kernel.per_row) != 1:
-        return rows
-    ((name, argument),) = rows.kernel.per_row.items()
-    size = argument.max() + 1
-    if min(rows.x.min(), argument.min()) < 0 or (rows.x.max() + 1) * size > _FEW_WHOLE_PAIRS:
-        return rows
-    x, sizes = rows.x.astype(int), argument.astype(int)
-    if not (np.array_equal(sizes, argument) and np.array_equal(x, rows.x)):
-        return rows
-    totals = np.bincount(x * int(size) + sizes, rows.counts)
-    x, sizes = np.divmod(np.flatnonzero(totals), size)
-    return Rows(rows.kernel.replace(**{name: sizes}), x, totals[totals != 0])
+    ties = WholeTies.of(rows)
+    return rows if ties is None else ties.rows
 
 
 def support_panels(

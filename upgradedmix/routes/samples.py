@@ -6,11 +6,13 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from upgradedmix._typing import Array
-from upgradedmix.operators.merging import rising
 from upgradedmix.operators.panels import run_starts
+from upgradedmix.operators.runs import rising
 from upgradedmix.routes.density import Density
 
 KernelT = TypeVar("KernelT", bound=Density)
+
+_FEW_WHOLE_PAIRS = 4e6
 
 
 def ones(size: int) -> Array:
@@ -23,8 +25,15 @@ def are_ones(counts: Array) -> bool:
     return counts.strides == (0,)
 
 
-def taken_counts(counts: Array, chosen: Array) -> Array:
-    return ones(int(np.count_nonzero(chosen))) if are_ones(counts) else counts[chosen]
+def taken(values: Array, rows: Array | slice) -> Array:
+    """Return ``values[rows]``, six times as quickly for a matrix, and with `ones` kept so."""
+    if isinstance(rows, slice):
+        return values[rows]
+    if rows.dtype == bool:
+        rows = np.flatnonzero(rows)
+    if values.strides == (0,) and len(values):
+        return np.broadcast_to(values[0], len(rows))
+    return values.take(rows, axis=0)
 
 
 def joined_counts(first: Array, second: Array) -> Array:
@@ -95,13 +104,7 @@ class Rows(Generic[KernelT]):
         return len(self.x)
 
     def take(self, rows: Array | slice) -> "Rows[KernelT]":
-        # Indexing a matrix by an array is six times slower than `take`.
-        if isinstance(rows, np.ndarray) and rows.dtype != bool:
-            x = self.x.take(rows, axis=0)
-        else:
-            x = self.x[rows]
-        counts = ones(len(x)) if are_ones(self.counts) else self.counts[rows]
-        return Rows(self.kernel.take(rows), x, counts)
+        return Rows(self.kernel.take(rows), taken(self.x, rows), taken(self.counts, rows))
 
     def tallied(self) -> "Rows[KernelT]":
         """Return the rows in order of x, with ties collapsed where they share a kernel."""
@@ -112,6 +115,39 @@ class Rows(Generic[KernelT]):
     def thinned(self, size: int) -> "Rows[KernelT]":
         chosen, counts = _thin(self.counts, size)
         return Rows(self.kernel.take(chosen), self.x[chosen], counts)
+
+
+@dataclass(frozen=True, eq=False)
+class WholeTies:
+    """The distinct ``rows`` among small whole numbers x with one argument, such as trials."""
+
+    rows: Rows
+    seen: Array
+    codes: Array
+    """Each given row packed into one number, of which ``seen`` are those of ``rows``."""
+
+    @classmethod
+    def of(cls, rows: Rows) -> "WholeTies | None":
+        if rows.x.ndim > 1 or len(rows.kernel.per_row) != 1:
+            return None
+        ((name, argument),) = rows.kernel.per_row.items()
+        size = argument.max() + 1
+        if min(rows.x.min(), argument.min()) < 0 or (rows.x.max() + 1) * size > _FEW_WHOLE_PAIRS:
+            return None
+        x, sizes = rows.x.astype(int), argument.astype(int)
+        if not (np.array_equal(sizes, argument) and np.array_equal(x, rows.x)):
+            return None
+        codes = x * int(size) + sizes
+        totals = np.bincount(codes, rows.counts)
+        seen = np.flatnonzero(totals)
+        x, sizes = np.divmod(seen, size)
+        return cls(Rows(rows.kernel.replace(**{name: sizes}), x, totals[seen]), seen, codes)
+
+    def spread(self, values: Array) -> Array:
+        """Return for each given row the one of ``values``, along their last axis, of its tie."""
+        places = np.zeros(self.seen[-1] + 1, dtype=int)
+        places[self.seen] = np.arange(len(self.seen))
+        return values.take(places.take(self.codes), axis=-1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -11,14 +12,17 @@ from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.merging import Labels, Runs, merged, merged_sliding, sorting
 from upgradedmix.operators.panels import run_starts
-from upgradedmix.operators.window import WindowOperator, slide_starts
+from upgradedmix.operators.window import WindowOperator, often_short, slide_starts
 from upgradedmix.routes.base import ImpossibleRows, Route
 from upgradedmix.routes.candidates import CandidateRoute, count_below
 from upgradedmix.routes.climb import compass_climb
-from upgradedmix.routes.program import Program
+from upgradedmix.routes.minorant import minorant_start
+from upgradedmix.routes.program import Measure, Program
 from upgradedmix.routes.samples import Direct, Rows, spaced
 
 _MANY_DIRECT = 100_000
+_MANY_ROWS = 20_000
+_MOST_TURNS, _PROBES = 2000, 1000
 
 _Ranks = tuple[Array, Array]
 
@@ -38,7 +42,7 @@ class WindowShape:
     def operator(self, rows: Rows, points: Array) -> Operator:
         """Return the operator of ``rows``, in their own order, on sorted ``points``."""
         low, high = self.ends(rows)
-        first, stop = np.searchsorted(points, low), np.searchsorted(points, high, "right")
+        first, stop = _ranks(points, low, or_equal=False), _ranks(points, high, or_equal=True)
         return WindowOperator(first, np.maximum(first, stop), len(points), self.heights(points))
 
 
@@ -134,6 +138,13 @@ class WindowRoute(CandidateRoute):
         points = np.sort(np.concatenate(parts or [low, high]), kind="stable")
         return points[run_starts(points)]
 
+    @cached_property
+    def _turns(self) -> Array:
+        # Among many ends, close ones are as good as each other.
+        chosen = spaced(len(self._low), _MOST_TURNS)
+        ends = np.union1d(self._low[chosen], self._high[chosen])
+        return ends[np.isfinite(ends)]
+
     def _rank(self, points: Array) -> _Ranks:
         """Count the windows that have opened, and those that have closed, at sorted ``points``."""
         return count_below(self._low, points, or_equal=True), count_below(self._high, points)
@@ -153,6 +164,15 @@ class WindowRoute(CandidateRoute):
         operator = WindowOperator(first, stop, size, self._shape.heights(points))
         operator.groups = groups
         return operator, self.rows.counts if groups is None else groups.totals(self.rows.counts)
+
+    def admitted(self, measure: Measure) -> Measure:
+        is_plain = self._shape.height is None and self.grid is None and len(self.candidates)
+        if is_plain and not self._slides and len(self.rows) > _MANY_ROWS:
+            probes = spaced(len(self.rows), _PROBES)
+            reached = np.searchsorted(self._low, self._row_high[probes], "right")
+            if often_short(probes, reached, len(self.rows)):
+                return minorant_start(self.program(self.candidates), self.total)
+        return super().admitted(measure)
 
     def stages(self) -> list[Route]:
         # On a short support the rows merge, and a stage would be no smaller.
@@ -201,6 +221,14 @@ class WindowRoute(CandidateRoute):
 
     def restated(self, rows: Rows, sample: Direct) -> "WindowRoute":
         return WindowRoute(self._shape, rows, sample, self.bounds, self.grid)
+
+
+def _ranks(points: Array, values: Array, *, or_equal: bool) -> Array:
+    """Do the job of `count_below` for ``values`` in any order."""
+    # Bisection at random through many points waits on memory, and costs more than a sort.
+    order, counts = sorting(values), np.empty(len(values), dtype=int)
+    counts[order] = count_below(points, values[order], or_equal=or_equal)
+    return counts
 
 
 def _running_total(values: Array) -> Array:

@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from upgradedmix._blocks import blockwise
 from upgradedmix._typing import Array, Bounds
-from upgradedmix.routes.base import Functions, Peaks, Route, Tilt
+from upgradedmix.routes.base import Functions, Peaks, Route, Tilt, within
 from upgradedmix.routes.program import Measure
 from upgradedmix.routes.samples import distinct, spaced
 from upgradedmix.solver.fit import Fit
@@ -158,7 +158,10 @@ def _start(
 ) -> Iterate | None:
     """Return a point on whose support the constraints can be met."""
     functions, total = constraints.functions, route.total
-    extra = constraints.edges if route.grid is None else route.grid[spaced(len(route.grid), 64)]
+    extra = constraints.edges
+    if route.grid is not None:
+        allowed = route.grid[within(route.grid, constraints.bounds)]
+        extra = allowed[spaced(len(allowed), 64)]
     cold = optimum.measure
     sides = functions(np.concatenate([route.direct.points, cold.atoms, extra]))
     if not np.all(np.isfinite(sides)):
@@ -166,8 +169,10 @@ def _start(
     if not _attainable(sides):
         if route.grid is not None or not np.isfinite(constraints.bounds).all():
             return None
-        # A small spread, say, may need mass in the gaps between a few atoms.
-        between = np.linspace(*constraints.bounds, _BETWEEN)[1:-1]
+        # A small spread, say, may need mass in the gaps between a few atoms, or just at the mean.
+        last = optimum if near is None else near.point
+        mean = np.average(last.program.points, axis=0, weights=last.weights)
+        between = np.concatenate([np.linspace(*constraints.bounds, _BETWEEN), [mean]])
         values = functions(between)
         finite = np.isfinite(values).all(axis=0)
         extra = np.concatenate([extra, between[finite]])
@@ -177,8 +182,7 @@ def _start(
     if near is not None:
         if np.array_equal(near.edges, constraints.edges):
             # The last support serves as it is, and so does its program.
-            warm = near.point.measure
-            warm = replace(warm, masses=np.maximum(warm.masses, _IDLE / total))
+            warm = _woken(near.point.measure, total)
         else:
             warm = _pruned(near.point, functions(near.point.program.points), total)
             warm = warm.adding(extra, 0.1 / total)
@@ -198,13 +202,19 @@ def _placed(route: Route, measure: Measure, multipliers: Array, known: Iterate) 
 
 
 def _pruned(point: Iterate, sides: Array, total: float) -> Measure:
-    """Drop the atoms that hold little of any row's density, and little of any constraint."""
+    """Drop, once they are many, the atoms with little of any row's density or any constraint."""
     program, weights = point.program, point.weights
     # A constraint can squeeze to almost nothing the only atom that explains some row.
     rows = weights * np.maximum(program.operator.rdot(program.row_counts / point.density), total)
     parts = np.abs(sides) * weights
     needed = (rows > _LITTLE) | np.any(parts > _LITTLE * parts.sum(axis=1, keepdims=True), axis=0)
-    return point.measure.keeping(needed[program.free])
+    kept = point.measure.keeping(needed[program.free])
+    # An atom that is idle under one constraint is often wanted under the next.
+    return kept if 3 * len(kept.masses) <= 2 * len(program.free) else _woken(point.measure, total)
+
+
+def _woken(measure: Measure, total: float) -> Measure:
+    return replace(measure, masses=np.maximum(measure.masses, _IDLE / total))
 
 
 def _lagrangian(point: Iterate, sides: Array, total: float) -> float:
