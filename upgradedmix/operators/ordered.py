@@ -9,6 +9,7 @@ import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap, Operator
+from upgradedmix.operators.factor import two_level_inverse
 from upgradedmix.operators.runs import Coupling, graded_starts, middles_of, uncoupled_starts, union
 
 Merge = Callable[[Array], tuple["OrderedOperator", Array]]
@@ -91,22 +92,8 @@ class OrderedOperator(Operator):
     def _two_level_inverse(self, curvature: Curvature) -> LinearMap:
         """Invert exactly between runs of columns, and by the diagonal part within each run."""
         starts, merge = self._coarse
-        sizes = np.diff(starts, append=self._size)
         variances = 1 / np.maximum(curvature.columns, 1e-14 * curvature.bound)
         totals = np.add.reduceat(variances, starts)
         coarse, rows = merge(curvature.rows)
         between, _ = coarse._direct_inverse(Curvature(rows, 1 / totals, curvature.bound[starts]))
-        alone = starts[sizes == 1]
-
-        def inverse(rhs: Array) -> Array:
-            solution = rhs * variances
-            means = np.add.reduceat(solution, starts, axis=-1) / totals
-            masses = between(means)
-            levels = (masses / totals - means).repeat(sizes, axis=-1)
-            levels *= variances
-            solution += levels
-            # A free column's huge variance would cancel away its digits.
-            solution[..., alone] = masses[..., sizes == 1]
-            return solution
-
-        return inverse
+        return two_level_inverse(variances, starts, between)
