@@ -28,10 +28,13 @@ MODES = {
 }
 
 
-@pytest.mark.parametrize("name", MODES)
-def test_a_second_mode_in_z_is_searched(name):
+@pytest.mark.parametrize(
+    ("name", "least"), [*((name, 0) for name in MODES), ("months or years", 1)]
+)
+def test_a_second_mode_in_z_is_searched(name, least):
+    """With z above ``least``, the second modes lie below all the data."""
     (logpdf, draw), rng = either(*MODES[name]), np.random.default_rng(0)
-    x, z = draw(rng.gamma(3, size=60), rng), rng.gamma(3, size=10)
+    x, z = draw(least + rng.gamma(3, size=60), rng), least + rng.gamma(3, size=10)
     res = UpgradedMixture(x, z, kernels.Custom(logpdf)).fit("z", method="newton")
     fit, scan = res.distribution, np.linspace(-5, 15, 20_001)[:, None]
     density = fit.weights @ np.exp(logpdf(x, fit.support[:, None]))

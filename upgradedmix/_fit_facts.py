@@ -71,7 +71,8 @@ class FitFacts:
     def cdf_band(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return ``cdf`` with a simultaneous band, ``lower`` to ``upper``, indexed by z.
 
-        Each row holds from its z up to the next. With ``by=`` each group has its own band.
+        Each row holds from its z up to the next, and a censoring interval that holds mass has a
+        row for each end. With ``by=`` each group has its own band.
         """
         check_share("alpha", alpha)
         return self._fit.cdf_band(alpha)

@@ -8,9 +8,9 @@ from upgradedmix.routes.samples import Rows, distinct, spaced
 
 # Points over the data, at first and if a few rows have several modes.
 _COARSE, _FINE, _SCOUTS = 256, 16_384, 8
-_MOST_ENTRIES, _IN_CACHE = 2e8, 200_000
-# How far beyond the data each further box reaches, in their sizes, and its points.
-_OUTER = ((1, 64), (10, 64))
+_MOST_ENTRIES, _IN_CACHE = 1e8, 200_000
+# How far beyond the data each box reaches, in their sizes, and by what factor it has fewer points.
+_BOXES = ((0, 1), (0.1, 1), (1, 4), (10, 8))
 _CLEAR = 1e-11
 
 
@@ -32,9 +32,7 @@ def further_summits(
     low, high = points.min(axis=0), points.max(axis=0)
 
     def scanned(count: int) -> Array:
-        boxes = [
-            box_grid(low - far * size, high + far * size, k) for far, k in ((0, count), *_OUTER)
-        ]
+        boxes = [box_grid(low - far * size, high + far * size, count // k) for far, k in _BOXES]
         every = np.concatenate([points, *boxes])
         # Two points within rounding of each other would make a summit on any slope.
         return distinct(np.clip(low + np.round((every - low) / size, 9) * size, *bounds))
