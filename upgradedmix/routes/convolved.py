@@ -15,7 +15,9 @@ from upgradedmix.routes.columns import MAX_STORED, Columns, Use
 from upgradedmix.routes.density import Density
 from upgradedmix.routes.samples import distinct
 
-_FEW_WIDTHS, _COARSE = 40, 1.1
+_FEW_WIDTHS = 40
+# Rows are heaped if this share of them are the least gap apart, and that is so many widths.
+_FILLED, _COARSE = 0.3, 1.1
 _MOST_SHORTFALL, _MOST_BY_ROW = 300, 60
 
 
@@ -52,8 +54,9 @@ class ConvolvedColumns(Columns):
         kernel = self.kernel
         if kernel.per_row:
             return False
-        step = np.diff(distinct(kernel.locate(self.x))).min() / np.max(kernel.spread(self.x))
-        return bool(step > _COARSE and (kernel.discrete or np.isfinite(kernel.reach)))
+        gaps = np.diff(distinct(kernel.locate(self.x))) / np.max(kernel.spread(self.x))
+        is_filled = _COARSE < gaps.min() > np.quantile(gaps, _FILLED) / 1.5
+        return bool(is_filled and (kernel.discrete or np.isfinite(kernel.reach)))
 
 
 def convolved(
