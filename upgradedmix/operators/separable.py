@@ -1,154 +1,168 @@
 """The normal kernel of a vector, factored through a separable grid."""
 
 import math
+from collections.abc import Iterator
+from enum import Enum
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Operator
-from upgradedmix.operators.boxes import box_labels
-from upgradedmix.operators.panels import run_starts
+from upgradedmix.operators.buffers import empty_blocks
+from upgradedmix.operators.splines import Splines
 
-# exp(-(x - t)² / 2) is the integral over g of exp(-(x - g)² - (t - g)²) √(2/π). By step of the
-# trapezoid rule, the precision to work in, and the distance past which a point needs no node:
-# to 5e-11 for values, and to 3e-4 for the curvature.
-_EXACT = (0.45, np.float64, 6.0)
-_ROUGH = (0.75, np.float32, 3.8)
-_MARGIN = 3.3
-_REACH = 8.0
-_TILE_SIDES, _TILE_COST = (4.0, 8.0, 16.0, 32.0), 40_000
-_MAX_CELLS, _THIN = 4e6, 40
-_CACHED_POINTS = {2: 4096, 3: 256}
-
-
-def shared_nodes(x: Array, points: Array, step: float = _EXACT[0]) -> list[Array]:
-    """Return the grid nodes on each axis that some pair of ``x`` and ``points`` needs."""
-    return [_axis_nodes(*sides, step) for sides in zip(x.T, points.T, strict=True)]
+# exp(-(x - t)² / 2) is the integral over g of exp(-(x - g)² - (t - g)²) √(2/π). The trapezoid
+# rule has it to 5e-11 with this step, on the nodes within reach of both points and the margin of
+# their middle.
+_STEP, _REACH, _MARGIN = 0.45, 6.0, 3.3
+# The multiply-adds that a tile's calls are worth, and an entry of its factors.
+_TILE_COST, _ENTRY_COST = 6e5, 30
+_CACHED_ENTRIES = 100_000
+# By exactness and dimension, the stored entries that cost as much as a point, and as a node.
+_COSTS = {(True, 2): (100, 8), (True, 3): (2500, 8), (False, 2): (50, 15), (False, 3): (200, 25)}
 
 
-def _axis_nodes(x: Array, points: Array, step: float) -> Array:
-    offsets = np.arange(-int(_REACH / step), int(_REACH / step) + 1)
-    near = [np.unique(np.rint(side / step))[:, None] + offsets for side in (x, points)]
-    nodes = step * np.intersect1d(*near)
-    low, high = (x.min() + points.min()) / 2, (x.max() + points.max()) / 2
-    return nodes[(nodes >= low - _MARGIN) & (nodes <= high + _MARGIN)]
+class Accuracy(Enum):
+    """Ten digits, three or four, and as many with the rounding of single precision."""
 
-
-def separable_cost(x: Array, points: Array, nodes: list[Array]) -> float:
-    """Return how many entries of a stored matrix cost as much in a product."""
-    cells = math.prod(map(len, nodes))
-    if not 0 < cells <= _MAX_CELLS:
-        return np.inf
-    return 5 * cells + sum(_best_tiles(side)[0] for side in (x, points))
-
-
-def lie_thickly(points: Array) -> Array:
-    """Mark the points that are worth a place on the grid: all, unless many tiles have few."""
-    _, tiles, counts = np.unique(_labels(points, 8.0), return_inverse=True, return_counts=True)
-    thin = counts < _THIN
-    return ~thin[tiles] | (thin.sum() < _THIN)
-
-
-def _best_tiles(points: Array) -> tuple[float, float]:
-    """Return the cost, and the side, of the tiles that suit how thickly the points lie."""
-    probes = points[:: len(points) // 20_000 + 1]
-    return min(
-        (
-            len(points) * (side + 12) ** points.shape[1] / 2
-            + _TILE_COST * len(np.unique(_labels(probes, side))),
-            side,
-        )
-        for side in _TILE_SIDES
-    )
-
-
-def _labels(points: Array, side: float) -> Array:
-    return box_labels(np.floor(axis / side) for axis in points.T)
+    EXACT, ROUGH, SINGLE = range(3)
 
 
 class _Spread:
     """Moves values between scattered points and the grid, one tile of points at a time."""
 
-    def __init__(self, points: Array, nodes: list[Array], dtype: type, reach: float) -> None:
-        labels = _labels(points, _best_tiles(points)[1])
-        self._order = np.argsort(labels, kind="stable")
-        self._shape, self._dtype = tuple(map(len, nodes)), dtype
-        cuts = np.arange(0, len(points), _CACHED_POINTS[len(nodes)])
-        starts = np.union1d(run_starts(labels[self._order]), cuts)
-        self._tiles: list[tuple[slice, tuple[slice, ...], list[Array]]] = []
-        for start, members in zip(starts, np.split(self._order, starts[1:]), strict=True):
-            spans, factors = [], []
-            for coordinate, axis in zip(points[members].T, nodes, strict=True):
-                span = slice(
-                    *np.searchsorted(axis, [coordinate.min() - reach, coordinate.max() + reach])
-                )
-                exponent = np.square((axis[span, None] - coordinate).astype(dtype, copy=False))
-                # The floor keeps denormal numbers, which are slow, out of the products.
-                np.minimum(exponent, reach**2 + 4, out=exponent)
-                spans.append(span)
-                factors.append(np.exp(np.negative(exponent, out=exponent), out=exponent))
-            if all(map(len, factors)):
-                self._tiles.append((slice(start, start + len(members)), tuple(spans), factors))
+    def __init__(self, points: Array, marked: Array, extent: Array) -> None:
+        nodes = [np.arange(-_MARGIN, side + _MARGIN + _STEP, _STEP) for side in extent]
+        self._shape, self._size = tuple(map(len, nodes)), len(marked)
+        members, places = zip(*_tiles(np.flatnonzero(marked), points.T.copy()), strict=True)
+        sides = zip(nodes, zip(*places, strict=True), strict=True)
+        spans, factors = zip(*(_factors(*side) for side in sides), strict=True)
+        by_tile = zip(*spans, strict=True), zip(*factors, strict=True)
+        self._tiles = list(zip(members, *by_tile, strict=True))
 
     def to_grid(self, values: Array) -> Array:
-        values, unit = self._normalised(values[self._order])
         grid = np.zeros(self._shape)
         for members, spans, (*others, last) in self._tiles:
             part = values[None, members]
             for factor in others:
-                part = (part[:, None] * factor).reshape(-1, last.shape[1])
+                part = (part[:, None] * factor).reshape(-1, len(members))
             grid[spans] += (part @ last.T).reshape(*map(len, others), -1)
-        return grid * unit
+        return grid
 
     def from_grid(self, grid: Array) -> Array:
-        grid, unit = self._normalised(grid)
-        values = np.zeros(len(self._order))
+        values = np.zeros(self._size)
         for members, spans, (*others, last) in self._tiles:
             part = grid[spans].reshape(-1, len(last)) @ last
             for factor in reversed(others):
                 part = np.einsum("agi,gi->ai", part.reshape(-1, *factor.shape), factor)
-            values[self._order[members]] = part[0]
-        return values * unit
+            values[members] = part[0]
+        return values
 
-    def _normalised(self, values: Array) -> tuple[Array, float]:
-        """Scale into the upper range of single precision, where products do not underflow."""
-        unit = np.abs(values).max() * 2.0**-90 or 1.0
-        return (values / unit).astype(self._dtype, copy=False), unit
+
+def _factors(nodes: Array, tiles: tuple[Array, ...]) -> tuple[list[slice], list[Array]]:
+    """Return the span of ``nodes`` that each tile's places reach, and their factors there."""
+    ends = nodes.searchsorted([(places.min() - _REACH, places.max() + _REACH) for places in tiles])
+    spans = [slice(*each) for each in ends]
+    factors = empty_blocks(list(zip(ends[:, 1] - ends[:, 0], map(len, tiles), strict=True)))
+    for span, places, factor in zip(spans, tiles, factors, strict=True):
+        np.square(np.subtract.outer(nodes[span], places, out=factor), out=factor)
+        # The floor keeps denormal numbers, which are slow, out of the products.
+        np.minimum(factor, 2 * _REACH**2, out=factor)
+        factor *= -1 / np.log(2)
+        np.exp2(factor, out=factor)
+    return spans, factors
+
+
+def _tiles(members: Array, axes: Array) -> Iterator[tuple[Array, Array]]:
+    """Halve the box around the (d, members) ``axes`` for as long as that saves work."""
+    low, high = axes.min(axis=1), axes.max(axis=1)
+    counts = (high - low + 2 * _REACH) / _STEP
+    longest = counts.argmax()
+    saved = (high - low)[longest] / (2 * _STEP) * (counts.prod() / counts[longest] + _ENTRY_COST)
+    if len(members) * saved > _TILE_COST + 4 * counts.prod():
+        lower = axes[longest] < (low + high)[longest] / 2
+        for half in lower, ~lower:
+            yield from _tiles(members[half], axes.compress(half, axis=1))
+        return
+    length = max(int(_CACHED_ENTRIES / counts[:-1].prod()), 128)
+    for start in range(0, len(members), length):
+        yield members[start : start + length], axes[:, start : start + length]
+
+
+class Scattered:
+    """Points, of which the ``marked`` ones stand at their ``places`` between 0 and ``extent``."""
+
+    def __init__(self, places: Array, marked: Array, extent: Array) -> None:
+        self._places, self.marked = places.compress(marked, axis=0), marked
+        self.extent, self.splines = extent, Splines(extent)
+        self._bases: dict[type, tuple[sparse.csr_array, sparse.csc_array]] = {}
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __reduce__(self) -> tuple[type, tuple[Array, ...]]:
+        # The factors are large, and quick to make again.
+        places = np.zeros((len(self.marked), len(self.extent)))
+        places[self.marked] = self._places
+        return Scattered, (places, self.marked, self.extent)
+
+    @cached_property
+    def spread(self) -> _Spread:
+        return _Spread(self._places, self.marked, self.extent)
+
+    def basis(self, dtype: type) -> tuple[sparse.csr_array, sparse.csc_array]:
+        """Return the values of the B-splines at the points, and the transpose."""
+        if dtype not in self._bases:
+            basis = self.splines.at(self._places, self.marked, dtype)
+            self._bases[dtype] = basis, basis.T
+        return self._bases[dtype]
+
+    def blurred(self, values: Array) -> Array:
+        """Return the spline of ``Σ values[i] exp(-|places[i] - t|² / 2)``."""
+        return self.splines.blurred(self.basis(values.dtype.type)[1] @ values)
 
 
 class SeparableOperator(Operator):
-    """``K[i, k] = row_factors[i] * exp(-|x[i] - points[k]|² / 2)``."""
+    """``K[i, k] = row_factors[i] * exp(-|rows[i] - points[k]|² / 2)``, or 0 unless marked."""
 
     def __init__(
         self,
-        x: Array,
-        points: Array,
-        nodes: list[Array],
+        rows: Scattered,
+        points: Scattered,
         row_factors: Array,
-        log_scale: Array,
-        accuracy: tuple[float, type, float] = _EXACT,
+        log_scale: Array | float,
+        accuracy: Accuracy = Accuracy.EXACT,
     ) -> None:
-        step, dtype, reach = accuracy
-        self._rows, self._points = (_Spread(side, nodes, dtype, reach) for side in (x, points))
-        self._factors = row_factors * (np.sqrt(2 / np.pi) * step) ** len(nodes)
-        self._stated, self.log_scale = (x, points, row_factors), log_scale
+        self._rows, self._points, self._factors = rows, points, row_factors
+        self.log_scale, self._accuracy = log_scale, accuracy
+
+    @property
+    def cost(self) -> float:
+        """How many entries of a stored matrix, of the same accuracy, take as long in a product."""
+        per_point, per_node = _COSTS[self._accuracy is Accuracy.EXACT, len(self._rows.extent)]
+        points, nodes = len(self._rows) + len(self._points), self._rows.splines.size
+        return _TILE_COST + per_point * points + per_node * nodes
 
     def rough(self) -> Operator:
-        return self._rough
-
-    @cached_property
-    def _rough(self) -> Operator:
-        x, points, row_factors = self._stated
-        nodes = shared_nodes(x, points, _ROUGH[0])
-        return SeparableOperator(x, points, nodes, row_factors, np.asarray(self.log_scale), _ROUGH)
+        sides = self._rows, self._points
+        return SeparableOperator(*sides, self._factors, self.log_scale, Accuracy.SINGLE)
 
     def dot(self, weights: Array) -> Array:
-        if weights.ndim > 1:
-            return np.stack([self.dot(vector) for vector in weights])
-        return self._factors * self._rows.from_grid(self._points.to_grid(weights))
+        return self._factors * self._sums(weights, self._points, self._rows)
 
     def rdot(self, values: Array) -> Array:
+        return self._sums(self._factors * values, self._rows, self._points)
+
+    def _sums(self, values: Array, source: Scattered, target: Scattered) -> Array:
         if values.ndim > 1:
-            return np.stack([self.rdot(vector) for vector in values])
-        return self._points.from_grid(self._rows.to_grid(self._factors * values))
+            return np.stack([self._sums(vector, source, target) for vector in values])
+        if self._accuracy is Accuracy.EXACT:
+            volume = (math.sqrt(2 / math.pi) * _STEP) ** len(source.extent)
+            return volume * target.spread.from_grid(source.spread.to_grid(values))
+        # In the upper range of single precision, products stay clear of denormal numbers.
+        dtype = np.float32 if self._accuracy is Accuracy.SINGLE else np.float64
+        unit = np.abs(values).max() * 2.0**-90 or 1.0
+        sums = target.basis(dtype)[0] @ source.blurred((values / unit).astype(dtype, copy=False))
+        return np.multiply(sums, unit, dtype=float)

@@ -1,49 +1,156 @@
 """The likelihood of a vector with normal noise, through a grid wherever the points lie thickly."""
 
+from collections.abc import Callable
+from functools import cached_property, partial
+
 import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Operator
-from upgradedmix.operators.interpolated import InterpolatedOperator, Piece
-from upgradedmix.operators.separable import (
-    SeparableOperator,
-    lie_thickly,
-    separable_cost,
-    shared_nodes,
-)
-from upgradedmix.routes.columns import MAX_ENTRIES, Columns
+from upgradedmix.operators.costly import CostlyOperator
+from upgradedmix.operators.separable import Accuracy, Scattered, SeparableOperator
+from upgradedmix.routes.columns import MAX_ENTRIES, Columns, Use
+from upgradedmix.routes.core import Core
+from upgradedmix.routes.density import NEGLIGIBLE, Density
+from upgradedmix.routes.derivatives import Local
+from upgradedmix.routes.patches import patches
+from upgradedmix.routes.tiling import Tiling
 
-_SMALL_MATRIX = 2e6
-_MOST_SHORTFALL = 8
+_SMALL_MATRIX = 3e5
+# With fewer points, and many rows for each, the curvature is best factored.
+_FEW_POINTS = 400
+_MOST_SHORTFALL, _MOST_NODES = 8, 1e7
+# An entry that is used once costs this many times as much as one that is stored.
+_ONCE = 3
+# How far the log-likelihood falls within the tiles of a rough operator.
+_ROUGHLY_NEGLIGIBLE = 16.0
+
+
+class _Tiled(Columns):
+    """Plain entries, in the tiles that are given."""
+
+    def __init__(self, columns: Columns, tiling: Tiling | None) -> None:
+        super().__init__(columns.kernel, columns.x, columns.log_scale)
+        self._tiling = tiling
+
+
+class _WithOthers(Operator):
+    """A ``grid`` that is 0 at the points with these ``indices``, and their own operator."""
+
+    def __init__(self, grid: Operator, indices: Array, others: Operator) -> None:
+        self._grid, self._indices, self._others = grid, indices, others
+        self.log_scale = others.log_scale
+
+    def dot(self, weights: Array) -> Array:
+        return self._grid.dot(weights) + self._others.dot(weights[..., self._indices])
+
+    def rdot(self, values: Array) -> Array:
+        sums = self._grid.rdot(values)
+        sums[..., self._indices] = self._others.rdot(values)
+        return sums
 
 
 class SeparableColumns(Columns):
     """Takes the few points in thin tails, and small matrices, entry by entry."""
 
-    def operator(self, points: Array, *, store: bool = True, rough: bool = False) -> Operator:
-        if len(points) * len(self.x) < _SMALL_MATRIX or (found := self._core(points)) is None:
-            return super().operator(points, store=store, rough=rough)
-        core, thick = found
-        if thick.all():
-            return core
-        every = np.arange(len(self.x))
-        others = super().operator(points[~thick], store=store, rough=rough)
-        pieces = [Piece.at(every, core, thick), Piece.at(every, others, ~thick)]
-        return InterpolatedOperator(pieces, self.log_scale)
+    def __init__(self, kernel: Density, x: Array, log_scale: Array, use: Use) -> None:
+        super().__init__(kernel, x, log_scale)
+        self._use = use
 
-    def _core(self, points: Array) -> tuple[Operator, Array] | None:
-        """Return the operator at the points that lie thickly, and mark them; if that is quicker."""
-        kernel = self.kernel
-        assert kernel.normal_precision is not None
-        root = np.linalg.cholesky(kernel.normal_precision)
-        rows, places = kernel.locate(self.x) @ root, points @ root
-        shortfall = kernel.logpdf(self.x[:1], kernel.locate(self.x[:1])) - self.log_scale
-        thick = lie_thickly(places)
+    def factorable(self, points: Array) -> Operator:
+        return super().operator(points) if len(points) < _FEW_POINTS else self.operator(points)
+
+    def operator(self, points: Array, *, store: bool = True, rough: bool = False) -> Operator:
+        if len(points) * len(self.x) < _SMALL_MATRIX:
+            return super().operator(points, store=store, rough=rough)
+        grid = self._grid_for(points) if self._use.once else self._grid
+        sides = None if grid is None else (grid[1], grid[0].scattered(points))
+        at = partial(self._quickest, points, sides)
+        if not store:
+            return at(Accuracy.EXACT, store=False)
+        if rough:
+            return at(Accuracy.SINGLE)
+        accuracy = Accuracy.ROUGH if self._use.rough else Accuracy.EXACT
+        return CostlyOperator(at(accuracy), partial(at, Accuracy.SINGLE))
+
+    def _quickest(
+        self,
+        points: Array,
+        sides: tuple[Scattered, Scattered] | None,
+        accuracy: Accuracy,
+        *,
+        store: bool = True,
+    ) -> Operator:
+        plain = _Tiled(self, self._tiling if accuracy is Accuracy.EXACT else self._short_tiling)
+        entrywise = partial(plain.operator, store=store, rough=accuracy is Accuracy.SINGLE)
+        if sides is None:
+            return entrywise(points)
+        grid = SeparableOperator(*sides, np.exp(self._shortfall), self.log_scale, accuracy)
+        inside = sides[1].marked
+        if min(plain.entries(points[inside]) * (1 if store else _ONCE), MAX_ENTRIES) < grid.cost:
+            return entrywise(points)
+        outside = np.flatnonzero(~inside)
+        return _WithOthers(grid, outside, entrywise(points[outside])) if len(outside) else grid
+
+    def surface(self, dual: Array) -> Callable[[Array, Array], Local] | None:
+        """Return a rough and far quicker `gradient_near`, which is flat outside the core."""
+        if self._grid is None:
+            return None
+        core, rows = self._grid
+        spline = rows.blurred(np.exp(self._shortfall) * dual)
+
+        def expand(points: Array, widths: Array) -> Local:
+            places, inside = core.places(points)
+            heights, slope, hessian = rows.splines.expand(spline, places * inside[:, None])
+            steps = widths[:, :, None] * core.root * inside[:, None, None]
+            slope, hessian = np.vecdot(steps, slope[:, None]), steps @ hessian @ steps.mT
+            return Local(heights * inside, slope, hessian)
+
+        return expand
+
+    @cached_property
+    def _centres(self) -> Array:
+        return self.kernel.locate(self.x)
+
+    @cached_property
+    def _shortfall(self) -> Array:
+        """How far below its peak each row's likelihood is at its best allowed point."""
+        return self.kernel.logpdf(self.x[:1], self._centres[:1]) - self.log_scale
+
+    @cached_property
+    def _tiling(self) -> Tiling | None:
+        return self._short_tiling if self._use.rough else self._tiles_to(NEGLIGIBLE)
+
+    @cached_property
+    def _short_tiling(self) -> Tiling | None:
+        return self._tiles_to(_ROUGHLY_NEGLIGIBLE)
+
+    def _tiles_to(self, drop: float) -> Tiling | None:
+        runs, low, high, shortfall = self._patches
+        if len(runs) == 1:
+            return None
+        below, above = self.kernel.neighbourhood(self.x, drop + shortfall)
+        return Tiling(runs, low - below, high + above, is_sparse=True)
+
+    @cached_property
+    def _patches(self) -> tuple[list[Array], Array, Array, Array]:
+        """Runs of rows, with the corners of each one's centres and its greatest shortfall."""
+        runs = patches(self._centres / self.kernel.spread(self.x))
+        order, starts = np.concatenate(runs), np.cumsum([0, *map(len, runs[:-1])])
+        centres = self._centres.take(order, axis=0)
+        low, high = (end.reduceat(centres, starts) for end in (np.minimum, np.maximum))
+        return runs, low, high, np.maximum.reduceat(self._shortfall[order], starts).clip(0, 1e100)
+
+    @cached_property
+    def _grid(self) -> tuple[Core, Scattered] | None:
+        return self._grid_for(self._use.busy.reshape(-1, self.kernel.dim))
+
+    def _grid_for(self, points: Array) -> tuple[Core, Scattered] | None:
+        """Return the core of the rows and ``points``, and the rows in and around it."""
+        assert self.kernel.normal_precision is not None
         # A row far from every allowed point needs entries that the grid leaves out.
-        if shortfall.max() > _MOST_SHORTFALL or not thick.any():
+        if self._shortfall.max() > _MOST_SHORTFALL:
             return None
-        places, entries = places[thick], min(self.entries(points[thick]), MAX_ENTRIES)
-        nodes = shared_nodes(rows, places)
-        if entries < _SMALL_MATRIX or not separable_cost(rows, places, nodes) < entries:
-            return None
-        return SeparableOperator(rows, places, nodes, np.exp(shortfall), self.log_scale), thick
+        core = Core(self.kernel.normal_precision, np.concatenate([self._centres, points]))
+        rows = core.scattered(self._centres, around=True)
+        return (core, rows) if rows.marked.any() and rows.splines.size <= _MOST_NODES else None
