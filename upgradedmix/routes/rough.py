@@ -8,6 +8,9 @@ from upgradedmix.routes.density import Density
 from upgradedmix.routes.reduction import is_wide, reduce_direct, reduce_rows
 from upgradedmix.routes.samples import Direct, Rows
 
+STAGE_TOL = 1e-4
+"""The gap to which a fit is taken that only starts another."""
+
 # In kernel widths.
 _STEP, _BOX = 1.5, 0.6
 _MANY_ROWS, _MANY_DIRECT = 5000, 500

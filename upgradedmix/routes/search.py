@@ -15,14 +15,17 @@ from upgradedmix.routes.derivatives import Local, differenced, gradient_near
 from upgradedmix.routes.lattice import Lattice
 from upgradedmix.routes.motion import COLLISION, groups_within
 from upgradedmix.routes.quickest import columns_of
+from upgradedmix.routes.rough import STAGE_TOL
 from upgradedmix.routes.samples import Direct, Rows, distinct
+from upgradedmix.routes.separable import SeparableColumns
 from upgradedmix.routes.survey import survey
 from upgradedmix.routes.twins import towards_twins
 
 # Corners that leave such a gap give the next round enough to do without a climb.
 _CLEAR_GAP = 1e-7
-# With no peak above the first share of N, others are sought wherever D is above the second.
-_NEARLY_DONE, _HIGH = 1.0001, 0.96
+# Once a stage could end, more peaks are sought wherever D is above this share of N.
+_HIGH = 0.96
+_FEW_ENTRIES, _STEPS = 1e5, 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,12 +111,12 @@ class Search:
             return Peaks(points[summits], heights[summits])
         if tilt is not None:
             return self._tilted_peaks(dual, total, heights, summits, tilt)
-        starts = np.concatenate([points[summits], atoms])
         if self.rows.kernel.smooth:
-            found = self.climb(dual, total, starts)
-            if hasty and found.heights.max(initial=0) > _NEARLY_DONE * total:
+            found = self.climb(dual, total, self._approached(dual, total, points[summits], atoms))
+            if hasty and found.heights.max(initial=0) > (1 + STAGE_TOL) * total:
                 return replace(found, complete=False)
             return self._with_hidden(dual, total, heights, found)
+        starts = np.concatenate([points[summits], atoms])
         if hasty and self.corners.beat_climbing(len(starts)):
             corners = self.corners.peaks(dual, total)
             if corners.heights.max(initial=0) > (1 + _CLEAR_GAP) * total:
@@ -123,16 +126,33 @@ class Search:
     def _with_hidden(self, dual: Array, total: float, heights: Array, found: Peaks) -> Peaks:
         """Add the smooth peaks that show as no summit of the lattice's ``heights``."""
         if self.lattice.is_coarse:
-            found += self.climb(dual, total, self.lattice.points[heights > _HIGH * total])
+            starts = self.lattice.points[heights > _HIGH * total]
+            found += self.climb(dual, total, self._approached(dual, total, starts, starts[:0]))
         tops = found.points[found.heights > _HIGH * total]
         if not len(tops):
             return found
         # Most peaks were reached twice, from the lattice and from an atom.
-        labels = groups_within(tops, self.lattice.width_at(tops), COLLISION)
-        tops = tops[np.unique(labels, return_index=True)[1]]
+        tops = self._apart(tops)
         widths = self.lattice.width_at(tops)
         starts = towards_twins(self.columns, dual, total, tops, widths, self.bounds)
         return found + self.climb(dual, total, starts)
+
+    def _apart(self, points: Array) -> Array:
+        """Return one of each group of ``points`` that have run together."""
+        labels = groups_within(points, self.lattice.width_at(points), COLLISION)
+        return points[np.unique(labels, return_index=True)[1]]
+
+    def _approached(self, dual: Array, total: float, starts: Array, atoms: Array) -> Array:
+        """Return ``atoms``, and the ``starts`` after a climb on a rough D if there is one."""
+        columns = self.columns
+        is_costly = len(starts) * len(dual) > _FEW_ENTRIES
+        surface = is_costly and isinstance(columns, SeparableColumns) and columns.surface(dual)
+        if not surface:
+            return np.concatenate([starts, atoms])
+        tops, _ = newton_climb(
+            surface, starts, self.lattice.width_at(starts), self.bounds, total, _STEPS
+        )
+        return self._apart(np.concatenate([atoms, tops]))
 
     def _tilted_peaks(
         self, dual: Array, total: float, heights: Array, summits: Array, tilt: Tilt
@@ -167,7 +187,7 @@ class Search:
             local = gradient_near(self.columns, dual, points, widths, bounds)
             return local if tilt is None else local - differenced(tilt.cost, points, widths, bounds)
 
-        steps = 40 if tilt is None else 4
+        steps = _STEPS if tilt is None else 4
         return Peaks(*newton_climb(expand, starts, widths, bounds, total, steps))
 
     @cached_property
