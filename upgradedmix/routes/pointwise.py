@@ -8,16 +8,18 @@ import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, Information, Operator
+from upgradedmix.operators.costly import CostlyOperator
 from upgradedmix.operators.matrix import MatrixOperator
 from upgradedmix.operators.stacked import Lines, join
 from upgradedmix.operators.threads import threads_for
-from upgradedmix.routes.base import Certificate, Focus, Functions, Peaks, Route, Tilt
+from upgradedmix.routes.base import SKETCH_SIZE, Certificate, Focus, Functions, Peaks, Route, Tilt
 from upgradedmix.routes.blanket import blanket
 from upgradedmix.routes.information import independent, tied_together
 from upgradedmix.routes.motion import COLLISION, Motion, groups_within, pooled
 from upgradedmix.routes.program import Measure, Program
 from upgradedmix.routes.samples import Direct, Rows
 from upgradedmix.routes.search import Search
+from upgradedmix.routes.sowing import sown
 
 # Free atoms this close, in widths, are one atom that a grid or a rough kernel has split.
 _SAME_ATOM = 0.2
@@ -111,6 +113,12 @@ class PointwiseRoute(Route):
     def blanket(self) -> tuple[Array, Array] | None:
         return blanket(self.search, self.direct, self.total)
 
+    def sown(self, weights: Array) -> Measure | None:
+        kernel = self.rows.kernel
+        if kernel.dim == 1 or not kernel.smooth or len(self.rows) <= SKETCH_SIZE:
+            return None
+        return sown(self.search, self.direct, weights, self.total)
+
     def gathered(self, program: Program, weights: Array) -> Measure:
         measure = program.measure(weights)
         tops = self.search.climb(self.dual(program, weights), self.total, measure.atoms).points
@@ -118,8 +126,9 @@ class PointwiseRoute(Route):
 
     def focus(self, program: Program, weights: Array) -> Focus | None:
         direct, operator = self.direct, self._direct_operator
-        is_sparse = self.search.columns.is_sparse
-        if len(direct) < 5 * _FOCUS or len(direct) * len(self.rows) < _COSTLY or is_sparse:
+        if len(direct) < 5 * _FOCUS or len(direct) * len(self.rows) < _COSTLY:
+            return None
+        if isinstance(operator, CostlyOperator) or self.search.columns.is_sparse:
             return None
         # Free atoms trade mass with the direct points at which D is nearest to N.
         measure = program.measure(weights)
