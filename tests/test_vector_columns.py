@@ -1,0 +1,113 @@
+"""The grids that stand in for the likelihood of a vector z, judged by the plain density."""
+
+import pickle
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from upgradedmix import kernels
+from upgradedmix.operators.costly import CostlyOperator
+from upgradedmix.operators.octaves import OctaveOperator
+from upgradedmix.operators.separable import SeparableOperator
+from upgradedmix.operators.tiled import Tile, TiledOperator
+from upgradedmix.routes import core
+from upgradedmix.routes.columns import Use
+from upgradedmix.routes.quickest import columns_of
+
+SHAPES = {
+    "plain": lambda rng, size: rng.normal(size=size),
+    "Cauchy": lambda rng, size: rng.standard_cauchy(size),
+    "two far clusters": lambda rng, size: (
+        rng.normal(size=size) + rng.choice([0, 1e3], (size[0], 1))
+    ),
+    "diagonal": lambda rng, size: rng.normal(size=size) + rng.uniform(0, 30, (size[0], 1)),
+}
+
+
+def normal_columns(dim, shape, monkeypatch):
+    """Return columns that use a grid however few the points, the points, and the plain matrix."""
+    monkeypatch.setattr(SeparableOperator, "cost", 0)
+    monkeypatch.setitem(core._THICK, dim, 100)
+    rng, cov = np.random.default_rng(0), (np.eye(dim) + 0.5) / 2
+    kernel, points = kernels.MultivariateNormal(cov), SHAPES[shape](rng, (500, dim))
+    x = kernel.rvs(SHAPES[shape](rng, (700, dim)), rng)
+    noise = stats.multivariate_normal(cov=cov)
+    log_scale = noise.logpdf(0 * x) - rng.random(700)
+    columns = columns_of(kernel, x, log_scale, x, Use(1200, points))
+    return columns, points, lambda at: np.exp(noise.logpdf(x - at[:, None]) - log_scale)
+
+
+def assert_multiplies_as(operator, matrix):
+    rng = np.random.default_rng(1)
+    weights, values = rng.random(len(matrix)), rng.random((2, matrix.shape[1]))
+    for each, rtol, atol in (operator, 1e-9, 1e-13), (operator.rough(), 3e-3, 1e-4):
+        np.testing.assert_allclose(each.dot(weights), weights @ matrix, rtol, atol)
+        np.testing.assert_allclose(each.rdot(values), values @ matrix.T, rtol, atol)
+
+
+@pytest.mark.parametrize("dim", [2, 3])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_normal_products_match_the_matrix(dim, shape, monkeypatch):
+    columns, points, matrix = normal_columns(dim, shape, monkeypatch)
+    assert columns._grid is not None
+    assert_multiplies_as(columns.operator(points), matrix(points))
+
+
+def test_a_grid_is_copied_without_its_factors(monkeypatch):
+    columns, points, matrix = normal_columns(2, "Cauchy", monkeypatch)
+    operator = columns.operator(points)
+    before = len(pickle.dumps(operator))
+    operator.rdot(np.ones(700))
+    saved = pickle.dumps(operator)
+    assert len(saved) < before + 20_000
+    assert_multiplies_as(pickle.loads(saved), matrix(points))
+
+
+@pytest.mark.parametrize("dim", [2, 3])
+def test_the_rough_surface_has_the_slopes_and_curvature_of_the_plain_one(dim, monkeypatch):
+    columns, points, matrix = normal_columns(dim, "diagonal", monkeypatch)
+    points, widths, dual = points[:20], np.array([0.5, 1, 2][:dim]), np.linspace(1, 2, 700)
+    local = columns.surface(dual)(points, np.tile(widths, (20, 1)))
+    precision, terms = columns.kernel.normal_precision, matrix(points) * dual
+    scores = (columns.x - points[:, None]) @ precision * widths
+    hessian = np.einsum("pi,pia,pib->pab", terms, scores, scores)
+    hessian -= terms.sum(axis=1)[:, None, None] * precision * np.outer(widths, widths)
+    np.testing.assert_allclose(local.heights, terms.sum(axis=1), rtol=2e-3)
+    slope = np.einsum("pi,pia->pa", terms, scores)
+    np.testing.assert_allclose(local.slope, slope, atol=0.01 * np.abs(slope).max())
+    np.testing.assert_allclose(local.hessian, hessian, atol=0.05 * np.abs(hessian).max())
+
+
+@pytest.mark.parametrize(("widest", "offset"), [(1.5, 0), (300, 0), (4, 1e9)])
+def test_products_over_means_and_sds_match_the_matrix(widest, offset):
+    rng = np.random.default_rng(0)
+    means, x = offset + rng.standard_cauchy(300), offset + rng.standard_cauchy(400)
+    points = np.column_stack([means, 0.3 * widest ** rng.random(300)])
+    log_scale = rng.random(400)
+    matrix = stats.norm.pdf(x, *points.T[..., None]) / np.exp(log_scale)
+    operator = CostlyOperator(
+        OctaveOperator(x, points, log_scale),
+        lambda: OctaveOperator(x, points, log_scale, rough=True),
+    )
+    assert_multiplies_as(operator, matrix)
+
+
+def test_a_costly_product_is_repeated_only_for_another_direction():
+    rng, products = np.random.default_rng(0), []
+    tile, weights = Tile(np.arange(5), np.arange(7), rng.random((5, 7))), rng.random(5)
+    exact = TiledOperator(lambda: products.append(1) or [tile], 5, np.zeros(7))
+    operator = CostlyOperator(exact, exact.rough)
+    nudged = weights * [1, 1, 1 + 1e-12, 1, 1]
+    for vector, count in (
+        (weights, 1),
+        (weights, 1),
+        (weights / 3, 1),
+        (nudged, 2),
+        (0 * weights, 2),
+    ):
+        fitted = operator.dot(vector)
+        np.testing.assert_allclose(fitted, vector @ tile.block, rtol=1e-14)
+        assert len(products) == count
+        fitted[:] = np.nan
+    np.testing.assert_allclose(operator.dot(weights), weights @ tile.block, rtol=1e-14)
