@@ -24,7 +24,7 @@ class NormalLocationScale(Kernel):
     dim = 2
     smooth = True
     located = True
-    is_normal_in_x = True
+    holds_mean_and_sd = True
     domain = (np.array([-np.inf, 0.0]), np.array([np.inf, np.inf]))
     unidentified = (
         "a normal is itself a mixture of narrower normals, so x alone does not determine the "

@@ -16,10 +16,15 @@ from upgradedmix.routes.derivatives import Local
 from upgradedmix.routes.patches import patches
 from upgradedmix.routes.tiling import Tiling
 
-_SMALL_MATRIX = 3e5
+SMALL_MATRIX = 3e5
+"""Entries below which no grid is worth building."""
+
+MOST_SHORTFALL = 8
+"""How far a row may be below its peak at every allowed point, since grids leave out the tails."""
+
 # With fewer points, and many rows for each, the curvature is best factored.
 _FEW_POINTS = 400
-_MOST_SHORTFALL, _MOST_NODES = 8, 1e7
+_MOST_NODES = 1e7
 # An entry that is used once costs this many times as much as one that is stored.
 _ONCE = 3
 # How far the log-likelihood falls within the tiles of a rough operator.
@@ -61,7 +66,7 @@ class SeparableColumns(Columns):
         return super().operator(points) if len(points) < _FEW_POINTS else self.operator(points)
 
     def operator(self, points: Array, *, store: bool = True, rough: bool = False) -> Operator:
-        if len(points) * len(self.x) < _SMALL_MATRIX:
+        if len(points) * len(self.x) < SMALL_MATRIX:
             return super().operator(points, store=store, rough=rough)
         grid = self._grid_for(points) if self._use.once else self._grid
         sides = None if grid is None else (grid[1], grid[0].scattered(points))
@@ -148,8 +153,7 @@ class SeparableColumns(Columns):
     def _grid_for(self, points: Array) -> tuple[Core, Scattered] | None:
         """Return the core of the rows and ``points``, and the rows in and around it."""
         assert self.kernel.normal_precision is not None
-        # A row far from every allowed point needs entries that the grid leaves out.
-        if self._shortfall.max() > _MOST_SHORTFALL:
+        if self._shortfall.max() > MOST_SHORTFALL:
             return None
         core = Core(self.kernel.normal_precision, np.concatenate([self._centres, points]))
         rows = core.scattered(self._centres, around=True)
