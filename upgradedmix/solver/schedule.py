@@ -54,6 +54,14 @@ class Schedule:
         early = self._gap > 0.05 and self.rounds < 5
         return early and self.moving and self._route.rows.kernel.dim > 1
 
+    def first_mass(self, gap: float) -> float:
+        """Return the mass of a new atom at a peak of D that leaves this ``gap``."""
+        # One that starts far above its due mass takes a step for each halving, or seems to fade.
+        # Among many vectors that is often a lone row's atom, whose due is about the gap.
+        rows = self._route.rows
+        factor = 10 if rows.kernel.dim > 1 and len(rows) > _LARGE else 1000
+        return min(0.1, factor * gap) / self._route.total
+
     def review(self, point: Iterate, gap: float) -> None:
         """Take in a round that ended at ``point``, with peaks of D that leave this ``gap``."""
         errors, hasty, exhausted = self._errors, self._hasty, point.steps >= self.steps
