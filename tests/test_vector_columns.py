@@ -25,7 +25,7 @@ SHAPES = {
 }
 
 
-def normal_columns(dim, shape, monkeypatch):
+def normal_columns(dim, shape, monkeypatch, far=0):
     """Return columns that use a grid however few the points, the points, and the plain matrix."""
     monkeypatch.setattr(SeparableOperator, "cost", 0)
     monkeypatch.setitem(core._THICK, dim, 100)
@@ -34,6 +34,8 @@ def normal_columns(dim, shape, monkeypatch):
     x = kernel.rvs(SHAPES[shape](rng, (700, dim)), rng)
     noise = stats.multivariate_normal(cov=cov)
     log_scale = noise.logpdf(0 * x) - rng.random(700)
+    x[:far] = points.max(axis=0) + rng.uniform(5, 40, (far, dim))
+    log_scale[:far] = [noise.logpdf(row - points).max() for row in x[:far]]
     columns = columns_of(kernel, x, log_scale, x, Use(1200, points))
     return columns, points, lambda at: np.exp(noise.logpdf(x - at[:, None]) - log_scale)
 
@@ -52,6 +54,12 @@ def test_normal_products_match_the_matrix(dim, shape, monkeypatch):
     columns, points, matrix = normal_columns(dim, shape, monkeypatch)
     assert columns._grid is not None
     assert_multiplies_as(columns.operator(points), matrix(points))
+
+
+def test_rows_far_from_every_vector_keep_their_digits(monkeypatch):
+    columns, points, matrix = normal_columns(2, "plain", monkeypatch, far=5)
+    assert_multiplies_as(columns.operator(points), matrix(points))
+    assert columns.surface(np.ones(700)) is None
 
 
 def test_a_grid_is_copied_without_its_factors(monkeypatch):
@@ -91,6 +99,17 @@ def test_products_over_means_and_sds_match_the_matrix(widest, offset):
         lambda: OctaveOperator(x, points, log_scale, rough=True),
     )
     assert_multiplies_as(operator, matrix)
+
+
+def test_rows_far_from_every_mean_keep_their_digits():
+    rng = np.random.default_rng(0)
+    points = np.column_stack([rng.normal(size=1500), rng.uniform(0.5, 1, 1500)])
+    x = np.append(rng.normal(size=400), [-30, 15, 40])
+    logs = stats.norm.logpdf(x, *points.T[..., None])
+    columns = columns_of(kernels.NormalLocationScale(), x, logs.max(axis=0), points[:0], Use())
+    operator = columns.operator(points)
+    assert isinstance(operator, CostlyOperator)
+    assert_multiplies_as(operator, np.exp(logs - logs.max(axis=0)))
 
 
 def test_a_costly_product_is_repeated_only_for_another_direction():

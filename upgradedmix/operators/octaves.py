@@ -21,7 +21,7 @@ def _octaves(sds: Array) -> Array:
 
 def octave_cost(x: Array, sds: Array) -> float:
     """Return how many entries of a stored matrix take as long in a product."""
-    if np.abs(x).max() > _FARTHEST * sds.min():
+    if np.abs(x).max(initial=0) > _FARTHEST * sds.min():
         return np.inf
     return _ROW_COST * len(x) * len(np.unique(_octaves(sds))) + _POINT_COST * len(sds)
 

@@ -39,24 +39,26 @@ class _Tiled(Columns):
         self._tiling = tiling
 
 
-class _WithOthers(Operator):
-    """A ``grid`` that is 0 at the points with these ``indices``, and their own operator."""
+class _Filled(Operator):
+    """A matrix ``whole`` that is 0 where some ``rows`` meet some ``lines``, and that ``part``."""
 
-    def __init__(self, grid: Operator, indices: Array, others: Operator) -> None:
-        self._grid, self._indices, self._others = grid, indices, others
-        self.log_scale = others.log_scale
+    def __init__(self, whole: Operator, part: Operator, rows: Array | slice, lines: Array) -> None:
+        self._whole, self._part, self._rows, self._lines = whole, part, rows, lines
+        self.log_scale = whole.log_scale
 
     def dot(self, weights: Array) -> Array:
-        return self._grid.dot(weights) + self._others.dot(weights[..., self._indices])
+        fitted = self._whole.dot(weights)
+        fitted[..., self._rows] += self._part.dot(weights[..., self._lines])
+        return fitted
 
     def rdot(self, values: Array) -> Array:
-        sums = self._grid.rdot(values)
-        sums[..., self._indices] = self._others.rdot(values)
+        sums = self._whole.rdot(values)
+        sums[..., self._lines] += self._part.rdot(values[..., self._rows])
         return sums
 
 
 class SeparableColumns(Columns):
-    """Takes the few points in thin tails, and small matrices, entry by entry."""
+    """Takes small matrices, points in thin tails and rows far from every point entry by entry."""
 
     def __init__(self, kernel: Density, x: Array, log_scale: Array, use: Use) -> None:
         super().__init__(kernel, x, log_scale)
@@ -90,19 +92,25 @@ class SeparableColumns(Columns):
         entrywise = partial(plain.operator, store=store, rough=accuracy is Accuracy.SINGLE)
         if sides is None:
             return entrywise(points)
-        grid = SeparableOperator(*sides, np.exp(self._shortfall), self.log_scale, accuracy)
-        inside = sides[1].marked
-        if min(plain.entries(points[inside]) * (1 if store else _ONCE), MAX_ENTRIES) < grid.cost:
+        grid = SeparableOperator(*sides, self._factors, self.log_scale, accuracy)
+        inside, far = sides[1].marked, np.flatnonzero(self._factors == 0)
+        entries = plain.entries(points[inside]) * (1 if store else _ONCE)
+        if min(entries, MAX_ENTRIES) < grid.cost + len(far) * len(sides[1]):
             return entrywise(points)
-        outside = np.flatnonzero(~inside)
-        return _WithOthers(grid, outside, entrywise(points[outside])) if len(outside) else grid
+        operator: Operator = grid
+        if len(outside := np.flatnonzero(~inside)):
+            operator = _Filled(operator, entrywise(points[outside]), slice(None), outside)
+        if len(far):
+            entries_of_far = self.take(far).operator(points[inside])
+            operator = _Filled(operator, entries_of_far, far, np.flatnonzero(inside))
+        return operator
 
     def surface(self, dual: Array) -> Callable[[Array, Array], Local] | None:
         """Return a rough and far quicker `gradient_near`, which is flat outside the core."""
-        if self._grid is None:
+        if self._grid is None or not self._factors.all():
             return None
         core, rows = self._grid
-        spline = rows.blurred(np.exp(self._shortfall) * dual)
+        spline = rows.blurred(self._factors * dual)
 
         def expand(points: Array, widths: Array) -> Local:
             places, inside = core.places(points)
@@ -121,6 +129,11 @@ class SeparableColumns(Columns):
     def _shortfall(self) -> Array:
         """How far below its peak each row's likelihood is at its best allowed point."""
         return self.kernel.logpdf(self.x[:1], self._centres[:1]) - self.log_scale
+
+    @cached_property
+    def _factors(self) -> Array:
+        """The peak of each row's scaled likelihood, or 0 if that is too high for the grid."""
+        return np.exp(np.where(self._shortfall > MOST_SHORTFALL, -np.inf, self._shortfall))
 
     @cached_property
     def _tiling(self) -> Tiling | None:
@@ -153,8 +166,6 @@ class SeparableColumns(Columns):
     def _grid_for(self, points: Array) -> tuple[Core, Scattered] | None:
         """Return the core of the rows and ``points``, and the rows in and around it."""
         assert self.kernel.normal_precision is not None
-        if self._shortfall.max() > MOST_SHORTFALL:
-            return None
         core = Core(self.kernel.normal_precision, np.concatenate([self._centres, points]))
         rows = core.scattered(self._centres, around=True)
         return (core, rows) if rows.marked.any() and rows.splines.size <= _MOST_NODES else None
