@@ -38,3 +38,17 @@ def test_a_peak_between_the_points_of_a_coarse_lattice_in_space_is_found():
     first, second, third = stats.norm.pdf(x.T[:, None] - np.arange(0, 9, 0.1)[:, None])
     found = max(((second * line * dual) @ third.T).max() for line in first)
     assert res.converged and found <= 1505 * (1 + 1e-8)
+
+
+def test_a_peak_far_from_every_row_is_found_under_correlated_noise():
+    rng = np.random.default_rng(8)
+    root = np.linalg.cholesky(0.2 * np.eye(3) + 0.8)
+    z = 2 * rng.normal(size=(805, 3))
+    x = z[5:] + rng.normal(size=(800, 3))
+    kernel = kernels.MultivariateNormal(root @ root.T)
+    res = UpgradedMixture(x @ root.T, z[:5] @ root.T, kernel).fit(method="newton")
+    support, weights = res.distribution.support @ np.linalg.inv(root).T, res.distribution.weights
+    dual = 1 / (weights @ stats.norm.pdf(x - support[:, None]).prod(axis=2))
+    first, second, third = stats.norm.pdf(x.T[:, None] - np.arange(-7, 7, 0.1)[:, None])
+    found = max(((second * line * dual) @ third.T).max() for line in first)
+    assert res.converged and found <= 805 * (1 + 1e-8)

@@ -16,6 +16,7 @@ _RESOLUTIONS = {
     2: ((1 / 4, 1, 6_000), (1 / 2, 1, 20_000), (1 / 2, 0, np.inf)),
     3: ((1 / 3, 1, 6_000), (2 / 3, 1, 6_000), (2 / 3, 0, np.inf)),
 }
+_FILLED = {2: (1 / 2, 2, np.inf), 3: (2 / 3, 1, np.inf)}
 
 
 class Lattice:
@@ -27,15 +28,20 @@ class Lattice:
         """Whether a peak can be over half a width from every point, and so show as no summit."""
 
     @classmethod
-    def around(cls, seeds: Array, widths: Array, bounds: Bounds) -> "Lattice":
-        """Cover each seed at a step that follows its width, in powers of two so that they nest."""
+    def around(
+        cls, seeds: Array, widths: Array, bounds: Bounds, *, filled: bool = False
+    ) -> "Lattice":
+        """Cover each seed at a step that follows its width, in powers of two so that they nest.
+
+        A ``filled`` lattice of vectors goes a width out from each, however many points that takes.
+        """
         shape = seeds.shape[1:]
         seeds = np.clip(seeds, *bounds).reshape(len(seeds), -1)
         widths = widths.reshape(seeds.shape)
         narrowest, dim = widths.min(axis=0), seeds.shape[1]
         widths = narrowest * np.exp2(np.floor(np.log2(widths / narrowest) + 1e-9))
         origin = seeds[len(seeds) // 2]
-        for step, radius, most in _RESOLUTIONS[dim]:
+        for step, radius, most in [_FILLED[dim]] if filled else _RESOLUTIONS[dim]:
             cells, sizes = _first_of_each(
                 np.rint((seeds - origin) / (step * widths)) * widths, widths
             )

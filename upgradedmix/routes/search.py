@@ -25,6 +25,8 @@ from upgradedmix.routes.twins import towards_twins
 _CLEAR_GAP = 1e-7
 # Once a stage could end, more peaks are sought wherever D is above this share of N.
 _HIGH = 0.96
+# The least share of a normal peak's height at 1.2 widths from it, and on a filled lattice.
+_RAISED, _BESIDE_A_PEAK = 0.48, 0.84
 _FEW_ENTRIES, _STEPS = 1e5, 40
 
 
@@ -125,9 +127,12 @@ class Search:
 
     def _with_hidden(self, dual: Array, total: float, heights: Array, found: Peaks) -> Peaks:
         """Add the smooth peaks that show as no summit of the lattice's ``heights``."""
-        if self.lattice.is_coarse:
-            starts = self.lattice.points[heights > _HIGH * total]
-            found += self.climb(dual, total, self._approached(dual, total, starts, starts[:0]))
+        precision = self.rows.kernel.normal_precision
+        if precision is not None and not self.use.rough:
+            starts = self._between_rows(dual, total, heights, np.linalg.cholesky(precision))
+        else:
+            starts = self.lattice.points[self.lattice.is_coarse & (heights > _HIGH * total)]
+        found += self.climb(dual, total, self._approached(dual, total, starts, starts[:0]))
         tops = found.points[found.heights > _HIGH * total]
         if not len(tops):
             return found
@@ -136,6 +141,23 @@ class Search:
         widths = self.lattice.width_at(tops)
         starts = towards_twins(self.columns, dual, total, tops, widths, self.bounds)
         return found + self.climb(dual, total, starts)
+
+    def _between_rows(self, dual: Array, total: float, heights: Array, root: Array) -> Array:
+        """Return starts on a lattice without holes, in which ``root`` makes the noise standard.
+
+        The first lattice keeps close to the rows, but D can peak over a width from all of them.
+        """
+        seeds = self.lattice.points[heights > _RAISED * total]
+        if not len(seeds):
+            return seeds
+        filled = Lattice.around(seeds @ root, np.ones_like(seeds), (-np.inf, np.inf), filled=True)
+        points = np.clip(filled.points @ np.linalg.inv(root), *self.bounds)
+        shares = self.columns.operator(points, rough=True).rdot(dual) / total
+        if not (near := shares > _BESIDE_A_PEAK).any():
+            return seeds[:0]
+        chosen = filled.is_coarse & (shares[near] > _HIGH)
+        chosen[Lattice(filled.points[near], filled.widths[near]).summits(shares[near])] = True
+        return points[near][chosen]
 
     def _apart(self, points: Array) -> Array:
         """Return one of each group of ``points`` that have run together."""
