@@ -7,7 +7,7 @@ import numpy as np
 from upgradedmix._typing import Array
 from upgradedmix.routes.density import Density
 
-_FEW_ROWS, _RUN, _MANY_WIDTHS = 1200, 600, 100
+_FEW_ROWS, _RUN, _MANY_WIDTHS = 400, 128, 100
 
 
 @dataclass(frozen=True, eq=False)
