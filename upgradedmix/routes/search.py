@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
@@ -27,9 +26,7 @@ _CLEAR_GAP = 1e-7
 # Once a stage could end, more peaks are sought wherever D is above this share of N.
 _HIGH = 0.96
 # The least share of a normal peak's height at 1.2 widths from it, and on a filled lattice.
-_RAISED, _NEAR_A_PEAK = 0.48, 0.84
-# In widths.
-_BESIDE = 0.5
+_RAISED, _BESIDE_A_PEAK = 0.48, 0.84
 _FEW_ENTRIES, _STEPS = 1e5, 40
 
 
@@ -132,8 +129,7 @@ class Search:
         """Add the smooth peaks that show as no summit of the lattice's ``heights``."""
         precision = self.rows.kernel.normal_precision
         if precision is not None and not self.use.rough:
-            root = np.linalg.cholesky(precision)
-            starts = self._between_rows(dual, total, heights, root, found.points)
+            starts = self._between_rows(dual, total, heights, np.linalg.cholesky(precision))
         else:
             starts = self.lattice.points[self.lattice.is_coarse & (heights > _HIGH * total)]
         found += self.climb(dual, total, self._approached(dual, total, starts, starts[:0]))
@@ -146,9 +142,7 @@ class Search:
         starts = towards_twins(self.columns, dual, total, tops, widths, self.bounds)
         return found + self.climb(dual, total, starts)
 
-    def _between_rows(
-        self, dual: Array, total: float, heights: Array, root: Array, known: Array
-    ) -> Array:
+    def _between_rows(self, dual: Array, total: float, heights: Array, root: Array) -> Array:
         """Return starts on a lattice without holes, in which ``root`` makes the noise standard.
 
         The first lattice keeps close to the rows, but D can peak over a width from all of them.
@@ -159,12 +153,10 @@ class Search:
         filled = Lattice.around(seeds @ root, np.ones_like(seeds), (-np.inf, np.inf), filled=True)
         points = np.clip(filled.points @ np.linalg.inv(root), *self.bounds)
         shares = self.columns.operator(points, rough=True).rdot(dual) / total
-        if not (near := shares > _NEAR_A_PEAK).any():
+        if not (near := shares > _BESIDE_A_PEAK).any():
             return seeds[:0]
-        places, chosen = filled.points[near], filled.is_coarse & (shares[near] > _HIGH)
-        summits = Lattice(places, filled.widths[near]).summits(shares[near])
-        # A summit beside a known peak leads to that one, or to its twin.
-        chosen[summits[KDTree(known @ root).query(places[summits])[0] > _BESIDE]] = True
+        chosen = shares[near] > _HIGH
+        chosen[Lattice(filled.points[near], filled.widths[near]).summits(shares[near])] = True
         return points[near][chosen]
 
     def _apart(self, points: Array) -> Array:
