@@ -15,7 +15,7 @@ from upgradedmix.operators.boxes import box_labels
 from upgradedmix.operators.laplace import LaplaceOperator
 from upgradedmix.operators.matrix import MatrixOperator
 from upgradedmix.operators.panels import Panels
-from upgradedmix.operators.separable import SeparableOperator, shared_nodes
+from upgradedmix.operators.separable import Scattered, SeparableOperator
 from upgradedmix.operators.stacked import StackedOperator
 from upgradedmix.operators.tensor import Cells
 from upgradedmix.operators.tiled import Tile, TiledOperator
@@ -46,9 +46,10 @@ def laplace(rng, size, span):
 
 def separable(rng, dim):
     x, points = 3 * rng.normal(size=(300, dim)), 3 * rng.normal(size=(200, dim))
-    nodes = shared_nodes(x, points)
+    low, extent = np.vstack([x, points]).min(axis=0), np.ptp(np.vstack([x, points]), axis=0)
+    sides = (Scattered(side - low, np.ones(len(side), bool), extent) for side in (x, points))
     matrix = np.exp(-np.square(x - points[:, None]).sum(axis=2) / 2)
-    return SeparableOperator(x, points, nodes, np.ones(300), np.zeros(300)), matrix
+    return SeparableOperator(*sides, np.ones(300), np.zeros(300)), matrix
 
 
 def dense(matrix):

@@ -8,9 +8,9 @@ from reference import likelihood_matrix, normal_data, normal_density, observed_c
 from scipy import special, stats
 
 from upgradedmix import UpgradedMixture, kernels
-from upgradedmix.operators.interpolated import InterpolatedOperator
 from upgradedmix.routes.columns import Columns
 from upgradedmix.routes.derivatives import differenced, gradient_near
+from upgradedmix.routes.separable import _Filled
 
 NOISES = {
     **dict.fromkeys(["normal", "normal line", "normal by row", "laplace by row"], 0.01),
@@ -131,7 +131,7 @@ def test_far_vectors_are_kept_off_the_grid():
     points = np.c_[np.clip(rng.standard_cauchy(4000) ** 3 / 30, -1e5, 1e5), rng.normal(size=4000)]
     x = points + rng.multivariate_normal([0, 0], cov, 4000)
     operator = kernels.MultivariateNormal(cov).operator(x, points)
-    assert isinstance(operator, InterpolatedOperator)
+    assert isinstance(operator, _Filled)
     weights = rng.random(4000)
     expected = stats.multivariate_normal([0, 0], cov).pdf(x[::20, None] - points) @ weights
     np.testing.assert_allclose(

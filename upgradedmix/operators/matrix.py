@@ -7,6 +7,7 @@ from scipy import sparse
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap, Operator
+from upgradedmix.operators.buffers import empty_blocks
 from upgradedmix.operators.factor import dense_inverse, frontal_inverse, gram_of, thinned
 from upgradedmix.operators.tiled import Tile, TiledOperator
 
@@ -112,14 +113,15 @@ class MatrixOperator(TiledOperator):
 
     def above(self, other: "MatrixOperator") -> "MatrixOperator":
         """Return these lines, then those of another matrix that divides the rows alike."""
-        size = self.size
+        size, pairs = self.size, list(zip(self.tiles, other.tiles, strict=True))
+        shapes = [(len(upper.lines) + len(lower.lines), len(upper.rows)) for upper, lower in pairs]
         tiles = [
             Tile(
                 np.concatenate([upper.lines, lower.lines + size]),
                 upper.rows,
-                np.concatenate([upper.block, lower.block]),
+                np.concatenate([upper.block, lower.block], out=block),
             )
-            for upper, lower in zip(self.tiles, other.tiles, strict=True)
+            for (upper, lower), block in zip(pairs, empty_blocks(shapes), strict=True)
         ]
         return MatrixOperator(tiles, size + other.size, self.log_scale)
 

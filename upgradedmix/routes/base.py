@@ -154,6 +154,10 @@ class Route(ABC):
         """Return atoms and masses to start from, where those of the sketch would be too few."""
         return None
 
+    def sown(self, weights: Array) -> Measure | None:
+        """Return a start with about the right atoms, found from these direct ``weights``."""
+        return None
+
     def gathered(self, program: Program, weights: Array) -> Measure:
         """Return the measure with one atom for all those of a blanket under a peak of D."""
         raise NotImplementedError

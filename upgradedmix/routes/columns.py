@@ -9,6 +9,7 @@ from scipy.spatial import KDTree
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Operator
+from upgradedmix.operators.buffers import empty_blocks
 from upgradedmix.operators.falloff import Falloff
 from upgradedmix.operators.matrix import (
     SINGLE_FLOOR,
@@ -19,13 +20,14 @@ from upgradedmix.operators.stacked import Lines
 from upgradedmix.operators.tiled import Tile, TiledOperator
 from upgradedmix.routes.density import Density
 from upgradedmix.routes.footprints import Footprints
+from upgradedmix.routes.samples import spaced
 from upgradedmix.routes.tiling import Tiling
 
 MAX_ENTRIES = 2e9
 """Size of the largest likelihood matrix that is attempted."""
 
 MAX_STORED, _MAX_FREE = 1.3e8, 2.5e8
-_FEW_ENTRIES = 3e5
+_FEW_ENTRIES, _PROBES = 3e5, 200
 # Pieces of this size stay in cache, and spread the cost of a row's or a point's own terms.
 _PIECE_ENTRIES, _PIECE_LINES = 1 << 16, 96
 
@@ -87,9 +89,10 @@ class Columns:
         refuse_above(MAX_ENTRIES, len(self.x), len(points), entries)
         return TiledOperator(lambda: self._recomputed(points, pattern), len(points), self.log_scale)
 
-    def entries(self, points: Array) -> int:
-        """Return how many entries the tiles at ``points`` hold."""
-        return _entries(self._pattern(points))
+    def entries(self, points: Array) -> float:
+        """Return about how many entries the tiles at ``points`` hold, from a sample of them."""
+        probes = points[spaced(len(points), _PROBES)]
+        return _entries(self._pattern(probes)) * len(points) / max(len(probes), 1)
 
     def pieces(self, points: Array) -> Iterator[Tile]:
         """Yield the matrix at ``points`` in small tiles."""
@@ -111,11 +114,11 @@ class Columns:
         """Return ``Σ_i values[i] K[i, point]`` at each point."""
         return self.operator(points, store=False).rdot(values)
 
-    def block(self, points: Array, rows: Array, dtype: type = float) -> Array:
+    def block(self, points: Array, rows: Array, out: Array | None = None) -> Array:
         """Return the dense (points, rows) part of the matrix."""
-        if len(points) * len(rows) <= _PIECE_ENTRIES and dtype is float:
-            return self._piece(points, rows)
-        block: Array = np.empty((len(points), len(rows)), dtype)
+        if len(points) * len(rows) <= _PIECE_ENTRIES:
+            return self._piece(points, rows, out)
+        block = np.empty((len(points), len(rows))) if out is None else out
         for down, across in _pieces(len(points), len(rows)):
             self._piece(points[down], rows[across], block[down, across])
         return block
@@ -126,7 +129,7 @@ class Columns:
 
     def _piece(self, points: Array, rows: Array, out: Array | None = None) -> Array:
         if not len(points):
-            return np.empty((0, len(rows)))
+            return np.empty((0, len(rows))) if out is None else out
         logs = self.kernel.take(rows).logpdf(self.x[rows], points[:, None]) - self.log_scale[rows]
         if out is not None and out.dtype == np.float32:
             return np.exp(
@@ -138,8 +141,10 @@ class Columns:
         return np.exp2(logs, out=logs if out is None else out)
 
     def _held(self, points: Array, pattern: Pattern, dtype: type = float) -> MatrixOperator:
+        blocks = empty_blocks([(len(lines), len(rows)) for lines, rows in pattern], dtype)
         tiles = [
-            Tile(lines, rows, self.block(points[lines], rows, dtype)) for lines, rows in pattern
+            Tile(lines, rows, self.block(points[lines], rows, block))
+            for (lines, rows), block in zip(pattern, blocks, strict=True)
         ]
         return MatrixOperator(tiles, len(points), self.log_scale)
 

@@ -42,6 +42,9 @@ class Density(ABC):
     is_normal: bool = False
     """Whether the likelihood is a normal density in a scalar z, whose deviation is `spread`."""
 
+    holds_mean_and_sd: bool = False
+    """Whether x is normal, and z holds its mean and standard deviation."""
+
     row_arguments: tuple[str, ...] = ()
     """Attributes that may hold one value per row. The first is a positive scale or size."""
 

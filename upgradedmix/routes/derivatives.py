@@ -1,13 +1,14 @@
 """Slopes and curvatures in z, in units of the kernel's widths."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 
 import numpy as np
 
 from upgradedmix._typing import Array, Bounds
+from upgradedmix.operators.buffers import empty_blocks
 from upgradedmix.operators.convolved import ConvolvedOperator
 from upgradedmix.operators.matrix import MatrixOperator
 from upgradedmix.operators.stacked import Lines
@@ -119,7 +120,7 @@ def gradient_near(
     if columns.kernel.normal_precision is None:
         return differenced(lambda at: columns.weighted_sums(at, dual), points, widths, bounds)
     normal = _Normal(columns, points, widths)
-    return normal.local(columns.weighted_sums(points, normal.powers * dual).T)
+    return normal.local(columns.pieces(points), dual)
 
 
 def with_slopes(
@@ -133,8 +134,10 @@ def with_slopes(
 
     def extended(steps: Array) -> MatrixOperator:
         tiles = []
-        for (own, rows, block), write_slopes in zip(lines.tiles, slopes, strict=True):
-            stack = np.empty((len(offsets), *block.shape))
+        stacks = empty_blocks([(len(offsets), *tile.block.shape) for tile in lines.tiles])
+        for (own, rows, block), write_slopes, stack in zip(
+            lines.tiles, slopes, stacks, strict=True
+        ):
             stack[0] = block
             write_slopes(steps[own], stack[1:])
             tiles.append(Tile((offsets + own).ravel(), rows, stack.reshape(-1, len(rows))))
@@ -158,7 +161,7 @@ def _slopes_near(
         return [partial(_along, [each]) for each in stated], _in_widths(sums, widths)
     if columns.kernel.normal_precision is not None:
         normal = _Normal(columns, points, widths)
-        local = normal.local(lines.rdot(normal.powers * dual).T)
+        local = normal.local(lines.tiles, dual)
         return [partial(normal.along, tile) for tile in lines.tiles], local
     stencil = _Stencil(points, widths, bounds)
     slopes: list[Slopes] = []
@@ -198,23 +201,30 @@ class _Normal:
     """A normal likelihood's derivatives are its moments, which spares 5 or 9 evaluations of it."""
 
     def __init__(self, columns: Columns, points: Array, widths: Array) -> None:
-        precision, centre = columns.kernel.normal_precision, points[0]
+        precision, self._centre = columns.kernel.normal_precision, points[:1].T
         assert precision is not None
-        self._precision, self._widths = precision, widths
-        self._rows = precision @ (columns.kernel.locate(columns.x) - centre).T
-        self._points = (points - centre) @ precision
-        products = (self._rows * self._rows[:, None]).reshape(precision.size, -1)
-        self.powers = np.concatenate([np.ones_like(products[:1]), self._rows, products])
+        self._columns, self._precision, self._widths = columns, precision, widths
+        self._points = (points - points[0]) @ precision
+
+    def _rows(self, tile: Tile) -> Array:
+        centres = self._columns.kernel.locate(self._columns.x.take(tile.rows, axis=0))
+        return self._precision @ np.subtract(centres.T, self._centre, order="C")
 
     def along(self, tile: Tile, steps: Array, out: Array) -> None:
         steps = steps.transpose(2, 0, 1)
-        np.matmul(steps, self._rows[:, tile.rows], out=out)
+        np.matmul(steps, self._rows(tile), out=out)
         out -= np.vecdot(steps, self._points[tile.lines])[..., None]
         out *= tile.block
 
-    def local(self, moments: Array) -> Local:
-        """Expand a sum of likelihoods, from its (points, `powers`) ``moments``."""
+    def local(self, tiles: Iterable[Tile], dual: Array) -> Local:
+        """Expand the sum, weighted by ``dual``, of the likelihoods in ``tiles``."""
         points, widths = self._points, self._widths
+        moments = np.zeros((len(points), 1 + len(self._precision) + self._precision.size))
+        for tile in tiles:
+            rows, zeroth = self._rows(tile), dual[None, tile.rows]
+            first = rows * zeroth
+            powers = np.concatenate([zeroth, first, *(first * rows[:, None])])
+            moments[tile.lines] += tile.block @ powers.T
         heights, first, second = np.split(moments, [1, 1 + points.shape[1]], axis=1)
         slope = first - heights * points
         hessian = second.reshape(-1, *self._precision.shape) - heights[..., None] * self._precision

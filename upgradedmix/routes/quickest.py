@@ -7,6 +7,7 @@ from upgradedmix.routes.columns import Columns, Use
 from upgradedmix.routes.convolved import convolved
 from upgradedmix.routes.density import Density
 from upgradedmix.routes.gridded import GriddedColumns
+from upgradedmix.routes.octaves import OctaveColumns
 from upgradedmix.routes.separable import SeparableColumns
 
 _FEW_ROWS, _FEW_ENTRIES = 500, 1e6
@@ -17,7 +18,9 @@ _CHEAP, _DEAR = 5, 30
 def columns_of(kernel: Density, x: Array, log_scale: Array, homes: Array, use: Use) -> Columns:
     """Return the quickest columns for rows that are scaled at their ``homes``."""
     if kernel.normal_precision is not None:
-        return SeparableColumns(kernel, x, log_scale)
+        return SeparableColumns(kernel, x, log_scale, use)
+    if kernel.holds_mean_and_sd:
+        return OctaveColumns(kernel, x, log_scale)
     if not (kernel.smooth and kernel.located and kernel.dim == 1):
         return Columns(kernel, x, log_scale)
     entries = len(x) * len(use.busy)

@@ -19,6 +19,8 @@ _WIDE, _WIDE_STEP = 50, 0.4
 
 _FEW_POINTS = 300
 _FEW_PAIRS = 6000
+# A rule of vectors with more nodes per row saves less than it costs to certify.
+_WORTH_A_RULE = 0.75
 # Product rules, in units of the panel width: the side of a cell along x, and along the logarithm
 # of a per-row argument, with the nodes on each.
 _CELL, _BAND = 6.0, 2.0
@@ -60,6 +62,8 @@ def reduce_rows(
     if plane is None:
         return rows
     cells, kernel, x = plane
+    if x.ndim > 1 and len(x) > _WORTH_A_RULE * len(rows):
+        return rows
     return Rows(kernel, x, cells.rule(rows.counts))
 
 

@@ -7,13 +7,12 @@ from itertools import pairwise
 from upgradedmix._progress import Progress
 from upgradedmix.routes.base import Certificate, Peaks, Route
 from upgradedmix.routes.program import Measure
+from upgradedmix.routes.rough import STAGE_TOL
 from upgradedmix.solver.cone import ConeSolution
 from upgradedmix.solver.cycles import cycled
 from upgradedmix.solver.newton import Iterate, ascend
 from upgradedmix.solver.schedule import Schedule
 from upgradedmix.solver.start import carried, covered, placed, sketch_start
-
-_STAGE_TOL = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +55,7 @@ def finish(
 def _roughly(
     route: Route, measure: Measure, on_step: Callable[[], object] | None = None
 ) -> Measure:
-    return _rounds(route, measure, Schedule(route, _STAGE_TOL, rough=True), on_step).solved
+    return _rounds(route, measure, Schedule(route, STAGE_TOL, rough=True), on_step).solved
 
 
 def _rounds(
@@ -88,10 +87,9 @@ def _rounds(
         least = max(tol / 4, 2 * point.error * (gap < 100 * tol and not plan.moving))
         found = peaks.points[peaks.heights > route.total * (1 + least)]
         if len(found):
-            # An atom that starts far above its due mass would be taken for one that is fading.
-            point = Iterate.at(route, measure.adding(found, min(0.1, 1000 * gap) / route.total))
+            point = Iterate.at(route, measure.adding(found, plan.first_mass(gap)))
             # A rough fit would drop again an atom that matters less than its tolerance.
-            if gap > _STAGE_TOL:
+            if gap > STAGE_TOL:
                 point = _focused(route, point)
 
 

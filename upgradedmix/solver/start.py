@@ -51,6 +51,8 @@ def placed(route: Route, measure: Measure) -> Measure:
 
     Held still, atoms that do not belong fade in fewer and cheaper steps.
     """
+    if (sown := route.sown(measure.direct)) is not None:
+        return sown
     blanket = route.blanket()
     if blanket is None:
         if len(measure.masses) <= 3 or len(route.direct) > _MANY_DIRECT:
