@@ -5,6 +5,8 @@ import pytest
 from scipy import stats
 
 from upgradedmix import UpgradedMixture, kernels
+from upgradedmix.routes.samples import Direct, Rows, ones
+from upgradedmix.routes.search import Search
 
 
 def either(first, second):
@@ -54,3 +56,15 @@ def test_a_mode_with_the_coordinates_swapped_is_searched():
     scan = np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 1, 2)
     density = fit.weights @ np.exp(logpdf(x, fit.support[:, None]))
     assert np.max(np.exp(logpdf(x, scan)) @ (1 / density)) / 30 - 1 < 1e-8
+
+
+@pytest.mark.parametrize("name", ["months or years", "two windows"])
+def test_the_tiles_that_trial_finds_hold_every_entry_that_matters(name):
+    (logpdf, draw), rng = either(*MODES[name]), np.random.default_rng(0)
+    x, z = np.sort(draw(rng.gamma(3, 20, 420), rng)), np.sort(rng.gamma(3, 20, 50))
+    rows = Rows(kernels.Custom(logpdf), x, ones(420))
+    columns = Search.of(rows, Direct(z, ones(50)), (-np.inf, np.inf), None).columns
+    points, weights = rng.uniform(0, 150, 3000), rng.random(3000)
+    expected = weights @ np.exp(logpdf(x, points[:, None]) - columns.log_scale)
+    assert len(columns.matrix(points).tiles) > 1
+    np.testing.assert_allclose(columns.operator(points).dot(weights), expected, 1e-12, 1e-15)

@@ -1,11 +1,12 @@
 """A fit's coded support as the user's values, and the other values that z could take."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.linear import Function, Functional, Linear, cuts_of
@@ -17,7 +18,7 @@ from upgradedmix.routes.samples import distinct, spaced
 _PROBES = 512
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Placement:
     """The ``fitted`` distribution of ``problem``, whose coded support is ``points``."""
 

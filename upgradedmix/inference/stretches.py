@@ -1,10 +1,11 @@
 """What censoring hides: where mass lies within a stretch that no row divides."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.linear import Function, Functional, Linear, undefined
@@ -17,7 +18,7 @@ _FAR = 75
 _LADDER = np.concatenate([np.geomspace(1e-6, 1e3, 1000), np.geomspace(1e3, 1e290, 100)])
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Stretches:
     """The rows cannot tell some ``atoms`` of ``fitted`` from anywhere in ``left`` to ``right``.
 

@@ -11,7 +11,7 @@ from upgradedmix.kernels._base import Kernel
 
 
 class Custom(Kernel):
-    """Any log-density. No smoothness is assumed, so every row meets every support point.
+    """Any log-density. No smoothness is assumed, so every row meets every direct value.
 
     Parameters
     ----------

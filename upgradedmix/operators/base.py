@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 
 import numpy as np
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 
 LinearMap = Callable[[Array], Array]
@@ -25,7 +26,7 @@ class KeptGrams:
     of_both: Array
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Curvature:
     """The matrix ``Kᵀ diag(rows) K + diag(columns)``.
 

@@ -5,15 +5,16 @@ Each row is a combination of local functions of z, of which a point touches only
 
 from abc import ABC, abstractmethod
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap, Operator
-from upgradedmix.operators.factor import two_level_inverse
+from upgradedmix.operators.factor import DEPENDENT, two_level_inverse
 from upgradedmix.operators.near import BandFactor, NearField
 from upgradedmix.operators.panels import run_starts
 
@@ -24,7 +25,7 @@ FARTHEST = 1e15
 _ALIKE = 0.5
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Terms:
     """Some functions of a basis of this ``size``, at each of k places.
 
@@ -129,7 +130,7 @@ class Convolution(ABC):
         """The time of a product, in multiply-adds of a dense matrix product."""
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class ConvolvedOperator(Operator):
     """A line at each of ``places``, then with ``steps`` the rise of each over its own."""
 
@@ -184,6 +185,12 @@ class ConvolvedOperator(Operator):
 
     def pooled(self, labels: Array, shares: Array) -> "ConvolvedOperator":
         return ConvolvedOperator(self.convolution, np.bincount(labels, shares * self.places))
+
+    def independent(self, rows: Array) -> Array:
+        """Mark lines that span all of them, under this curvature of the ``rows``."""
+        if not self.size:
+            return np.ones(0, dtype=bool)
+        return self.band(rows, np.zeros(self.size)).novelty > DEPENDENT
 
     def band(self, rows: Array, columns: Array) -> BandFactor:
         return self.convolution.near.factor(self.places, self.steps, rows, columns)

@@ -11,6 +11,8 @@ from upgradedmix._typing import Array
 from upgradedmix.operators.base import LinearMap
 
 RIDGES = np.logspace(-15, 3, 10)
+DEPENDENT = 1e-7
+"""Share of a line's curvature under which other lines are taken to explain all of it."""
 TINY = np.finfo(float).tiny
 # Eliminating fewer lines at a time costs more in calls than it saves in arithmetic.
 _PIVOTS = 64

@@ -1,13 +1,14 @@
 """A smooth function of ``x - z`` as Chebyshev series, between cells of a line at every scale."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from itertools import count, takewhile
 
 import numpy as np
 from numpy.polynomial import chebyshev
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.operators.chebyshev import chebyshev_table
 
@@ -26,7 +27,7 @@ ON_CHILDREN = np.array([_SERIES @ chebyshev_table((_NODES + end) / 2, ORDER).T f
 """A cell's polynomials, as series on each of its halves."""
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Level:
     """The ``series`` between cells of one size, by their offset, for families of ``children``."""
 
@@ -47,7 +48,7 @@ class Level:
         return transfers
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Falloff:
     """The function ``shape``, which peaks at about 1 over a ``width``, on cells ``cell`` wide.
 

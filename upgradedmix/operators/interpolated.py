@@ -1,18 +1,19 @@
 """A matrix held at a few nodes, from which its lines at many points are interpolated."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse, special
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.matrix import MatrixOperator
 from upgradedmix.operators.panels import run_starts
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Grid:
     """Sorted whole-number ``nodes``. Each place is interpolated from the ``order`` around it."""
 
@@ -45,7 +46,7 @@ class Grid:
         return served, sparse.csr_array(entries, (len(places), len(self.nodes)))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Piece:
     """The ``operator`` of some ``rows``, whose lines ``weights`` combine for each point."""
 

@@ -4,17 +4,19 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import lapack
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap, Operator
 from upgradedmix.operators.buffers import empty_blocks
-from upgradedmix.operators.factor import dense_inverse, frontal_inverse, gram_of, thinned
+from upgradedmix.operators.factor import DEPENDENT, dense_inverse, frontal_inverse, gram_of, thinned
 from upgradedmix.operators.tiled import Tile, TiledOperator
 
 _BEYOND_CACHE = 2e7
 # Multiply-adds per entry from which a thinner factor pays for some conjugate gradients.
 _THINNED_FROM = 200
 _MANY_LINES, _RUN = 1500, 128
+_MAX_PIVOTED = 2000
 
 SINGLE_FLOOR = 1e-20
 """Least entry in single precision: it keeps products clear of denormal numbers, which are slow."""
@@ -85,6 +87,16 @@ class MatrixOperator(TiledOperator):
         for lines, rows, block in self._filled:
             gram[np.ix_(lines, lines)] += gram_of(block, weights[rows])
         return gram
+
+    def independent(self, rows: Array) -> Array:
+        """Mark lines that span all of them, under this curvature of the ``rows``."""
+        marked = np.ones(self.size, dtype=bool)
+        if 1 < self.size <= _MAX_PIVOTED:
+            gram = self.gram(np.abs(rows))
+            lengths = np.sqrt(gram.diagonal())
+            _, order, rank, _ = lapack.dpstrf(gram / np.outer(lengths, lengths), tol=DEPENDENT)
+            marked[order[rank:] - 1] = False
+        return marked
 
     def keeping(self, marked: Array) -> "MatrixOperator":
         """Return the matrix of the ``marked`` lines."""

@@ -1,9 +1,8 @@
 """Windows that cover the same columns, taken as one row."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.operators.panels import run_starts
 from upgradedmix.operators.runs import rising, union
@@ -12,7 +11,7 @@ _CELLS_PER_ROW = 8
 _LARGEST = np.finfo(float).max
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Runs:
     """Groups of neighbouring rows, out of ``size``."""
 
@@ -26,7 +25,7 @@ class Runs:
         return values.repeat(np.diff(self.starts, append=self.size))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Labels:
     """Groups of rows in any order."""
 

@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import lapack
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.operators.factor import RIDGES, TINY
 from upgradedmix.operators.falloff import Falloff
@@ -20,7 +20,7 @@ Blocks = Iterator[tuple[int, Array]]
 """For runs of rows, the first line that each reaches, and its (lines, rows) weighted entries."""
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class BandFactor:
     """The Cholesky ``factor`` of a matrix with this ``diagonal``, whose lines are in ``order``."""
 

@@ -1,13 +1,13 @@
 """Sorted points cut into short panels, on each of which a smooth function is a polynomial."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from upgradedmix._blocks import BLOCK
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.operators.gauss import gauss_rules
 
@@ -31,7 +31,7 @@ def ranges(first: Array, sizes: Array) -> Array:
     return np.repeat(first - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum())
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Rule:
     """Sorted weighted nodes that stand for the points of some panels."""
 
@@ -174,7 +174,7 @@ class Panels:
             yield _Block(slice(begin, end), panels, starts - begin, sizes, local)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Block:
     points: slice
     panels: slice

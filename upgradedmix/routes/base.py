@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.threads import threads_for
 from upgradedmix.routes.motion import Motion
@@ -34,7 +34,7 @@ def within(points: Array, bounds: Bounds) -> Array:
     return inside if points.ndim == 1 else inside.all(axis=1)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Tilt:
     """A ``cost`` of mass at each z, which may jump at the points ``edges``."""
 
@@ -50,7 +50,7 @@ class Tilt:
         return net
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Peaks:
     """Local maxima of D, less any tilt."""
 
@@ -64,7 +64,7 @@ class Peaks:
         return Peaks(points, np.append(self.heights, other.heights))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Certificate:
     """A fit to the samples as given, and how far it is from the optimum."""
 
@@ -75,7 +75,7 @@ class Certificate:
     peaks: Peaks
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Focus:
     """A route on the direct points ``chosen``, and on one more that stands for all the others."""
 

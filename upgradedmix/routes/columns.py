@@ -1,12 +1,13 @@
 """The likelihood of some rows at any points: dense, in tiles or recomputed, as size demands."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 
 import numpy as np
 from scipy.spatial import KDTree
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.buffers import empty_blocks
@@ -38,7 +39,7 @@ Pattern = list[tuple[Array, Array]]
 """The lines and the rows of each tile."""
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Use:
     """What is known of the work that some columns will do."""
 
@@ -52,6 +53,8 @@ class Use:
     """Whether a few digits will do."""
     falloff: Falloff | None = None
     """The one that was fitted to another rule of the same rows."""
+    probes: Array | None = None
+    """Sorted scalar points, about one a width, between which no likelihood hides a peak."""
 
     @property
     def floor(self) -> float:

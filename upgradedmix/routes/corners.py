@@ -1,10 +1,10 @@
 """The corners and jumps of a rough D, which a climb can stop short of."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Operator
 from upgradedmix.routes.base import Peaks
@@ -18,7 +18,7 @@ _HELD_ENTRIES, _HELD_IF_CONVEX, _MAX_ENTRIES = 3e7, 1.2e8, 1e9
 _CLIMB_COST = 100
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Corners:
     """The sorted ``points`` at which some row's likelihood may bend or jump."""
 

@@ -2,11 +2,11 @@
 
 import itertools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import cache, cached_property, partial
 
 import numpy as np
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.buffers import empty_blocks
 from upgradedmix.operators.convolved import ConvolvedOperator
@@ -29,7 +29,7 @@ def directions(dim: int) -> Array:
     return np.array([*axes, *(first + second for first, second in itertools.combinations(axes, 2))])
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Local:
     """A surface to second order at k points."""
 

@@ -1,16 +1,15 @@
 """Tiles for a kernel whose z sets its own width, so that a row has no reach but a point has."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.routes.density import Density
 
 _FEW_ROWS, _RUN, _MANY_WIDTHS = 400, 128, 100
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Footprints:
     """Runs of ``rows`` that span ``low`` to ``high`` in x, which a z reaches by its footprint."""
 

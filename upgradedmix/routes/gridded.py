@@ -1,11 +1,11 @@
 """The likelihood of smooth rows from an even grid in z, which is coarser the blunter they are."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.interpolated import Grid, InterpolatedOperator, Piece
@@ -21,7 +21,7 @@ _TIER = 0.5
 _PROBED_ROWS, _PROBED_POINTS = 12, 1500
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Tier:
     """Some ``rows``, and a ``grid`` in units of ``step`` widths of the ``ruler``."""
 

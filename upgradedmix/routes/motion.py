@@ -1,13 +1,13 @@
 """Lets free atoms move, by giving the Newton system the slopes of their columns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.stacked import Lines
@@ -24,7 +24,7 @@ _SPLIT = 0.45
 _TROUGH = 0.01
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Motion:
     """The extra unknowns ``mass × displacement``, along the axes of each atom's curvature.
 

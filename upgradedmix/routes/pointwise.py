@@ -1,11 +1,11 @@
 """The likelihood of any kernel, from its density at each pair of a row and a point."""
 
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, Information, Operator
 from upgradedmix.operators.costly import CostlyOperator
@@ -14,7 +14,6 @@ from upgradedmix.operators.stacked import Lines, join
 from upgradedmix.operators.threads import threads_for
 from upgradedmix.routes.base import SKETCH_SIZE, Certificate, Focus, Functions, Peaks, Route, Tilt
 from upgradedmix.routes.blanket import blanket
-from upgradedmix.routes.information import independent, tied_together
 from upgradedmix.routes.motion import COLLISION, Motion, groups_within, pooled
 from upgradedmix.routes.program import Measure, Program
 from upgradedmix.routes.samples import Direct, Rows
@@ -29,7 +28,7 @@ _COSTLY, _FOCUS = 1e7, 150
 _STIFF = 20
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _MatrixProgram(Program):
     lines: Lines
     """The columns of the free atoms."""
@@ -168,10 +167,23 @@ class PointwiseRoute(Route):
         lines = self.search.columns.matrix(solved.atoms)
         density = self._direct_operator.dot(solved.direct) + lines.dot(solved.masses)
         labels = self._groups(solved.atoms, _SAME_ATOM)
-        lines, at_atoms = tied_together(labels, solved.masses, lines, functions(solved.atoms))
-        kept = independent(lines, self.rows.counts / density**2)
+        lines, at_atoms = _tied_together(labels, solved.masses, lines, functions(solved.atoms))
+        # Where the maximiser is not unique the others keep their masses, or nothing is invertible.
+        kept = lines.independent(self.rows.counts / density**2)
         lines, at_atoms = lines.keeping(kept), at_atoms[:, kept]
         diagonal = np.concatenate([1 / variances, np.zeros(lines.size)])
         curvature = Curvature(self.rows.counts / density**2, diagonal, diagonal)
         information = Information(self._joined(lines, len(values)), curvature)
         return information.inverse_form(np.concatenate([values, at_atoms], axis=1))
+
+
+def _tied_together(
+    labels: Array, masses: Array, lines: Lines, values: Array
+) -> tuple[Lines, Array]:
+    """Average, by mass, the ``lines`` and the ``values`` of atoms that share a label."""
+    if not len(labels) or labels.max() + 1 == len(labels):
+        return lines, values
+    shares = masses / np.bincount(labels, masses)[labels]
+    averages = np.zeros((len(values), labels.max() + 1))
+    np.add.at(averages.T, labels, (values * shares).T)
+    return lines.pooled(labels, shares), averages

@@ -1,16 +1,16 @@
 """The likelihood on one finite support, and the weights that it is maximised over."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, Information, Operator
 from upgradedmix.routes.samples import tally
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Measure:
     """Weights on a route's direct points, and free atoms with their masses."""
 
@@ -30,7 +30,7 @@ class Measure:
         return Measure(self.direct, np.concatenate([self.atoms, atoms]), masses)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Program:
     """Maximise ``Σ row_counts log(K w) + Σ counts log w - N Σ w`` over weights on ``points``."""
 

@@ -9,6 +9,7 @@ from upgradedmix.routes.density import Density
 from upgradedmix.routes.gridded import GriddedColumns
 from upgradedmix.routes.octaves import OctaveColumns
 from upgradedmix.routes.separable import SeparableColumns
+from upgradedmix.routes.sieve import SievedColumns
 
 _FEW_ROWS, _FEW_ENTRIES = 500, 1e6
 # Multiply-adds that an entry is worth: if few are needed, and if they are dense or differenced.
@@ -21,6 +22,8 @@ def columns_of(kernel: Density, x: Array, log_scale: Array, homes: Array, use: U
         return SeparableColumns(kernel, x, log_scale, use)
     if kernel.holds_mean_and_sd:
         return OctaveColumns(kernel, x, log_scale)
+    if use.probes is not None:
+        return SievedColumns(kernel, x, log_scale, homes, use.probes)
     if not (kernel.smooth and kernel.located and kernel.dim == 1):
         return Columns(kernel, x, log_scale)
     entries = len(x) * len(use.busy)
@@ -32,10 +35,7 @@ def columns_of(kernel: Density, x: Array, log_scale: Array, homes: Array, use: U
         is_cheap = kernel.has_slopes and np.isfinite(kernel.reach)
         if use.once or columns.convolution.cost < dense * (_CHEAP if is_cheap else _DEAR):
             return columns
-    if (
-        entries > _FEW_ENTRIES
-        and not use.once
-        and set(kernel.per_row) <= {*kernel.row_arguments[:1]}
-    ):
+    varies_in_scale_alone = set(kernel.per_row) <= {*kernel.row_arguments[:1]}
+    if entries > _FEW_ENTRIES and varies_in_scale_alone and not use.once:
         return GriddedColumns(kernel, x, log_scale, homes, use)
     return Columns(kernel, x, log_scale)

@@ -1,10 +1,10 @@
 """The two weighted samples."""
 
-from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import numpy as np
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.operators.panels import run_starts
 from upgradedmix.operators.runs import rising
@@ -97,7 +97,7 @@ def _thin(counts: Array, size: int) -> tuple[Array, Array]:
     return chosen[starts], np.diff(starts, append=size) * (counts.sum() / size)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Rows(Generic[KernelT]):
     """The indirect sample, with the kernel of each row."""
 
@@ -122,7 +122,7 @@ class Rows(Generic[KernelT]):
         return Rows(self.kernel.take(chosen), self.x[chosen], counts)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class WholeTies:
     """The distinct ``rows`` among small whole numbers x with one argument, such as trials."""
 
@@ -155,7 +155,7 @@ class WholeTies:
         return values.take(places.take(self.codes), axis=-1)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Direct:
     """The direct sample, as distinct points in order."""
 

@@ -1,10 +1,11 @@
 """The search of the allowed support for the peaks of D."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
 from upgradedmix.routes.base import ImpossibleRows, Peaks, Tilt
@@ -30,7 +31,7 @@ _RAISED, _BESIDE_A_PEAK = 0.48, 0.84
 _FEW_ENTRIES, _STEPS = 1e5, 40
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Search:
     """Where the likelihood of ``rows`` can peak, within ``bounds`` or on a fixed grid."""
 
@@ -46,7 +47,7 @@ class Search:
 
     @classmethod
     def of(cls, rows: Rows, direct: Direct, bounds: Bounds, grid: Array | None) -> "Search":
-        kernel = rows.kernel
+        kernel, probes = rows.kernel, None
         if kernel.located:
             homes = np.clip(kernel.locate(rows.x), *bounds)
             seeds, widths = kernel.search_seeds(rows.x, bounds)
@@ -55,11 +56,13 @@ class Search:
             found = survey(rows, direct.points, bounds)
             homes, edges = found.homes, found.edges
             lattice = Lattice.around(found.seeds, found.widths, bounds)
+            if kernel.dim == 1:
+                probes = distinct(np.concatenate([lattice.points[::4], direct.points, edges]))
         if grid is not None:
             lattice = lattice.restricted_to(grid)
             allowed = np.concatenate([lattice.points, direct.points])
             homes = allowed[likeliest(kernel, rows.x, allowed)[1]]
-        use = Use(rows.counts.sum() + direct.counts.sum(), direct.points)
+        use = Use(rows.counts.sum() + direct.counts.sum(), direct.points, probes=probes)
         return cls(rows, bounds, grid is not None, lattice, homes, edges, use)
 
     def for_rows(self, rows: Rows, *, rough: bool = False) -> "Search":

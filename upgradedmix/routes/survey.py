@@ -1,9 +1,8 @@
 """Finds numerically where the likelihood of a kernel with no stated geometry lies."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.routes.climb import compass_climb
 from upgradedmix.routes.columns import likeliest
@@ -18,7 +17,7 @@ _LADDER = np.outer([-1, 1], np.logspace(-11, 4, 2000)).ravel()
 _BISECTIONS = 70
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Survey:
     homes: Array
     """A likely z for each row."""

@@ -1,10 +1,9 @@
 """Divides the rows into runs of neighbours, each of which reaches few of the support points."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.spatial import KDTree
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.operators.panels import run_starts
 from upgradedmix.routes.density import NEGLIGIBLE, Density
@@ -17,7 +16,7 @@ _TINY = 1e-300
 _DENSE_SHARE = 0.3
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Tiling:
     """Runs of ``rows``, and the (runs, d) corners of the box outside which each run is 0."""
 

@@ -1,13 +1,13 @@
 """The route of kernels whose likelihood is ``height(z)`` on an interval and 0 elsewhere."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
 from upgradedmix._blocks import blocks
+from upgradedmix._records import record
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.merging import Labels, Runs, merged, merged_sliding, sorting
@@ -27,7 +27,7 @@ _MOST_TURNS, _PROBES = 2000, 1000
 _Ranks = tuple[Array, Array]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class WindowShape:
     ends: Callable[[Rows], tuple[Array, Array]]
     """The least and greatest z that can produce each row."""

@@ -1,11 +1,11 @@
 """The exponential-cone program over grid weights, in cvxpy."""
 
 import warnings
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.routes.program import Program
 
@@ -13,7 +13,7 @@ DEFAULT_SOLVER = "CLARABEL"
 _NEGLIGIBLE = 1e-12
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class ConeSolution:
     weights: Array | None
     """None if the solver gave no usable point."""

@@ -1,6 +1,6 @@
 """The fit under constraints ``∫ g dη = 0``, to the accuracy that a likelihood ratio needs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,6 +8,7 @@ from scipy.optimize import linprog
 from scipy.spatial import KDTree
 
 from upgradedmix._blocks import blockwise
+from upgradedmix._records import record
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.routes.base import Functions, Peaks, Route, Tilt, within
 from upgradedmix.routes.program import Measure
@@ -31,7 +32,7 @@ _IDLE = 1e-4
 """Observations' worth of mass with which an unused atom starts again, or it would underflow."""
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Constraints:
     functions: Functions
     edges: Array
@@ -46,7 +47,7 @@ class Constraints:
         return Tilt(cost, self.edges, self.bounds)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Restricted:
     route: Route
     edges: Array

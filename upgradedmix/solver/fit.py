@@ -1,10 +1,11 @@
 """The whole fit: start, then alternate Newton steps with a search for atoms, until certified."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 
 from upgradedmix._progress import Progress
+from upgradedmix._records import record
 from upgradedmix.routes.base import Certificate, Peaks, Route
 from upgradedmix.routes.program import Measure
 from upgradedmix.routes.rough import STAGE_TOL
@@ -15,7 +16,7 @@ from upgradedmix.solver.schedule import Schedule
 from upgradedmix.solver.start import carried, covered, placed, sketch_start
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Fit:
     route: Route
     solved: Measure

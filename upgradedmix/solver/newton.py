@@ -5,10 +5,11 @@ that shrinks to nothing, which makes this an interior-point method.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import numpy as np
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, Information, KeptGrams
 from upgradedmix.routes.base import Route
@@ -25,7 +26,7 @@ _NO_SIDES = np.empty((0, 0))
 _LENGTHS = [0.4**power for power in range(10)]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Iterate:
     program: Program
     weights: Array
@@ -49,7 +50,7 @@ class Iterate:
         return self.program.measure(self.weights)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Duals:
     """Estimates of ``N - D`` per column and ``a / f`` per row, moved by their own linearisation."""
 

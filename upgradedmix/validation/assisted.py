@@ -1,12 +1,12 @@
 """The mean of h over the exact rows, corrected by control variates known for every x."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.linear import Function
@@ -20,7 +20,7 @@ _RIDGE = 20.0
 _ENTRIES = 1 << 19
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Regression:
     """For each function: its mean over the exact rows, and its best control at each node."""
 

@@ -5,13 +5,14 @@ between them by interpolation. However many rows there are, they are read once.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import product
 
 import numpy as np
 from scipy import sparse, special
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.inference.likelihood import MaximumLikelihood
 from upgradedmix.inference.linear import Function
@@ -24,7 +25,7 @@ _KNOTS = {1: 1024, 2: 96, 3: 24}
 _ATOMS = 512
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Control:
     """The mean of h under a distribution of z given each node."""
 
@@ -47,7 +48,7 @@ class Control:
         return means
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Controls:
     nodes: Array
     of_pairs: sparse.csr_array

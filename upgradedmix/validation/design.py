@@ -1,10 +1,11 @@
 """The rows of one study, as arrays."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.inference.likelihood import resample
 from upgradedmix.inference.problem import Problem
@@ -14,7 +15,7 @@ from upgradedmix.routes.samples import joined_counts, tally
 MIN_PAIRS = 10
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Design:
     """Rows with only x, and exact rows, of which the last ``len(paired_x)`` are pairs."""
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
+from upgradedmix._records import record
 from upgradedmix.inference.estimates import FunctionalEstimates
 from upgradedmix.inference.estimator import Estimator
 from upgradedmix.inference.expected import require_random_sample
@@ -29,7 +30,7 @@ ESTIMATORS = ("auto", "mle", "assisted", "direct", "naive")
 KernelTable = dict[str, tuple[float, float]]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Settings:
     """How to maximise a likelihood. ``grid`` fixes a problem's atoms."""
 
@@ -49,7 +50,7 @@ class Settings:
         )
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class StudyFit:
     """``estimator`` gives the parameters. ``likelihood`` is the certified fit behind it."""
 
