@@ -57,7 +57,7 @@ class Search:
             homes, edges = found.homes, found.edges
             lattice = Lattice.around(found.seeds, found.widths, bounds)
             if kernel.dim == 1:
-                probes = distinct(np.concatenate([lattice.points[::4], direct.points, edges]))
+                probes = distinct(np.concatenate([lattice.points[::4], direct.points]))
         if grid is not None:
             lattice = lattice.restricted_to(grid)
             allowed = np.concatenate([lattice.points, direct.points])
