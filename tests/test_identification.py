@@ -60,6 +60,11 @@ def test_a_band_covers_the_inside_of_brackets():
     assert np.all((rows["lower"] <= truth) & (truth <= rows["upper"]))
 
 
+def test_a_grid_need_not_reach_the_bracket_of_an_exact_value():
+    res = UpgradedMixture.from_intervals([0, 5, 6], [2, 7, 6]).fit("z", grid=[1])
+    assert res.params["z"] == pytest.approx(13 / 3)
+
+
 def test_a_support_closes_an_open_end():
     left, right = [-np.inf, 2, 3, 5], [1, 2, 3, 5]
     closed = UpgradedMixture(np.c_[left, right], None, kernels.Censored(), support=(0, None)).fit(

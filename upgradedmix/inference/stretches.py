@@ -51,7 +51,9 @@ class Stretches:
         closed = np.isfinite(left) & np.isfinite(right) & (left < right)
         left, right = left[closed], right[closed]
         if (grid := problem.grid) is not None:
-            left, right = grid[grid.searchsorted(left)], grid[grid.searchsorted(right, "right") - 1]
+            allowed = np.union1d(grid, fitted.support[atoms])
+            left = allowed[allowed.searchsorted(left)]
+            right = allowed[allowed.searchsorted(right, "right") - 1]
         return cls(fitted, atoms[closed], left, right, open_ends, problem)
 
     def _moved(self, support: Array) -> Distribution:

@@ -66,7 +66,7 @@ def _rounds(
     while True:
         start = replace(point, steps=0)
         point = cycled(route, start, plan.aim, on_step) or ascend(
-            route, start, plan.aim, plan.steps, moving=plan.moving, on_step=on_step
+            route, start, plan.aim, plan.steps, moving=plan.moving, wary=plan.wary, on_step=on_step
         )
         steps, measure = steps + point.steps, point.measure
         peaks = route.peaks(point.program, point.weights)

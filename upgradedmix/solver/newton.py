@@ -65,14 +65,16 @@ def ascend(
     steps: int = 80,
     *,
     moving: bool = False,
+    wary: bool = False,
     sides: Array = _NO_SIDES,
     on_step: Callable[[], object] | None = None,
     suffices: Callable[[Iterate], bool] | None = None,
 ) -> Iterate:
     """Take up to ``steps`` Newton steps, until the error is under ``goal`` or stops falling.
 
-    Atoms that lose their mass are dropped, except under constraints: each row of ``sides``, one
-    value per point, must integrate to 0. A point that ``suffices`` ends the steps early.
+    Atoms that lose their mass are dropped: if ``wary`` only once it is all gone, and never under
+    constraints. Each row of ``sides``, one value per point, must integrate to 0. A point that
+    ``suffices`` ends the steps early.
     """
     total = route.total
     duals: _Duals | None = None
@@ -87,7 +89,7 @@ def ascend(
         gradient = program.operator.rdot(ratios)
         excess = gradient - cost
         excess += program.counts / weights
-        alive = None if len(sides) or before is None else _alive(point, excess, before, total)
+        alive = _alive(point, excess, before, total, wary) if before and not len(sides) else None
         if alive is not None and duals is not None:
             # New duals would raise the barrier again.
             duals = replace(duals, slack=np.delete(duals.slack, free[~alive]))
@@ -163,7 +165,7 @@ def _least_squares(matrix: Array, rhs: Array) -> Array:
 
 
 def _alive(
-    point: Iterate, excess: Array, before: tuple[Array, Array], total: float
+    point: Iterate, excess: Array, before: tuple[Array, Array], total: float, wary: bool
 ) -> Array | None:
     """Mark the atoms to keep, or return None if it is not yet time to drop any.
 
@@ -174,7 +176,7 @@ def _alive(
     # As the barrier falls an atom that belongs loses its shortfall, and any other its mass.
     fading = (masses < 0.7 * before[0]) & (masses * -before[1] < 0.3 * shortfall * before[0])
     # Worth under 0.01 observations, with D < N, it holds under 1% of any row's density.
-    dying = fading & (masses * total < np.minimum(0.01, np.sqrt(shortfall / total)))
+    dying = fading & (not wary) & (masses * total < np.minimum(0.01, np.sqrt(shortfall / total)))
     # Among near twins the steps are too short for even a vanished atom to be seen fading.
     dying |= masses * total < np.minimum(1e-8, shortfall / total)
     # Restating a program costs about a step, so wait until few others will follow.

@@ -49,6 +49,12 @@ class Schedule:
         return _HASTY_STEPS if self._hasty else _MOVING_STEPS if self.moving else _STILL_STEPS
 
     @property
+    def wary(self) -> bool:
+        """Whether rounds may be taking turns to drop the atoms that the next one needs."""
+        errors = self._errors
+        return not self.moving and len(errors) > 4 and min(errors[-4:]) > 0.9 * min(errors[:-4])
+
+    @property
     def _hasty(self) -> bool:
         # In several dimensions the start lacks many atoms, and the few it has would wander.
         early = self._gap > 0.05 and self.rounds < 5
