@@ -157,3 +157,12 @@ def test_two_atoms_are_found_on_a_support_far_narrower_than_the_noise():
     x += 0.3 - x.mean()
     res = UpgradedMixture(x, None, kernels.Normal(100.0), support=(-0.5, 1)).fit(method="newton")
     assert checked_gap(res, x, x[:0], normal_density(100), np.linspace(-0.5, 1, 101)) <= 1e-8
+
+
+def test_rounds_do_not_take_turns_to_drop_the_atoms_that_the_next_one_needs():
+    values = [*range(-10, 6), 7, 8, 9, 13, 14, 17, 18, 19, 20, 21, 23, 24, 25, 34, 39, 42, 44]
+    counts = [1, 2, 4, 5, 1, 2, 1, 2, 2, 3, 1, 2, 2, 1, 2, 1, 3, 2, 5, *[1] * 14]
+    x = 0.075 * np.append(np.repeat(values, counts), [58, 75, 102, 113])
+    kernel = kernels.Rounded(kernels.ShiftedUniform(0.3), 0.075)
+    model = UpgradedMixture(x, None, kernel, support=(-0.8770422064415189, 8.236982450845465))
+    assert model.fit(method="newton").converged
