@@ -21,7 +21,7 @@ _LONG = 20_000
 _LOST = 12
 _SHRINK = 0.01
 """Least factor by which one step may multiply a positive quantity."""
-_STRANDED = 1e-6
+_STRANDED, _SHORT = 1e-6, 0.2
 _NO_SIDES = np.empty((0, 0))
 _LENGTHS = [0.4**power for power in range(10)]
 
@@ -76,7 +76,7 @@ def ascend(
     constraints. Each row of ``sides``, one value per point, must integrate to 0. A point that
     ``suffices`` ends the steps early.
     """
-    total = route.total
+    total, is_rough = route.total, goal > 1e-6
     duals: _Duals | None = None
     centring, errors = 0.1, [np.inf]
     before: tuple[Array, Array] | None = None
@@ -106,7 +106,7 @@ def ascend(
         still = _error(point, excess, sides, total)
         slope = np.abs(pull).max() / total if len(pull) else 0.0
         # Slopes have fewer digits than heights: in rough products, and at the limit of rounding.
-        error = max(still, slope * (0.03 if goal > 1e-6 else min(goal / 1e-11, 1.0)))
+        error = max(still, slope * (0.03 if is_rough else min(goal / 1e-11, 1.0)))
         point = Iterate(program, weights, point.density, point.multipliers, error, point.steps)
         errors.append(min(error, errors[-1]))
         stalled = len(errors) > 4 and errors[-1] > 0.7 * errors[-4] and errors[-1] < 1e-11
@@ -127,7 +127,8 @@ def ascend(
         step = _Step(route, point, duals, gradient, barrier, sides, motion, kept)
         step.aim(excess, pull, rtol=max(min(0.03, error), 0.1 * goal / error))
         taken = step.search()
-        if taken is None:
+        # Rough products have small jumps of their own, on which an atom can catch.
+        if taken is None or (is_rough and moving and error < 50 * goal and taken[1] < _SHORT):
             break
         point, length = taken
         if on_step is not None:
