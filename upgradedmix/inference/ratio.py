@@ -1,0 +1,146 @@
+"""Likelihood-ratio tests of functionals, and the intervals that invert them."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from upgradedmix._records import record
+from upgradedmix._typing import Array
+from upgradedmix.inference.distribution import Distribution
+from upgradedmix.inference.estimator import Deviance, Estimator
+from upgradedmix.inference.linear import Function, Functional, Linear, like
+from upgradedmix.inference.roots import interval_end
+from upgradedmix.inference.tilting import tilted_shifts
+
+# Moving the mean lowers a variance by the square of the move. One start is enough while the
+# variance of the mean is under this share of the standard error of the variance.
+_RIVAL_SHARE = 0.1
+
+
+@record
+class LikelihoodRatio:
+    estimator: Estimator
+    functionals: list[Functional]
+    linears: list[Linear]
+    spreads: Array
+    """The standard errors on the scale of each influence."""
+    errors: Array
+    """Those of the functionals themselves, which may be NaN."""
+
+    def interval(self, index: int, critical: float) -> tuple[float, float]:
+        """Return the values at which the root of the deviance is within ``critical``."""
+        linear, functional = self.linears[index], self.functionals[index]
+        spread = self.spreads[index]
+
+        def deviance(profile: Deviance, target: float) -> float:
+            return profile(lambda near: [functional.restriction(near, target)], critical**2)
+
+        step = np.ptp(linear.interval(critical * spread)) / 2
+        step = max(step, critical * np.nan_to_num(self.errors[index]))
+        if linear.centred is not None:
+            # On two equal atoms a spread has no first-order error, but it has this much.
+            step = max(step, linear.value / (self.estimator.n_direct + self.estimator.n_indirect))
+        step = step or self._smallest_step(index)
+        ends = []
+        # The likelihood is flat as far as the twins.
+        twins = sorted(linear.twins, key=lambda twin: twin.value) or [linear, linear]
+        steps = self._first_steps(index, step)
+        for twin, first, limit in zip(twins, steps, linear.limits, strict=True):
+            start, jumps = twin.value, twin.jumps(spread)
+            trials = partial(deviance, self.estimator.profile(linear=functional.is_linear))
+            search = partial(interval_end, trials, start, first, limit, critical, jumps)
+            ends.append(start if np.isinf(start) else search())
+        for rival in self._rival_profiles(index):
+            trials, first = partial(deviance, rival), ends[0] - linear.value
+            if first < 0 and trials(ends[0]) < critical**2:
+                end = interval_end(trials, linear.value, first, linear.limits[0], critical)
+                ends[0] = min(ends[0], end)
+        return float(ends[0]), float(ends[1])
+
+    def _first_steps(self, index: int, step: float) -> Array:
+        """Return about how far from the estimate its interval ends, where Wald's is ``step``."""
+        linear, functional = self.linears[index], self.functionals[index]
+        if functional.is_step:
+            return np.array([-step, step])
+        return linear.changes(tilted_shifts(self.estimator.placed, linear.influence, step))
+
+    def _rival_profiles(self, index: int) -> Iterator[Deviance]:
+        """Yield profiles that start from a low and a high mean, if a spread may fall more there.
+
+        At a given mean the problem is convex. Over the mean it can have a maximum on either side.
+        """
+        centred, estimator = self.linears[index].centred, self.estimator
+        if centred is None:
+            return
+        least = _RIVAL_SHARE * self.spreads[index]
+        # The variance from z alone is a bound, and costs less.
+        if estimator.unit_covariance([centred]).item() < least * estimator.n_direct:
+            return
+        variance = estimator.covariance([centred]).item()
+        if variance > least:
+            for shift in tilted_shifts(estimator.placed, centred, 2 * np.sqrt(variance)):
+                profile = estimator.profile(linear=False)
+                profile(partial(_with_mean, centred, shift), None)
+                yield profile
+
+    def _smallest_step(self, index: int) -> float:
+        """Return a first step for a parameter whose Wald interval is a point."""
+        linear = self.linears[index]
+        if self.functionals[index].is_step:
+            return 0.01 * (np.diff(linear.interval(1.0))[0] or abs(linear.value) or 1.0)
+        return 1 / (self.estimator.n_direct + self.estimator.n_indirect)
+
+    def deviance(self, coefficients: Array, constants: Array) -> tuple[float, int]:
+        df = int(np.linalg.matrix_rank(coefficients))
+        used = np.flatnonzero(np.any(coefficients != 0, axis=0))
+        if self.estimator.no_standard_errors or any(self.linears[j].reason for j in used):
+            return np.nan, df
+        for row in coefficients:
+            if np.count_nonzero(row) > 1 and any(
+                self.functionals[j].is_step for j in np.flatnonzero(row)
+            ):
+                raise ValueError(
+                    "lr_test takes a quantile only on its own, as in 'q50 = 1'. To compare it "
+                    "with another parameter use wald_test."
+                )
+
+        held: dict[int, Function] = {}
+
+        def restrictions(distribution: Distribution) -> list[Function]:
+            found = []
+            for k, (row, constant) in enumerate(zip(coefficients, constants, strict=True)):
+                found.append(held.get(k) or self._restriction(distribution, row, constant))
+                # A quantile's restriction vanishes once it is met, but must go on binding.
+                is_step = self.functionals[np.flatnonzero(row)[0]].is_step
+                if is_step and found[k](distribution.support).any():
+                    held[k] = found[k]
+            return found
+
+        linear = all(self.functionals[j].is_linear for j in used)
+        rivals = [rival for j in used.tolist() for rival in self._rival_profiles(j)]
+        profiles = self.estimator.profile(linear=linear), *rivals
+        statistic = min(profile(restrictions, None) for profile in profiles)
+        fitted = self.estimator.placed
+        return statistic, min(df, _independent(restrictions(fitted), fitted.support))
+
+    def _restriction(self, distribution: Distribution, row: Array, constant: float) -> Function:
+        first, *others = np.flatnonzero(row)
+        if not others:
+            return self.functionals[first].restriction(distribution, constant / row[first])
+        parts = [(row[first], self.functionals[first].excess(distribution, constant / row[first]))]
+        parts += [(row[j], self.functionals[j].excess(distribution, 0.0)) for j in others]
+        return lambda z: np.asarray(sum(weight * part(z) for weight, part in parts))
+
+
+def _with_mean(function: Function, mean: float, _: Distribution) -> list[Function]:
+    return [like(function, lambda z: function(z) - mean)]
+
+
+def _independent(restrictions: Sequence[Function], support: Array) -> int:
+    """Count the restrictions that others do not imply, as the shares of all classes but one do."""
+    values = np.array([each(support) for each in restrictions], float)
+    # A quantile's restriction is 0 while it is met.
+    values = values[values.any(axis=1)]
+    values /= np.linalg.norm(values, axis=1, keepdims=True)
+    return len(restrictions) - int(np.sum(np.linalg.eigvalsh(values @ values.T) < 1e-14))
