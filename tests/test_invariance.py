@@ -141,3 +141,30 @@ def test_a_plan_follows_a_long_tail_or_refuses_it():
 def test_a_plan_counts_exact_rows_as_direct_and_empty_ones_not_at_all(scale, worth):
     found = efficient_variance("z", stats.norm(), kernels.Normal([scale, 0.5]), 1000, 100)
     assert found == pytest.approx(1 / worth, rel=1e-3)
+
+
+@pytest.mark.filterwarnings("error")
+def test_exact_values_of_one_do_not_make_z_binary():
+    left, right = np.r_[np.ones(4), np.arange(1.0, 9)], np.r_[np.ones(4), np.arange(3.0, 11)]
+    fits = (UpgradedMixture.from_intervals(k * left, k * right).fit("np.log(z)") for k in (1, 2))
+    once, twice = (fit.conf_int(method="profile").to_numpy() for fit in fits)
+    np.testing.assert_allclose(once + np.log(2), twice, atol=5e-3)
+
+
+def test_a_far_support_does_not_widen_an_interval():
+    x = np.c_[[1, 2, 3, 4, 2.5], [1, 2, 3, 4, np.inf]]
+    free, bounded = (
+        UpgradedMixture(x, None, kernels.Censored(), support=each).fit("z").conf_int()
+        for each in (None, (0, 1000))
+    )
+    np.testing.assert_allclose(free, bounded)
+
+
+def test_a_pooled_quantile_stays_within_the_support():
+    rng = np.random.default_rng(0)
+    z = rng.beta(2, 2, 60)
+    data = pd.DataFrame({"x": rng.binomial(5, z), "z": z, "group": np.arange(60) % 2})
+    data.loc[4:, "z"] = np.nan
+    res = UpgradedMixture.from_formula("x ~ z", data, kernels.Binomial(5), by="group").fit("z")
+    ends = res.pooled().quantile([0.1, 0.9]).conf_int().to_numpy()
+    assert ends.min() >= 0 and ends.max() <= 1

@@ -42,20 +42,22 @@ class Placement:
 
     @cached_property
     def hull(self) -> Array:
-        points, direct = self.points, self.problem.direct.points
-        if (
-            direct.ndim == 1
-            and 0 < len(direct) < 3
-            and set(direct) <= {0, 1}
-            and not self.problem.origin
-        ):
-            # A binary z can take the value that its sample lacks.
-            points = np.append(points, np.clip([0, 1], *self.problem.bounds))
-        return np.array([points.min(axis=0), points.max(axis=0)])
+        return np.array([self.points.min(axis=0), self.points.max(axis=0)])
 
     def reach(self, functions: Functions) -> Array:
-        """Return the `hull`, widened to where a profile of ``functions`` may move hidden mass."""
-        return self.hull if self.stretches is None else self.stretches.reach(self.hull, functions)
+        """Return the `hull`, widened to where a profile of ``functions`` may move mass unseen."""
+        if self.stretches is not None:
+            return self.stretches.reach(self.hull, functions)
+        points, problem = self.points, self.problem
+        if (
+            points.shape == (1,)
+            and points[0] in (0, 1)
+            and not (len(problem.rows) or problem.origin)
+        ):
+            # A binary z can take the value that its sample lacks.
+            ends = np.clip([0.0, 1.0], *problem.bounds)
+            return ends if np.isfinite(functions(ends)).all() else self.hull
+        return self.hull
 
     @cached_property
     def probes(self) -> Array:

@@ -42,8 +42,9 @@ class Stretches:
         heaviest = np.argpartition(units, -min(_HEAVIEST, len(units)))[-_HEAVIEST:]
         atoms = np.union1d(np.flatnonzero(counts == 0), np.append(heaviest, [0, len(counts) - 1]))
         ends = problem.kernel.stretches(problem.rows.x, fitted.support[atoms])
-        left, right = np.clip(ends, *problem.bounds)
         free = counts[atoms] == 0
+        # A support closes an open end only for mass that must lie somewhere beyond it.
+        left, right = np.where(free | np.isfinite(ends), np.clip(ends, *problem.bounds), ends)
         open_ends = (
             right[free & (left == -np.inf)].max(initial=-np.inf),
             left[free & (right == np.inf)].min(initial=np.inf),

@@ -10,7 +10,7 @@ import numpy as np
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution, mixed
 from upgradedmix.inference.estimator import WALD_SAMPLE, Deviance, Estimator, Restrictions
-from upgradedmix.inference.linear import Function, Linear, like
+from upgradedmix.inference.linear import Function, Functional, Linear, like
 from upgradedmix.routes.samples import spaced
 from upgradedmix.validation.averaging import Averaging
 
@@ -72,6 +72,13 @@ class Pooled(Estimator):
     def possible(self) -> Array:
         chosen = spaced(len(self.parts), _PROBED_GROUPS)
         return np.concatenate([self.parts[group].possible() for group in chosen])
+
+    def linearise(self, functional: Functional) -> Linear:
+        linear = super().linearise(functional)
+        if not functional.is_step:
+            return linear
+        limits = np.array([part.linearise(functional).limits for part in self.parts])
+        return replace(linear, limits=(limits.min(), limits.max()))
 
     def prefers_profile(self, linear: Linear) -> bool:
         share = linear.probability
