@@ -89,8 +89,8 @@ class MaximumLikelihood(Estimator):
         return self.placement.decode(self.placement.probes)
 
     def cdf_range(self) -> tuple[Array, Array]:
-        steps, hidden = super().cdf_range(), self.placement.stretches
-        return steps if hidden is None else hidden.cdf_range()
+        hidden = self.placement.stretches
+        return super().cdf_range() if hidden is None else hidden.cdf_range()
 
     def linearise(self, functional: Functional) -> Linear:
         return self.placement.linearise(functional)

@@ -44,9 +44,10 @@ def _of_noisy_rows(
     shift = problem.origin - origin
     kernel, x, log_jacobian = kernel.standardised(x, origin)
     kernel, points = kernel.within((low + shift, high + shift)), points + shift
+    on_points = placement.on_points(integrands)
 
     def functions(at: Array) -> Array:
-        return placement.on_points(integrands)(at - shift)
+        return on_points(at - shift)
 
     near = functions(points)
     low, high = near.min(axis=1, keepdims=True), near.max(axis=1, keepdims=True)

@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from upgradedmix._typing import Array
-from upgradedmix.operators.convolved import Basis, Convolution, Terms
+from upgradedmix.operators.convolved import FARTHEST, Basis, Convolution, Terms
 from upgradedmix.operators.falloff import ROUGH_TOLERANCE, TOLERANCE, few_bits
 from upgradedmix.operators.near import Blocks, NearField
 from upgradedmix.operators.panels import run_starts
@@ -65,7 +65,8 @@ class Gaussians(Convolution, Basis):
         self._shortfalls = shortfalls
 
     def _first_nodes(self, places: Array, tiers: Array, length: int) -> Array:
-        return np.ceil((places / self._steps[tiers]).clip(-1e15, 1e15) - length / 2).astype(int)
+        in_steps = (places / self._steps[tiers]).clip(-FARTHEST, FARTHEST)
+        return np.ceil(in_steps - length / 2).astype(int)
 
     def _keys(self, nodes: Array, tiers: Array) -> Array:
         """Number the pages of nodes, each as long as the run that a row has."""

@@ -71,12 +71,11 @@ def _drifted(old: Array, new: Array) -> bool:
     return bool(np.any(np.abs(new - old) > _DRIFT * np.abs(new + old)))
 
 
-def join(direct: Operator, size: int, free: Lines, stiffness: float, vectors: int = 1) -> Operator:
+def join(direct: Operator, size: int, free: Lines, stiffness: float) -> Operator:
     """Return the operator with the ``size`` columns of ``direct``, then those of ``free``.
 
     It is one matrix if factoring that beats conjugate gradients, whose steps grow with
-    ``stiffness``: the number of indirect observations per direct one. One factor serves
-    all the ``vectors`` that are to be solved for.
+    ``stiffness``: the number of indirect observations per direct one.
     """
     if not size:
         return free

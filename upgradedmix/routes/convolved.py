@@ -74,9 +74,11 @@ def convolved(
     if use.falloff is None and len(distinct(np.floor(centres / width))) < _FEW_WIDTHS:
         return None
     if isinstance(widths, np.ndarray) and kernel.per_row:
+        if shortfall > _MOST_BY_ROW:
+            return None
         gaussians = Gaussians(centres, widths, homes, log_scale, use.floor)
         # A certificate takes twice as many points as the fit.
-        if shortfall > _MOST_BY_ROW or gaussians.entries(2 * len(use.busy)) > MAX_STORED:
+        if gaussians.entries(2 * len(use.busy)) > MAX_STORED:
             return None
         return ConvolvedColumns(kernel, x, log_scale, gaussians.rough if use.rough else gaussians)
 

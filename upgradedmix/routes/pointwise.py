@@ -59,8 +59,8 @@ class PointwiseRoute(Route):
     def _stiffness(self) -> float:
         return float(self.rows.counts.sum() / max(self.direct.counts.sum(), 1))
 
-    def _joined(self, lines: Lines, vectors: int = 1) -> Operator:
-        return join(self._direct_operator, len(self.direct), lines, self._stiffness, vectors)
+    def _joined(self, lines: Lines) -> Operator:
+        return join(self._direct_operator, len(self.direct), lines, self._stiffness)
 
     def program(self, atoms: Array) -> Program:
         return self._program(atoms, self.search.columns.matrix(atoms))
@@ -173,7 +173,7 @@ class PointwiseRoute(Route):
         lines, at_atoms = lines.keeping(kept), at_atoms[:, kept]
         diagonal = np.concatenate([1 / variances, np.zeros(lines.size)])
         curvature = Curvature(self.rows.counts / density**2, diagonal, diagonal)
-        information = Information(self._joined(lines, len(values)), curvature)
+        information = Information(self._joined(lines), curvature)
         return information.inverse_form(np.concatenate([values, at_atoms], axis=1))
 
 
