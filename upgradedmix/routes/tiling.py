@@ -14,6 +14,7 @@ _SHORTEST, _LONGEST, _MARK = 128, 1024, 32
 _TINY = 1e-300
 # With more of the rows within one row's reach, a single dense matrix is quicker.
 _DENSE_SHARE = 0.3
+_TAIL = 0.03
 
 
 @record
@@ -36,10 +37,11 @@ class Tiling:
             return cls._along_a_line(*_boxes(kernel, x, log_scale))
         probes = spaced(len(x), _PROBES)
         centres, low, high = _boxes(kernel.take(probes), x[probes], log_scale[probes])
-        within = (low[:, None] <= centres) & (centres <= high[:, None])
-        share = (within.all(axis=2).sum() - _PROBES) / _PROBES**2
-        # A vector z has so many atoms that tiles pay anyway, in the cache and in the factor.
-        if share > _DENSE_SHARE and (kernel.dim == 1 or len(x) < _MANY_ROWS):
+        shares = ((low[:, None] <= centres) & (centres <= high[:, None])).all(axis=2).mean(axis=0)
+        share = shares.mean() - 1 / _PROBES
+        # Tiles pay anyway for the many atoms of a long tail, or of a vector z.
+        has_tail = np.quantile(shares, _TAIL) < _DENSE_SHARE
+        if share > _DENSE_SHARE and not (has_tail if kernel.dim == 1 else len(x) >= _MANY_ROWS):
             return None
         centres, low, high = _boxes(kernel, x, log_scale)
         length = np.clip(share * len(x) / 2**kernel.dim, _SHORTEST, _LONGEST)
