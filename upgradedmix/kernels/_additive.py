@@ -15,12 +15,14 @@ from upgradedmix.kernels._quadrature import (
     log_tail_difference,
 )
 from upgradedmix.routes.climb import compass_climb
+from upgradedmix.routes.density import NEGLIGIBLE
 from upgradedmix.routes.samples import Direct, Rows, spaced
 
 _LEVELS = np.linspace(0.001, 0.999, 400)
 _CHEBYSHEV = np.polynomial.chebyshev.chebpts1(12)
 _TAILS = np.geomspace(1e-12, 0.1, 200)
 _MAX_CORNERS, _BODY = 2000, 50
+_BESIDE, _FAINT = np.linspace(-1, 1, 17), 1e-3
 _PROBED = np.geomspace(1, 1000, 50)
 
 
@@ -54,7 +56,7 @@ class Additive(LocationKernel):
         spread = float(np.ptp(np.interp([0.25, 0.75], _LEVELS, self._quantiles))) / 1.35
         self._modes = self._find_modes(spread)
         self.width, self.smooth = self._resolve(min(spread, 1 / float(noise.pdf(self._modes[0]))))
-        if not self._heavy.any():
+        if not self._heavy.any() or self._falls[:, -1].min() > NEGLIGIBLE:
             self.reach = _PROBED[-1]
 
     @property
@@ -64,8 +66,8 @@ class Additive(LocationKernel):
     @cached_property
     def shifts(self) -> bool:  # type: ignore[override]
         # A small, far bump would show as a rise, or as mass that the integral misses.
-        edges = self._modes[0] + self.width * np.sinh(np.linspace(-25, 25, 401))
-        nodes, lengths = between(edges)
+        edges = self._modes[0] + self.width * np.sinh(np.linspace(-25, 25, 1601))
+        nodes, lengths = between(np.union1d(edges, self._ends))
         density = np.exp(self._noise_logpdf(nodes))
         with np.errstate(all="ignore"):
             mass = density @ lengths + self.noise.cdf(edges[0]) + self._sf(edges[-1])
@@ -116,13 +118,14 @@ class Additive(LocationKernel):
 
     def _resolve(self, widest: float) -> tuple[float, bool]:
         """Return a width on which the density is a polynomial, and whether there is one."""
-        if len(self._ends):
-            return widest, False
-        centres = np.concatenate([self._quantiles, self._modes])[:, None]
+        inside = np.concatenate([self._quantiles, self._modes])
+        floor = _FAINT * float(self.noise.pdf(self._modes[0]))
         for width in widest / 2.0 ** np.arange(6):
-            density = self.noise.pdf(centres + width / 4 * _CHEBYSHEV)
+            # An end is no corner if the density leaves it flatly enough, as the lognormal does.
+            centres = np.append(inside, self._ends[:, None] + width * _BESIDE)[:, None]
+            density = np.exp(self._noise_logpdf(centres + width / 4 * _CHEBYSHEV))
             series = np.polynomial.chebyshev.chebfit(_CHEBYSHEV, density.T, len(_CHEBYSHEV) - 1)
-            if np.all(np.abs(series[-2:]) < 1e-8 * series[0]):
+            if np.all(np.abs(series[-2:]) < 1e-8 * (series[0] + floor)):
                 return width, True
         return widest, False
 
