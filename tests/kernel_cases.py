@@ -291,6 +291,7 @@ CASES = {
     "t by row": lambda s, u: noise(kernels.StudentT, stats.t, s * (0.3 + u / 2), 2 + 6 * u),
     "gumbel": lambda s, u: additive(stats.gumbel_r(scale=0.4 * s), 0),
     "cauchy": lambda s, u: additive(stats.cauchy(scale=0.2 * s), 0),
+    "lognormal noise": lambda s, u: additive(stats.lognorm(0.3, scale=s), 0.9 * s),
     "triangular": lambda s, u: additive(stats.triang(0.25, -s / 2, 2 * s), -s / 2, 0, 1.5 * s),
     "exponential noise": lambda s, u: additive(stats.expon(scale=0.5 * s), 0),
     "uniform noise": lambda s, u: additive(stats.uniform(-s / 2, s), -0.499999 * s, 0.499999 * s),

@@ -300,3 +300,14 @@ def test_atoms_stand_exactly_on_a_grid_that_reaches_far_below_the_data():
     res = UpgradedMixture(x, [1e6 + 1], kernels.Normal(0.1)).fit(grid=grid)
     assert res.distribution.support.tolist() == [*grid, 1e6 + 1]
     assert res.support_limits == (-np.inf, np.inf)
+
+
+def test_an_x_that_the_noise_cannot_reach_opens_the_support():
+    parts = [stats.Normal(sigma=0.3), stats.Normal(sigma=1.5)]
+    kernel = kernels.Additive(stats.Mixture(parts, weights=[0.9, 0.1]))
+    x, z = np.linspace(-1, 3, 50), np.linspace(-1, 1, 50)
+    assert np.all(np.abs(fit(np.append(x, 6), z, kernel).support_limits) < 4)
+    res = fit(np.append(x, 100), z, kernel)
+    assert res.support_limits[0] > -4
+    assert res.distribution.support[-1] == pytest.approx(100, abs=1e-3)
+    assert res.distribution.weights[-1] == pytest.approx(1 / 101)

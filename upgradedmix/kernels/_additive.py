@@ -23,13 +23,16 @@ _CHEBYSHEV = np.polynomial.chebyshev.chebpts1(12)
 _TAILS = np.geomspace(1e-12, 0.1, 200)
 _MAX_CORNERS, _BODY = 2000, 50
 _BESIDE, _FAINT = np.linspace(-1, 1, 17), 1e-3
+# A fall in the log-density that no chance explains.
+_IMPOSSIBLE = 100.0
 _PROBED = np.geomspace(1, 1000, 50)
 
 
 class Additive(LocationKernel):
     """``x = z + noise``.
 
-    On a side where the noise has a heavy tail, the default support is bounded as for `StudentT`.
+    On a side where the noise has a heavy tail, the default support is bounded as for `StudentT`,
+    unless some x lies farther out than the noise can reach.
 
     Parameters
     ----------
@@ -212,10 +215,15 @@ class Additive(LocationKernel):
         return 0.0 if len(self._ends) else super().origin(x, z)
 
     def default_support(self, rows: Rows, direct: Direct, stated: Bounds) -> Bounds:
-        return support_without_outliers(
-            rows,
-            direct,
-            stated,
-            lambda levels: self._quantile(levels) - self._modes[0],
-            self._heavy,
+        if not (self._heavy.any() and len(rows)):
+            return stated
+        low, high = support_without_outliers(
+            rows, direct, stated, lambda at: self._quantile(at) - self._modes[0], self._heavy
+        )
+        # A tail that dies away, as a normal mixture's does, cannot take the blame for every outlier.
+        least, most = self.locate(np.array([rows.x.min(), rows.x.max()]))
+        below, above = self.neighbourhood(rows.x[:1], np.array(_IMPOSSIBLE))
+        return (
+            stated[0] if least + above < low else low,
+            stated[1] if most - below > high else high,
         )

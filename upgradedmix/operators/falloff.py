@@ -17,7 +17,8 @@ ORDER = 16
 
 TOLERANCE, ROUGH_TOLERANCE = 1e-10, 1e-4
 # In widths of the function, and in cells. The first that keep the tolerance are the cheapest.
-_CELLS, _RADII = (1.75, 1.5, 1.3, 1.1, 0.85, 0.65, 0.5, 0.35, 0.25), (2, 3, 4, 6, 8)
+_CELLS = 1.75, 1.5, 1.3, 1.1, 0.85, 0.65, 0.5, 0.35, 0.25
+_RADII = 2, 3, 4, 6, 8, 12, 16
 _SHORT_TAIL = 24
 _NODES, _TESTS = chebyshev.chebpts1(ORDER), chebyshev.chebpts2(ORDER + 1)[[0, 3, 8, 13, 16]]
 _SERIES = np.linalg.inv(chebyshev_table(_NODES, ORDER).T)
