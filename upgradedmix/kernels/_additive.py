@@ -220,7 +220,7 @@ class Additive(LocationKernel):
         low, high = support_without_outliers(
             rows, direct, stated, lambda at: self._quantile(at) - self._modes[0], self._heavy
         )
-        # A tail that dies away, as a normal mixture's does, cannot take the blame for every outlier.
+        # A tail that dies away, as a normal mixture's does, cannot explain every outlier.
         least, most = self.locate(np.array([rows.x.min(), rows.x.max()]))
         below, above = self.neighbourhood(rows.x[:1], np.array(_IMPOSSIBLE))
         return (

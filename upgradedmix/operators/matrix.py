@@ -64,7 +64,8 @@ class MatrixOperator(TiledOperator):
         if self.is_dense:
             return self._dense_inverse(curvature)
         blocks = [(lines, block, curvature.rows[rows]) for lines, rows, block in self._filled]
-        if self.factor_cost < _THINNED_FROM * self.entries:
+        # With more lines than rows the curvature is nearly singular, and a thinned one no guide.
+        if self.factor_cost < _THINNED_FROM * self.entries or self.size > len(self.log_scale):
             return frontal_inverse(blocks, curvature.columns), True
         return frontal_inverse(thinned(blocks, curvature.columns), curvature.columns), False
 

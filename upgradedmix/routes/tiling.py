@@ -9,8 +9,10 @@ from upgradedmix.operators.panels import run_starts
 from upgradedmix.routes.density import NEGLIGIBLE, Density
 from upgradedmix.routes.samples import spaced
 
-_FEW_ROWS, _MANY_ROWS, _PROBES = 400, 3000, 150
-_SHORTEST, _LONGEST, _MARK = 128, 1024, 32
+_MANY_ROWS, _PROBES = 3000, 150
+_SHORTEST, _LONGEST = 128, 1024
+# A rounded value can span many widths, and so meet many more points than other rows do.
+_SHORTEST_ROUNDED = 16
 _TINY = 1e-300
 # With more of the rows within one row's reach, a single dense matrix is quicker.
 _DENSE_SHARE = 0.3
@@ -29,12 +31,14 @@ class Tiling:
     @classmethod
     def of(cls, kernel: Density, x: Array, log_scale: Array) -> "Tiling | None":
         """Return None where most rows reach most points."""
-        if len(x) <= _FEW_ROWS or not np.isfinite(kernel.reach):
+        is_rounded = kernel.discrete and kernel.shifts and not kernel.per_row
+        shortest = _SHORTEST_ROUNDED if is_rounded else _SHORTEST
+        if len(x) <= 3 * shortest or not np.isfinite(kernel.reach):
             return None
         if kernel.dim == 1 and all(
             each.max() <= 2 * each.min() for each in kernel.per_row.values()
         ):
-            return cls._along_a_line(*_boxes(kernel, x, log_scale))
+            return cls._along_a_line(shortest, *_boxes(kernel, x, log_scale))
         probes = spaced(len(x), _PROBES)
         centres, low, high = _boxes(kernel.take(probes), x[probes], log_scale[probes])
         shares = ((low[:, None] <= centres) & (centres <= high[:, None])).all(axis=2).mean(axis=0)
@@ -53,16 +57,19 @@ class Tiling:
         return cls._around(runs, low, high, is_sparse=bool(share <= _DENSE_SHARE))
 
     @classmethod
-    def _along_a_line(cls, centres: Array, low: Array, high: Array) -> "Tiling | None":
+    def _along_a_line(
+        cls, shortest: int, centres: Array, low: Array, high: Array
+    ) -> "Tiling | None":
         """Cut rows, whose neighbours have like boxes, into runs far shorter than those boxes."""
         order = np.argsort(centres[:, 0], kind="stable")
-        marks = order[::_MARK]
+        stride = shortest // 4
+        marks = order[::stride]
         gaps, lengths = np.diff(centres[marks, 0]), (high - low)[marks[1:], 0]
         spans = gaps / np.maximum(lengths, gaps + _TINY)
         if spans.sum() < 1 / _DENSE_SHARE - 1:
             return None
-        filled = np.cumsum(np.clip(spans / _DENSE_SHARE, _MARK / _LONGEST, _MARK / _SHORTEST))
-        runs = np.split(order, _MARK * run_starts(np.floor(filled))[1:])
+        filled = np.cumsum(np.clip(spans / _DENSE_SHARE, stride / _LONGEST, stride / shortest))
+        runs = np.split(order, stride * run_starts(np.floor(filled))[1:])
         return cls._around(runs, low, high, is_sparse=True)
 
     @classmethod

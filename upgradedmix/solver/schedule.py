@@ -81,9 +81,10 @@ class Schedule:
         stalled = bool(earlier) and min(recent) > 0.9 * min(earlier)
         if self._tries > 0 and (failed or stalled):
             # Two marks of a maximiser that is not unique.
-            hopeless = exhausted and errors[-1] > min(errors)
-            hopeless |= 2 * len(point.program.free) > len(point.density)
-            self._tries -= _MOVING_TRIES if stalled else 3 if hopeless else 1
+            crowded = 2 * len(point.program.free) > len(point.density)
+            hopeless = crowded or (exhausted and errors[-1] > min(errors))
+            is_final = stalled or (crowded and self._route.rows.kernel.discrete)
+            self._tries -= _MOVING_TRIES if is_final else 3 if hopeless else 1
             if self._tries <= 0:
                 self._errors, stalled = errors[-1:], False
         self.stuck = stalled or self.rounds + 1 == _MAX_ROUNDS or (failed and self._rough)
