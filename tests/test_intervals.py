@@ -6,6 +6,7 @@ import pytest
 from reference import dense_program, normal_data, normal_density
 from scipy import special, stats
 from statsmodels.emplike.descriptive import DescStatUV
+from statsmodels.tools.sm_exceptions import ValueWarning
 
 from upgradedmix import UpgradedMixture, kernels
 from upgradedmix import functionals as fn
@@ -142,6 +143,28 @@ def test_every_interval_responds_to_alpha(thin):
 def test_a_constraint_that_no_distribution_meets_is_refused(thin, hypothesis):
     with pytest.raises(ValueError, match="No distribution meets"):
         thin.cdf([0, 1]).lr_test(hypothesis)
+
+
+@pytest.mark.parametrize("kernel", [KERNEL, kernels.Laplace(0.5)], ids=repr)
+def test_no_mass_in_a_set_costs_what_the_dense_program_without_it_loses(kernel):
+    x, z = normal_data(120, 6, seed=1)
+    top = z.max() + 0.1
+    res = UpgradedMixture(x, z, kernel).fit({"tail": fn.Sf(top), "in": fn.Cdf(top), "a": fn.Cdf(9)})
+    grid = np.append(np.linspace(-4, top, 150), x[x < top])
+    restricted = dense_program(lambda x, z: np.exp(kernel.logpdf(x, z)), x, z, grid)[2]
+    for hypothesis in ("tail = 0", "in = 1", "in = a"):
+        with pytest.warns(ValueWarning, match="not chi-square"):
+            test = res.lr_test(hypothesis)
+        assert test.statistic == pytest.approx(2 * (res.llf - restricted), abs=0.03)
+        assert test.statistic > 1 and np.isnan(test.pvalue)
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_empty_set_is_rejected_if_an_observation_needs_it_and_kept_if_the_fit_has_it():
+    res = UpgradedMixture([1, 2, 8], [2, 3], kernels.UniformScale()).fit().sf([2.5, 5, 30])
+    for hypothesis in ("sf(2.5) = 0", "sf(2.5) = 1", "sf(5) = 0", "sf(30) = 1"):
+        assert (res.lr_test(hypothesis).statistic, res.lr_test(hypothesis).pvalue) == (np.inf, 0)
+    assert (res.lr_test("sf(30) = 0").statistic, res.lr_test("sf(30) = 0").pvalue) == (0, 1)
 
 
 def test_an_unknown_parameter_is_refused_with_the_known_ones(thin):

@@ -1,6 +1,7 @@
 """Fitted parameters, with their inference."""
 
 import copy
+import warnings
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Literal
@@ -8,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 from statsmodels.base.model import LikelihoodResultsWrapper
+from statsmodels.tools.sm_exceptions import ValueWarning
 
 from upgradedmix._contrasts import ArrayResults, read_constraints
 from upgradedmix._fit_facts import FitFacts
@@ -148,18 +150,30 @@ class UpgradedMixtureResults(Reporting, FitFacts, LikelihoodResultsWrapper):
         return frame
 
     def lr_test(self, constraints: Any) -> ChiSquareTest:
-        """Test ``constraints`` on ``params``, such as "tail = 0.1", by profile likelihood."""
+        """Test ``constraints`` on ``params``, such as "tail = 0.1", by profile likelihood.
+
+        A hypothesis that leaves some set no mass, such as "tail = 0", has no chi-square law. Its
+        p-value is 0 if the data are then impossible, 1 if the fit meets it, and otherwise NaN.
+        """
         matrix, constants = read_constraints(constraints, self._estimates.names)
         statistic, df = self._estimates.deviance(matrix, constants)
-        if statistic == np.inf:
+        if statistic == np.inf and not np.isnan(df):
             raise ValueError(
                 f"No distribution meets {constraints!r} while it gives every observation some "
                 "likelihood and stays within the range of the fitted support. Test a value that "
                 "the parameter can take."
             )
+        test = ChiSquareTest("likelihood-ratio test", statistic, df)
         if np.isnan(statistic):
             self._results.warn_undefined(matrix)
-        return ChiSquareTest("likelihood-ratio test", statistic, df)
+        elif np.isnan(test.pvalue):
+            warnings.warn(
+                f"The p-value is NaN. {constraints!r} leaves some set no mass, and on that "
+                "boundary the statistic is not chi-square. Test a small probability instead.",
+                ValueWarning,
+                stacklevel=2,
+            )
+        return test
 
     def _with(self, parameters: Parameters, fit: ModelFit) -> "UpgradedMixtureResults":
         return UpgradedMixtureResults(self.model, fit.estimates(parameters), fit)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -75,8 +76,8 @@ class Estimates(ABC):
         )
         return float(low), float(high)
 
-    def deviance(self, coefficients: Array, constants: Array) -> tuple[float, int]:
-        """Return the deviance, and its df, of ``coefficients @ values = constants``."""
+    def deviance(self, coefficients: Array, constants: Array) -> tuple[float, Any]:
+        """Return the deviance, and its df or NaN, of ``coefficients @ values = constants``."""
         raise ValueError("These parameters have no profile likelihood. Use wald_test.")
 
 
@@ -198,5 +199,5 @@ class FunctionalEstimates(Estimates):
         )
         return LikelihoodRatio(self.estimator, self.functionals, self.linears, spreads, errors)
 
-    def deviance(self, coefficients: Array, constants: Array) -> tuple[float, int]:
+    def deviance(self, coefficients: Array, constants: Array) -> tuple[float, float]:
         return self._ratio.deviance(coefficients, constants)

@@ -1,5 +1,6 @@
 """The result of a chi-square test."""
 
+import math
 from dataclasses import dataclass
 
 from scipy import linalg, special
@@ -13,10 +14,13 @@ class ChiSquareTest:
 
     name: str
     statistic: float
-    df: int
+    df: float
+    """NaN if it has no such law. Only a statistic of 0 or infinity has a p-value then."""
 
     @property
     def pvalue(self) -> float:
+        if self.statistic in (0, math.inf):
+            return float(self.statistic == 0)
         return float(special.chdtrc(self.df, self.statistic))
 
     def __repr__(self) -> str:

@@ -16,6 +16,7 @@ from upgradedmix.inference.tilting import tilted_shifts
 # Moving the mean lowers a variance by the square of the move. One start is enough while the
 # variance of the mean is under this share of the standard error of the variance.
 _RIVAL_SHARE = 0.1
+_ROUNDING = 1e-3
 
 
 @record
@@ -91,7 +92,7 @@ class LikelihoodRatio:
             return 0.01 * (np.diff(linear.interval(1.0))[0] or abs(linear.value) or 1.0)
         return 1 / (self.estimator.n_direct + self.estimator.n_indirect)
 
-    def deviance(self, coefficients: Array, constants: Array) -> tuple[float, int]:
+    def deviance(self, coefficients: Array, constants: Array) -> tuple[float, float]:
         df = int(np.linalg.matrix_rank(coefficients))
         used = np.flatnonzero(np.any(coefficients != 0, axis=0))
         if self.estimator.no_standard_errors or any(self.linears[j].reason for j in used):
@@ -121,16 +122,44 @@ class LikelihoodRatio:
         rivals = [rival for j in used.tolist() for rival in self._rival_profiles(j)]
         profiles = self.estimator.profile(linear=linear), *rivals
         statistic = min(profile(restrictions, None) for profile in profiles)
+        if any(self._empties(*each) for each in zip(coefficients, constants, strict=True)):
+            return statistic * (statistic > _ROUNDING), np.nan
         fitted = self.estimator.placed
         return statistic, min(df, _independent(restrictions(fitted), fitted.support))
 
-    def _restriction(self, distribution: Distribution, row: Array, constant: float) -> Function:
-        first, *others = np.flatnonzero(row)
+    def _of_events(self, row: Array) -> bool:
+        used = np.flatnonzero(row)
+        return not any(
+            self.linears[j].probability is None or self.functionals[j].is_step for j in used
+        )
+
+    def _empties(self, row: Array, constant: float) -> bool:
+        """Whether a constraint on probabilities leaves some set no mass, as "tail = 0" does."""
+        (first, *others), fitted = np.flatnonzero(row), self.estimator.placed
+        if not self._of_events(row):
+            return False
         if not others:
-            return self.functionals[first].restriction(distribution, constant / row[first])
-        parts = [(row[first], self.functionals[first].excess(distribution, constant / row[first]))]
-        parts += [(row[j], self.functionals[j].excess(distribution, 0.0)) for j in others]
-        return lambda z: np.asarray(sum(weight * part(z) for weight, part in parts))
+            return constant / row[first] in self.linears[first].limits
+        places = np.concatenate([fitted.support, self.estimator.possible()])
+        values = self._restriction(fitted, row, constant)(places)
+        return bool(values.any() and 0 in (values.min(), values.max()))
+
+    def _restriction(self, distribution: Distribution, row: Array, constant: float) -> Function:
+        first, *others = used = np.flatnonzero(row)
+        target = constant / row[first]
+        parts = [
+            self.functionals[j].excess(distribution, target * (j == first)) for j in used if others
+        ]
+
+        def total(z: Array) -> Array:
+            return row[used] @ [part(z) for part in parts]
+
+        function = total if others else self.functionals[first].restriction(distribution, target)
+        if not self._of_events(row):
+            return function
+        # Where the constraint is 0 on a whole set, rounding must not give it a sign.
+        size = max(np.ptp(self.linears[j].limits) * (abs(row[j]) if others else 1) for j in used)
+        return like(function, lambda z: np.round(function(z) / size, 14))
 
 
 def _with_mean(function: Function, mean: float, _: Distribution) -> list[Function]:

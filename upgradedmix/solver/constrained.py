@@ -1,5 +1,6 @@
 """The fit under constraints ``∫ g dη = 0``, to the accuracy that a likelihood ratio needs."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -28,6 +29,8 @@ _SAME_COST = 0.02
 _DECIDED, _FAR = 0.15, 30
 _MAX_ROUNDS, _BETWEEN = 30, 41
 _LITTLE = 0.01
+# Products keep no digits of a density this far under a row's peak, so the row counts as impossible.
+_VANISHED = 1e-20
 _IDLE = 1e-4
 """Observations' worth of mass with which an unused atom starts again, or it would underflow."""
 
@@ -41,10 +44,15 @@ class Constraints:
     """Where mass may go."""
     are_polynomials: bool
     """Whether a reduced sample is known to integrate the ``functions`` as it is."""
+    barred: Callable[[Array], Array] | None = None
+    """Marks the points within the bounds where no mass may go."""
 
     def tilt(self, multipliers: Array) -> Tilt:
-        cost = partial(blockwise, lambda points: np.dot(multipliers, self.functions(points)))
-        return Tilt(cost, self.edges, self.bounds)
+        def cost(points: Array) -> Array:
+            priced = np.dot(multipliers, self.functions(points))
+            return priced if self.barred is None else priced + self.barred(points) / _VANISHED**2
+
+        return Tilt(partial(blockwise, cost), self.edges, self.bounds)
 
 
 @record
@@ -67,15 +75,16 @@ def fit_restricted(
     ``near`` is a fit under like constraints, from which to start. A deviance far from ``level``
     is found only roughly, but on the right side of it.
     """
-    functions = constraints.functions
     route = (solution if near is None else near).route
     if not constraints.are_polynomials:
-        route = route.resolving(functions)
+        route = route.resolving(constraints.functions)
     if near is not None and np.array_equal(near.route.direct.points, route.direct.points):
         route, optimum = near.route, near.optimum
     else:
         optimum = _optimum_on(route, solution)
     start, total = _start(route, optimum, constraints, near), route.total
+    if start is None:
+        constraints, start = _barring(route, optimum, constraints)
     if start is None:
         return None
     best = _lagrangian(optimum, np.empty((0, len(optimum.weights))), total)
@@ -91,7 +100,7 @@ def fit_restricted(
         return error < _DECIDED * abs(deviance_at(point) - level)
 
     for _ in range(_MAX_ROUNDS):
-        sides = functions(start.program.points)
+        sides = constraints.functions(start.program.points)
         point = ascend(route, start, _SOLVED / total, sides=sides, suffices=is_decided)
         deviance = deviance_at(point)
         # Far out in the tail only the first digits matter.
@@ -193,6 +202,34 @@ def _start(
             known = near.point if route is near.route else optimum
             return _placed(route, warm, near.point.multipliers, known)
     return _placed(route, cold.adding(extra, 0.1 / total), np.zeros(len(sides)), optimum)
+
+
+def _barring(
+    route: Route, optimum: Iterate, constraints: Constraints
+) -> tuple[Constraints, Iterate | None]:
+    """Turn each function of one sign into a bar on the places where it is not 0, and start there.
+
+    P(z > 30) = 0 is such a constraint, which no finite multiplier enforces.
+    """
+    functions, extra = constraints.functions, constraints.edges
+    if route.grid is not None:
+        extra = route.grid[within(route.grid, constraints.bounds)]
+    measure = optimum.measure.adding(extra[spaced(len(extra), 2000)], 0.1 / route.total)
+    points = np.concatenate([measure.atoms, route.direct.points])
+    sides = functions(points)
+    slight = 1e-6 * np.abs(sides).max(axis=1, keepdims=True)
+    bars = ((sides > slight).any(axis=1) ^ (sides < -slight).any(axis=1))[:, None]
+
+    def barred(z: Array) -> Array:
+        return np.any(bars & (np.abs(functions(z)) > slight), axis=0)
+
+    free, size = ~barred(points), len(measure.atoms)
+    if not (free.any() and free[size:].all() and _attainable(sides[:, free] * ~bars)):
+        return constraints, None
+    start = _placed(route, measure.keeping(free[:size]), np.zeros(len(sides)), optimum)
+    others = replace(constraints, functions=lambda z: functions(z) * ~bars, barred=barred)
+    is_possible = np.all(route.densities(start.program, start.weights) > _VANISHED)
+    return others, start if is_possible else None
 
 
 def _placed(route: Route, measure: Measure, multipliers: Array, known: Iterate) -> Iterate:

@@ -73,7 +73,7 @@ class GroupedEstimates(Estimates):
         part, within = self._located(index)
         return part.interval(within, alpha, method)
 
-    def deviance(self, coefficients: Array, constants: Array) -> tuple[float, int]:
+    def deviance(self, coefficients: Array, constants: Array) -> tuple[float, float]:
         blocks = np.split(coefficients, self._starts[1:-1], axis=1)
         involved = np.array([block.any(axis=1) for block in blocks])
         if np.any(involved.sum(axis=0) > 1):
