@@ -127,3 +127,23 @@ def test_a_class_that_no_pair_has_is_still_possible(estimator):
     least = optimize.brentq(lambda p: -200 * np.log(p) - stats.chi2.ppf(0.95, 1), 0.5, 1)
     ends = model.fit(estimator=estimator).conf_int()
     assert ends.iloc[-1].tolist() == pytest.approx([least, 1], abs=1e-3)
+
+
+def test_a_z_that_is_0_or_1_in_the_sample_is_a_probability_only_if_the_support_says_so():
+    z = np.array([0, 1, 1, 1, 1.0])
+    free, bounded = (
+        UpgradedMixture(None, z, kernels.Poisson(), support=each) for each in (None, (0, 1))
+    )
+    wald = stats.norm.interval(0.95, z.mean(), stats.sem(z, ddof=0))
+    np.testing.assert_allclose(free.fit("z").conf_int().iloc[0], wald)
+    np.testing.assert_allclose(
+        bounded.fit("z").conf_int(), free.fit("I(z > 0.5)").conf_int(), atol=1e-3
+    )
+
+
+def test_a_constant_sample_bounds_its_mean_only_within_a_unit_support():
+    res = UpgradedMixture(None, np.ones(5), kernels.Poisson()).fit("z")
+    assert res.conf_int().isna().all(axis=None) and "one value" in res.nan_reasons["z"]
+    res = UpgradedMixture(np.zeros(5), np.zeros(5), kernels.Binomial(1)).fit("z", method="newton")
+    upper = 1 - np.exp(-stats.chi2.ppf(0.95, 1) / 20)
+    np.testing.assert_allclose(res.conf_int().iloc[0], [0, upper], atol=1e-3)

@@ -1,6 +1,7 @@
 """Moments, probabilities and other smooth functionals of the distribution of z."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -47,19 +48,21 @@ class Mean(OfOneVariable):
         return scalar_function(self.of, distribution.names)
 
     def among(self, linear: Linear, fit: Distribution, possible: Callable[[], Array]) -> Linear:
-        """A function with just two values is an event in other units, such as a percentage."""
+        """A function with just two values is an event, perhaps in other units such as percent."""
         function = self.integrand(fit)
         if linear.reason or len(distinct(function(fit.support[spaced(len(fit.weights), 32)]))) > 2:
             return linear
-        try:
-            with np.errstate(all="ignore"):
-                levels = distinct(np.append(function(possible()), function(fit.support)))
-        except (LookupError, ValueError):
-            # A table of values for a discrete z has none for other points.
-            return linear
+        levels = seen = distinct(function(fit.support))
+        # A table of values for a discrete z has none for other points.
+        with suppress(LookupError, ValueError), np.errstate(all="ignore"):
+            levels = distinct(np.append(function(possible()), seen))
         levels = levels[~np.isnan(levels)]
+        if np.isin(seen, (0, 1)).all() and 0 <= levels[0] <= levels[-1] <= 1:
+            levels = np.array([0.0, 1.0])
         if len(levels) != 2 or np.isinf(levels).any():
-            return linear
+            # The standard error would be 0, and no profile could find room to move.
+            is_stuck = len(seen) == 1 < len(levels) and not (linear.grain or linear.twins)
+            return replace(linear, reason=ONE_POINT) if is_stuck else linear
         low, high = levels
         value = min(max(linear.value, low), high)
         share = (value - low) / (high - low)
@@ -67,8 +70,6 @@ class Mean(OfOneVariable):
 
     def _of_values(self, values: Array, distribution: Distribution, variable: Function) -> Linear:
         mean = _mean(values, distribution.weights)
-        if values[0] in (0, 1) and np.all((values == 0) | (values == 1)):
-            return _probability(mean, lambda v: v)
         return Linear(mean, Piecewise(lambda v: v - mean, ()))
 
 

@@ -48,14 +48,9 @@ class Placement:
         """Return the `hull`, widened to where a profile of ``functions`` may move mass unseen."""
         if self.stretches is not None:
             return self.stretches.reach(self.hull, functions)
-        points, problem = self.points, self.problem
-        if (
-            points.shape == (1,)
-            and points[0] in (0, 1)
-            and not (len(problem.rows) or problem.origin)
-        ):
-            # A binary z can take the value that its sample lacks.
-            ends = np.clip([0.0, 1.0], *problem.bounds)
+        ends = np.array(self.problem.bounds)
+        if self.points.shape == (1,) and np.isfinite(ends).all():
+            # A sample that takes one value, as a binary one may, has no range of its own.
             return ends if np.isfinite(functions(ends)).all() else self.hull
         return self.hull
 
