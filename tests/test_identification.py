@@ -147,3 +147,19 @@ def test_a_constant_sample_bounds_its_mean_only_within_a_unit_support():
     res = UpgradedMixture(np.zeros(5), np.zeros(5), kernels.Binomial(1)).fit("z", method="newton")
     upper = 1 - np.exp(-stats.chi2.ppf(0.95, 1) / 20)
     np.testing.assert_allclose(res.conf_int().iloc[0], [0, upper], atol=1e-3)
+
+
+@pytest.mark.parametrize("exact", [1, 2, 20])
+def test_brackets_with_one_or_two_exact_values_give_no_standard_error(exact):
+    inside = np.arange(4.0)[:, None] + np.linspace(0, 1, exact + 2)[1:-1]
+    brackets = np.c_[np.arange(4.0), np.arange(1.0, 5)]
+    model = UpgradedMixture(brackets, inside.ravel(), kernels.Censored(), x_freq=[2000] * 4)
+    res = model.fit([fn.Mean(), fn.Quantile(0.4), fn.Cdf(1.5), fn.Cdf(2)], method="newton")
+    assert res.bse.isna().tolist() == [exact <= 2] * 3 + [False]
+    assert res.conf_int().notna().all(axis=None)
+    if exact <= 2:
+        assert res.nan_reasons.str.contains("one or two exact values").all()
+    else:
+        # The variance of a mean under double sampling for stratification.
+        variance = np.var(np.arange(4)) / res.nobs + inside[0].var() / inside.size
+        assert res.bse["mean"] ** 2 == pytest.approx(variance, rel=1e-6)

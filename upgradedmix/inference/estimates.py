@@ -17,6 +17,9 @@ from upgradedmix.inference.ratio import LikelihoodRatio
 _SLIGHT_LEEWAY = 0.25
 _DENORMAL = 1e-320
 _HIDDEN = "it depends on where mass lies within the intervals of x, which censoring hides"
+_THIN = "it depends on the spread within intervals of x that hold only one or two exact values"
+# A variance that lacks this share of itself gives a 95% Wald interval a level of 92%.
+_SLIGHT_UNSEEN = 0.25
 
 
 class Estimates(ABC):
@@ -131,8 +134,11 @@ class FunctionalEstimates(Estimates):
         ):
             reason = linear.reason or self.estimator.no_standard_errors
             factor, reason = (np.nan, reason) if reason else linear.factor(np.sqrt(variance))
-            is_hidden = np.abs(linear.leeway).max() > abs(factor) * np.sqrt(variance)
-            found.append((np.nan, _HIDDEN) if is_hidden else (factor, reason))
+            if np.abs(linear.leeway).max() > abs(factor) * np.sqrt(variance):
+                factor, reason = np.nan, _HIDDEN
+            elif linear.unseen > _SLIGHT_UNSEEN * factor**2 * variance:
+                factor, reason = np.nan, _THIN
+            found.append((factor, reason))
         return np.array([factor for factor, _ in found]), [reason for _, reason in found]
 
     @property
@@ -166,7 +172,7 @@ class FunctionalEstimates(Estimates):
                 return True
             if linear.grain > _SLIGHT_LEEWAY * np.sqrt(self.influence_covariance[index, index]):
                 return True
-            return self.estimator.prefers_profile(linear)
+            return self.reasons[index] == _THIN or self.estimator.prefers_profile(linear)
 
         pairs = enumerate(self.linears)
         return ["profile" if needs_profile(j, each) else each.wald_name for j, each in pairs]

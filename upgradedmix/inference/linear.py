@@ -69,6 +69,8 @@ class Linear:
     """The functional at the extremes among other fits that are just as likely."""
     grain: float = 0.0
     """How far one direct value could move the mean of ``influence``, unseen by the rows."""
+    unseen: float = 0.0
+    """Roughly the variance that the information misses, where stretches hold few direct values."""
 
     wald_name = "wald"
 

@@ -14,6 +14,7 @@ from upgradedmix.routes.base import Functions
 
 _PLACES, _HEAVIEST = 20_000, 50
 _FAR = 75
+_FEW_PEERS = 2
 # Distances beyond an open end, in sizes of the data.
 _LADDER = np.concatenate([np.geomspace(1e-6, 1e3, 1000), np.geomspace(1e3, 1e290, 100)])
 
@@ -130,9 +131,17 @@ class Stretches:
         if linear.reason or not len(self.atoms):
             return linear
         counts, weights = self.fitted.counts[self.atoms], self.fitted.weights[self.atoms]
-        free, reached = counts == 0, self._reached(linear.influence)
+        free, (reached, spreads) = counts == 0, self._reached(linear.influence)
         units = np.abs(reached[:, ~free]) * weights[~free] / counts[~free]
-        linear = replace(linear, grain=units.max(initial=0, where=np.isfinite(units)))
+        grain = units.max(initial=0, where=np.isfinite(units))
+        # Near a pole an even spread says nothing of the true one.
+        unseen = np.sum(self._unseen_shares * spreads, where=np.isfinite(reached).all(axis=0))
+        if functional.is_step:
+            # A quantile of z moves with its own atom, if sampling error does not carry it off that.
+            is_held = self._unseen_shares > 0.25 / self._total
+            is_held &= self.near.support[self.atoms] == linear.value
+            unseen = np.square(self.right - self.left)[is_held].sum() / 12
+        linear = replace(linear, grain=grain, unseen=unseen)
         if not free.any():
             return linear
         if functional.is_step:
@@ -143,12 +152,33 @@ class Stretches:
         values = np.clip(linear.value + changes, *linear.limits)
         return replace(linear, twins=tuple(replace(linear, value=value) for value in values))
 
-    def _reached(self, influence: Function) -> Array:
-        """Return how far ``influence`` falls and rises from each atom, within its stretch."""
+    @cached_property
+    def _total(self) -> int:
+        return self.problem.n_direct + self.problem.n_indirect
+
+    @cached_property
+    def _unseen_shares(self) -> Array:
+        """How much of the variance within its stretch each atom leaves out of a standard error.
+
+        The k direct values of a stretch show only (k - 1) / k of it, yet place all of its rows.
+        """
+        support, counts = self.fitted.support, self.fitted.counts
+        first, stop = support.searchsorted(self.left), support.searchsorted(self.right, "right")
+        before, own = np.append(0, np.cumsum(counts)), counts[self.atoms]
+        peers = (before[stop] - before[first]).clip(1)
+        of_rows = self.fitted.weights[self.atoms] / own.clip(1) - 1 / self._total
+        return own * (peers <= _FEW_PEERS) * np.square(of_rows) / peers
+
+    def _reached(self, influence: Function) -> tuple[Array, Array]:
+        """Return how far ``influence`` falls and rises from each atom, within its stretch.
+
+        Also return its variance there, were the mass spread evenly.
+        """
         inside = np.linspace(self.left, self.right, np.clip(_PLACES // len(self.atoms), 3, 200))
         places = np.vstack([self.near.support[self.atoms], self._excluded, inside])
         with np.errstate(all="ignore"):
             values = influence(places.ravel()).reshape(places.shape).astype(float)
+            spreads = np.nan_to_num(values[4:-1].var(axis=0))
         values[1:3][np.isfinite(values[1:3])] = np.nan
         extremes = np.array([np.nanmin(values, axis=0), np.nanmax(values, axis=0)])
-        return extremes - values[0]
+        return extremes - values[0], spreads
