@@ -1,5 +1,6 @@
 """by= and pooled()."""
 
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
@@ -83,6 +84,32 @@ def test_pooling_exact_values_gives_the_results_of_one_sample(davis):
     assert_allclose(pooled.params, whole.params)
     assert_allclose(pooled.cov_params(), whole.cov_params(), rtol=1e-6)
     assert_allclose(pooled.distribution.weights, whole.distribution.weights)
+
+
+@pytest.mark.parametrize("h", [lambda z: z > 2.5, lambda z: z], ids=["event", "mean"])
+@pytest.mark.parametrize("step", [1, 3])
+def test_a_pooled_profile_with_tiny_groups_is_that_of_the_dense_program(h, step):
+    rng, group = np.random.default_rng(0), np.repeat([0, 1, 2], [60, 3, 3])
+    z = rng.normal(4.0 * (group > 0))
+    x, exact = z + rng.normal(0, 0.5, 66), np.arange(66) % step == 0
+    table = pd.DataFrame({"repwt": x, "weight": np.where(exact, z, np.nan), "group": group})
+    res = build(table, kernels.Normal(0.5), by="group").fit({"h": h}, method="newton")
+    # Over group and z together the likelihood is concave, and the constraint linear.
+    loglike, total, integral, target = 0, 0, 0, cp.Parameter()
+    for label, part in res.groups.items():
+        direct, rows = z[exact & (group == label)], x[~exact & (group == label)]
+        points = np.r_[direct, np.linspace(*part.distribution.support[[0, -1]], 30)]
+        points = np.append(points, [2.5, 2.5 + 1e-9]) if h(points).dtype == bool else points
+        masses = cp.Variable(len(points), nonneg=True)
+        matrix = np.vstack(
+            [np.eye(len(direct), len(points)), stats.norm.pdf(rows[:, None], points, 0.5)]
+        )
+        loglike += cp.sum(cp.log(matrix.round(10) @ masses))
+        total, integral = total + cp.sum(masses), integral + h(points) @ masses
+    best = cp.Problem(cp.Maximize(loglike), [total == 66]).solve()
+    plain = cp.Problem(cp.Maximize(loglike), [total == 66, integral == 66 * target])
+    for target.value in res.pooled().conf_int(method="profile").loc["h"]:
+        assert 2 * (best - plain.solve()) == pytest.approx(stats.chi2.ppf(0.95, 1), abs=0.1)
 
 
 def test_pooling_weighs_groups_by_all_their_rows(davis, res):

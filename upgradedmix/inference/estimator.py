@@ -8,7 +8,7 @@ import numpy as np
 from upgradedmix._blocks import blocks
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
-from upgradedmix.inference.linear import Function, Functional, Linear
+from upgradedmix.inference.linear import Function, Functional, Linear, less
 
 Restrictions = Callable[[Distribution], Sequence[Function]]
 """Gives, near a distribution, functions of z that a hypothesis requires to integrate to 0."""
@@ -26,6 +26,10 @@ _WALD_COUNT = 50
 
 WALD_SAMPLE = 30
 """What x cannot identify rests on the direct sample alone, which must be this large."""
+
+
+def with_mean(function: Function, mean: float) -> Restrictions:
+    return lambda _: [less(function, mean)]
 
 
 class Estimator(ABC):

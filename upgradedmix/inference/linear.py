@@ -31,6 +31,10 @@ def like(model: Function, function: Function) -> Function:
     return Piecewise(function, model.cuts) if isinstance(model, Piecewise) else function
 
 
+def less(function: Function, level: float) -> Function:
+    return like(function, lambda z: function(z) - level)
+
+
 def cuts_of(functions: Sequence[Function]) -> Array | None:
     """Return the sorted cuts of all the ``functions``, or None unless each is `Piecewise`."""
     known = [function.cuts for function in functions if isinstance(function, Piecewise)]
@@ -141,7 +145,7 @@ class Functional(ABC):
     def excess(self, distribution: Distribution, target: float) -> Function:
         """Return g such that, near ``distribution``, ∫ g is the value less ``target``."""
         linear = self.linearise(distribution)
-        return like(linear.influence, lambda z: linear.influence(z) + (linear.value - target))
+        return less(linear.influence, target - linear.value)
 
     def restriction(self, distribution: Distribution, target: float) -> Function:
         """Return g such that, near ``distribution``, the value is ``target`` where ∫ g = 0."""

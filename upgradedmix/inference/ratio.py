@@ -8,7 +8,7 @@ import numpy as np
 from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
-from upgradedmix.inference.estimator import Deviance, Estimator
+from upgradedmix.inference.estimator import Deviance, Estimator, with_mean
 from upgradedmix.inference.linear import Function, Functional, Linear, like
 from upgradedmix.inference.roots import interval_end
 from upgradedmix.inference.tilting import tilted_shifts
@@ -82,7 +82,7 @@ class LikelihoodRatio:
         if variance > least:
             for shift in tilted_shifts(estimator.placed, centred, 2 * np.sqrt(variance)):
                 profile = estimator.profile(linear=False)
-                profile(partial(_with_mean, centred, shift), None)
+                profile(with_mean(centred, shift), None)
                 yield profile
 
     def _smallest_step(self, index: int) -> float:
@@ -160,10 +160,6 @@ class LikelihoodRatio:
         # Where the constraint is 0 on a whole set, rounding must not give it a sign.
         size = max(np.ptp(self.linears[j].limits) * (abs(row[j]) if others else 1) for j in used)
         return like(function, lambda z: np.round(function(z) / size, 14))
-
-
-def _with_mean(function: Function, mean: float, _: Distribution) -> list[Function]:
-    return [like(function, lambda z: function(z) - mean)]
 
 
 def _independent(restrictions: Sequence[Function], support: Array) -> int:

@@ -6,16 +6,61 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from scipy import optimize, special
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution, mixed
-from upgradedmix.inference.estimator import WALD_SAMPLE, Deviance, Estimator, Restrictions
-from upgradedmix.inference.linear import Function, Functional, Linear, like
+from upgradedmix.inference.estimator import (
+    WALD_SAMPLE,
+    Deviance,
+    Estimator,
+    Restrictions,
+    with_mean,
+)
+from upgradedmix.inference.linear import Function, Functional, Linear, less, like
 from upgradedmix.routes.samples import spaced
 from upgradedmix.validation.averaging import Averaging
 
 _PROBED_GROUPS, _PASSES = 8, 2
-_LEAST_DEVIANCE = 1e-9
+_LEAST_DEVIANCE, _MOST_DEVIANCE = 1e-4, 1e4
+
+
+@record
+class _TwoLevels:
+    """Groups of these ``sizes``, each with a share at ``floors + spans`` and the rest at floors."""
+
+    floors: Array
+    spans: Array
+    shares: Array
+    sizes: Array
+
+    def losses(self, shares: Array) -> Array:
+        """Return the deviance of other ``shares``, per draw."""
+        upper, lower = (self.shares, shares), (1 - self.shares, 1 - shares)
+        return 2 * (special.rel_entr(*upper) + special.rel_entr(*lower))
+
+    def optimum(self, counts: Array) -> tuple[float, Array]:
+        """Return the deviance of a pooled mean of 0 and its shares, for ``counts`` of draws."""
+
+        def at(tilt: float) -> tuple[Array, Array]:
+            # Each share minimises counts * loss / 2 + sizes * log(1 + tilt * mean): a quadratic.
+            rise, base = tilt * self.spans, 1 + tilt * self.floors
+            square, constant = rise * (self.sizes - counts), counts * self.shares * base
+            linear = counts * (base - self.shares * rise) + rise * self.sizes
+            root = np.sqrt(np.maximum(linear**2 - 4 * square * constant, 0))
+            shares = np.minimum(2 * constant / (linear + root), self.shares)
+            return shares, self.floors + self.spans * shares
+
+        def pooled_mean(tilt: float) -> float:
+            means = at(tilt)[1]
+            return float(self.sizes @ (means / (1 + tilt * means)))
+
+        tilt = (1e-6 - 1) / self.floors.min()
+        if pooled_mean(tilt) < 0:
+            tilt = optimize.brentq(pooled_mean, 0, tilt, xtol=1e-12 * tilt)
+        shares, means = at(tilt)
+        return float(counts @ self.losses(shares) + 2 * self.sizes @ np.log1p(tilt * means)), shares
 
 
 class Pooled(Estimator):
@@ -46,7 +91,7 @@ class Pooled(Estimator):
         apart = means - self._shares @ means
         covariance = (apart.T * self._shares) @ apart / total
         for part, share, levels in zip(self.parts, self._shares, means, strict=True):
-            centred = [partial(_less, *pair) for pair in zip(influences, levels, strict=True)]
+            centred = [less(*pair) for pair in zip(influences, levels, strict=True)]
             covariance += share**2 * within(part, centred, share)
         return covariance
 
@@ -94,33 +139,43 @@ class Pooled(Estimator):
     ) -> float:
         """Share the change that a restriction demands among the groups, and their sizes.
 
-        Each group's deviance at its part of the change gives it a variance, by which the parts
-        are set again. That is the joint profile where the deviances are quadratic.
+        Each group is taken for a sample from two levels of the function. That problem's optimum
+        says where to profile each group, whose deviance there sets the size of its sample.
         """
-        function, *others = restrictions(self.distribution)
+        fit = self.distribution
+        given, *others = restrictions(fit)
         if others:
             raise ValueError("lr_test takes one constraint on pooled groups. Use wald_test.")
-        means, shares = self._group_means([function])[:, 0], self._shares
-        excess, values = shares @ means, function(self.distribution.support)
-        if abs(excess) <= 1e-12 * np.abs(values).max():
+        values = given(fit.support)
+        if abs(excess := fit.weights @ values) <= 1e-12 * np.abs(values).max():
             return 0.0
-        between = shares @ np.square(means - excess) / self._sizes.sum()
-        room = np.abs(means - (values.min() if excess > 0 else values.max()))
-        changes = excess * (room / (shares @ room) if shares @ room > abs(excess) else 1 + 0 * room)
+        function = like(given, lambda z: np.sign(excess) * given(z))
+        means, squares = self._group_means([function, lambda z: np.square(given(z))]).T
+        floors = self._floors(function)
+        if floors.min() >= 0:
+            return sum(profile(with_mean(function, 0.0), None) for profile in profiles)
+        room = np.maximum(means - floors, 0.0)
+        # The upper level gives the group's own variance; for an event it is the other value.
+        spans = room + np.maximum(squares - means**2, 0) / np.where(room > 0, room, np.inf)
+        groups = _TwoLevels(floors, spans, room / np.where(room > 0, spans, 1.0), self._sizes)
+        counts = 0.9 * self._sizes
         for _ in range(_PASSES):
-            variances = np.zeros(len(means))
-            for group in np.flatnonzero(np.abs(changes) > 1e-6 * abs(excess)).tolist():
-                level = means[group] - changes[group]
-                moved = like(function, partial(_less, function, level))
-                deviance = profiles[group](partial(_only, moved), None)
-                variances[group] = changes[group] ** 2 / max(deviance, _LEAST_DEVIANCE)
-            total = np.square(shares) @ variances + between
-            if not total > 0:
-                return np.inf
-            changes = excess * shares * variances / total
-            if values.min() < 0 < values.max():
-                changes = changes.clip(-0.99 * room, 0.99 * room)
-        return float(excess**2 / total)
+            shares = groups.optimum(counts)[1]
+            losses, levels = groups.losses(shares), floors + spans * shares
+            for j in np.flatnonzero(self._sizes * losses > _LEAST_DEVIANCE).tolist():
+                deviance = profiles[j](with_mean(function, levels[j]), None)
+                counts[j] = np.clip(deviance, _LEAST_DEVIANCE, _MOST_DEVIANCE) / losses[j]
+        return groups.optimum(counts)[0]
+
+    def _floors(self, function: Function) -> Array:
+        """Return the least value of ``function`` to which each group's profile can move mass."""
+        own = [function(part.distribution.support) for part in self.parts]
+        if len(levels := np.unique(np.concatenate(own))) <= 2:
+            levels = np.union1d(levels, function(self.possible()))
+        if len(levels) > 2:
+            return np.array([values.min() for values in own])
+        # An event may lie beyond all the places that were tried.
+        return np.full(len(own), levels[0] - (len(levels) == 1))
 
     def resampled(self, rng: np.random.Generator) -> "Pooled":
         sizes = rng.multinomial(round(self._sizes.sum()), self._shares)
@@ -156,11 +211,3 @@ class PooledAveraging(Averaging, Pooled):
 
 def pooled(parts: Sequence[Estimator], sizes: Array) -> Estimator:
     return (PooledAveraging if isinstance(parts[0], Averaging) else Pooled)(parts, sizes)
-
-
-def _only(function: Function, _: Distribution) -> list[Function]:
-    return [function]
-
-
-def _less(function: Function, level: float, z: Array) -> Array:
-    return function(z) - level
