@@ -158,7 +158,8 @@ class Pooled(Estimator):
         # The upper level gives the group's own variance; for an event it is the other value.
         spans = room + np.maximum(squares - means**2, 0) / np.where(room > 0, room, np.inf)
         groups = _TwoLevels(floors, spans, room / np.where(room > 0, spans, 1.0), self._sizes)
-        counts = 0.9 * self._sizes
+        # Too small a start makes sure that every group that could move is tried.
+        counts = 0.9 * np.array([max(part.n_direct, 1) for part in self.parts])
         for _ in range(_PASSES):
             shares = groups.optimum(counts)[1]
             losses, levels = groups.losses(shares), floors + spans * shares
