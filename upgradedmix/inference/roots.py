@@ -113,11 +113,15 @@ def _smooth_end(bracket: _Bracket) -> float:
             return bracket.crossing(bracket.outer.at)
         if (trial := bracket.tried_near(guess)) is None:
             break
-        guess = _secant(last, trial, critical)
-        if last.root > 0:
-            guess = _parabola(bracket.estimate, last, trial, critical) or guess
+        straight = _secant(last, trial, critical)
+        bent = _parabola(bracket.estimate, last, trial, critical) if last.root > 0 else None
+        guess = bent or straight
         if bracket.is_near(trial):
             return guess if np.isfinite(guess) else trial.at
+        # Another trial would only confirm a short step on which both curves agree.
+        leeway = bracket.tolerance.near * (trial.at - bracket.estimate) / critical
+        if bent and abs(bent - trial.at) < 4 * leeway and abs(bent - straight) < leeway / 2:
+            return bent
         last = trial if np.isfinite(trial.root) else bracket.inner
     return bracket.outer.at
 
