@@ -304,6 +304,19 @@ def test_ignoring_peaks_with_little_mass_near_them_leaves_the_interval(monkeypat
     np.testing.assert_allclose(quick, thorough, rtol=0, atol=1e-3 * np.ptp(thorough))
 
 
+@pytest.mark.parametrize("kernel", [kernels.Censored(), kernels.Laplace(0.5)], ids=repr)
+def test_settling_runs_of_a_long_support_first_leaves_the_likelihood_ratio(kernel, monkeypatch):
+    rng = np.random.default_rng(0)
+    z = rng.lognormal(size=26_000)
+    model = UpgradedMixture(kernel.rvs(z[6000:], rng), z[:6000], kernel)
+    res = model.fit({"h": lambda z: np.minimum(z, 20)}, method="newton")
+    hypothesis = f"h = {res.params['h'] + 2 * res.bse['h']}"
+    quick = res.lr_test(hypothesis).statistic
+    monkeypatch.setattr(constrained, "_LONG", np.inf)
+    assert quick == pytest.approx(res.lr_test(hypothesis).statistic, abs=0.01)
+    assert quick == pytest.approx(4, rel=0.1)
+
+
 @pytest.mark.parametrize("offset", [0, 1e9])
 def test_a_stated_threshold_gives_the_profile_of_one_that_is_searched_for(offset):
     x, z = (each + offset for each in normal_data(500, 8))

@@ -11,7 +11,10 @@ from scipy.spatial import KDTree
 from upgradedmix._blocks import blockwise
 from upgradedmix._records import record
 from upgradedmix._typing import Array, Bounds
+from upgradedmix.operators.ordered import OrderedOperator
+from upgradedmix.operators.runs import graded_starts, union
 from upgradedmix.routes.base import Functions, Peaks, Route, Tilt, within
+from upgradedmix.routes.pooled import Pooled
 from upgradedmix.routes.program import Measure
 from upgradedmix.routes.samples import distinct, spaced
 from upgradedmix.solver.fit import Fit
@@ -29,6 +32,7 @@ _SAME_COST = 0.02
 _DECIDED, _FAR = 0.15, 30
 _MAX_ROUNDS, _BETWEEN = 30, 41
 _LITTLE = 0.01
+_LONG, _RUNS = 5000, 150
 # Products keep no digits of a density this far under a row's peak, so the row counts as impossible.
 _VANISHED = 1e-20
 _IDLE = 1e-4
@@ -101,6 +105,7 @@ def fit_restricted(
 
     for _ in range(_MAX_ROUNDS):
         sides = constraints.functions(start.program.points)
+        start = _settled_on_runs(route, start, sides)
         point = ascend(route, start, _SOLVED / total, sides=sides, suffices=is_decided)
         deviance = deviance_at(point)
         # Far out in the tail only the first digits matter.
@@ -124,6 +129,25 @@ def fit_restricted(
         measure = _pruned(point, sides, total).adding(better, 0.1 / total)
         start, searched = _placed(route, measure, point.multipliers, point), None
     return Restricted(route, constraints.edges, max(deviance, 0.0), point, optimum, searched)
+
+
+def _settled_on_runs(route: Route, start: Iterate, sides: Array) -> Iterate:
+    """On a long sorted support, first solve for the masses of runs of points, which is cheap."""
+    program, weights, size = start.program, start.weights, len(start.weights)
+    if not isinstance(program.operator, OrderedOperator) or size < _LONG or route.grid is not None:
+        return start
+    alone = (program.free[:, None] + np.arange(-1, 3)).clip(0, size - 1)
+    starts, dual = union(graded_starts(size, _RUNS), alone), program.row_counts / start.density
+    if 4 * len(starts) > size:
+        return start
+    runs = Pooled(program, starts).restricted(weights, dual, program.operator.rdot(dual))
+    small = Iterate(*runs, start.multipliers)
+    means = np.add.reduceat(sides * weights, starts, axis=1) / small.weights
+    if not _attainable(means):
+        return start
+    solved = ascend(route, small, _SOLVED / route.total, sides=means)
+    weights = weights * (solved.weights / small.weights).repeat(np.diff(starts, append=size))
+    return Iterate(program, weights, program.operator.dot(weights), solved.multipliers, steps=1)
 
 
 def _is_like(cost: Array, other: Array) -> bool:
