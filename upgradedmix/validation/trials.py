@@ -40,7 +40,8 @@ class KernelTrials:
 
     def __init__(self, design: Design, family: NoiseFamily, first_solve: Solve) -> None:
         self._family, start = family, family.estimate
-        self._steps = 1 / np.sqrt(family.information(start).diagonal())
+        self._information = family.information(start)
+        self._steps = 1 / np.sqrt(self._information.diagonal())
         first = design.problem(family.kernel(start))
         # Every trial has the same support.
         low, high = (end + first.origin for end in first.bounds)
@@ -84,9 +85,8 @@ class KernelTrials:
         same = np.array_equal(problem.origin, latest.problem.origin)
         return latest.refitted(problem) if same else MaximumLikelihood.fitted(problem)
 
-    def _profile(self, theta: Array) -> tuple[MaximumLikelihood, Array]:
-        """Return the fit under one kernel, and the slope of its log-likelihood in ``theta``."""
-        fit = self._refitted(theta)
+    def _slope(self, fit: MaximumLikelihood, theta: Array) -> Array:
+        """Return the slope in ``theta`` of the log-likelihood, whose maximum there is ``fit``."""
         atoms = reduce_direct(
             Direct(fit.points, fit.distribution.weights), _STEP, fit.problem.kernel
         )
@@ -100,29 +100,35 @@ class KernelTrials:
 
         # At its maximum the distribution can be held fixed while the kernel moves.
         slopes = [loglike(theta + h) - loglike(theta - h) for h in np.diag(1e-3 * self._steps)]
-        return fit, np.array(slopes) / (2e-3 * self._steps)
+        return np.array(slopes) / (2e-3 * self._steps)
 
     def _maximise(self, start: Array) -> Array:
-        family, steps = self._family, self._steps
+        family = self._family
         level = _comparable(self._latest) + family.loglike(start)
+        # Along these axes the pairs' information is 1, so the first step is nearly Newton's.
+        axes = np.linalg.inv(np.linalg.cholesky(self._information)).T
+        floor, (low, high) = family.floor(start, _LEAST_SCALE), family.bounds.T
+        low = np.maximum(low, floor)
 
         def loss(moves: Array) -> tuple[float, Array]:
-            theta = start + steps * moves
-            self._latest, slope = self._profile(theta)
-            gain = _comparable(self._latest) + family.loglike(theta) - level
-            return -gain, -(slope + family.score(theta)) * steps
+            theta = np.clip(start + axes @ moves, low, high)
+            fit = self._latest = self._refitted(theta) if moves.any() else self._latest
+            gain = _comparable(fit) + family.loglike(theta) - level
+            return -gain, -(self._slope(fit, theta) + family.score(theta)) @ axes
 
-        low, high = (family.bounds.T - start) / steps
-        floor = (family.floor(start, _LEAST_SCALE) - start) / steps
+        bounded = np.isfinite(low)
         found = optimize.minimize(
             loss,
             np.zeros(len(start)),
-            method="L-BFGS-B",
+            method="SLSQP",
             jac=True,
-            bounds=optimize.Bounds(np.maximum(low, floor), high),
-            options={"ftol": 1e-5, "gtol": 1e-2, "maxiter": _MAX_STEPS, "maxls": 8},
+            constraints=optimize.LinearConstraint(
+                axes[bounded], *([low, high] - start)[:, bounded]
+            ),
+            options={"ftol": 1e-5, "maxiter": _MAX_STEPS},
         )
-        if np.any(found.x <= floor):
+        best = np.clip(start + axes @ found.x, low, high)
+        if np.any(best <= floor + 1e-9):
             warnings.warn(
                 f"The likelihood was still rising when the kernel's scale had shrunk to "
                 f"{_LEAST_SCALE:.0%} of what the pairs give, so the search stopped there. There "
@@ -137,7 +143,7 @@ class KernelTrials:
                 ConvergenceWarning,
                 stacklevel=2,
             )
-        return start + steps * found.x
+        return best
 
     @cached_property
     def _neighbours(self) -> list[tuple[MaximumLikelihood, MaximumLikelihood, float]]:
