@@ -9,7 +9,8 @@ from upgradedmix._messages import refuse_rows
 from upgradedmix._model_fit import ModelFit
 from upgradedmix.inference.prediction import posterior_means
 from upgradedmix.inputs.parameters import Parameters, Variables
-from upgradedmix.inputs.study import Reduced, check_kernel, kernel_in_order, read_indirect
+from upgradedmix.inputs.reading import check_kernel, kernel_in_order, read_indirect
+from upgradedmix.inputs.study import Reduced
 from upgradedmix.kernels import Kernel
 
 

@@ -17,8 +17,9 @@ from upgradedmix.inputs.formula import split_table
 from upgradedmix.inputs.options import check_choice, check_share, read_grid
 from upgradedmix.inputs.parameters import Variables, default_parameters, read_parameters
 from upgradedmix.inputs.partitioned import reduced_split, reduced_x
+from upgradedmix.inputs.reading import check_kernel, read_study, z_shape
 from upgradedmix.inputs.scales import condensed
-from upgradedmix.inputs.study import Reduced, check_kernel, read_study, z_shape
+from upgradedmix.inputs.study import Reduced
 from upgradedmix.inputs.table import Grouping
 from upgradedmix.inputs.terms import caller_environment
 from upgradedmix.kernels import Censored, Kernel

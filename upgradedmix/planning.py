@@ -7,7 +7,7 @@ import pandas as pd
 from upgradedmix.inference.planning import efficient_variances
 from upgradedmix.inputs.options import check_count
 from upgradedmix.inputs.parameters import Variables, read_parameters
-from upgradedmix.inputs.study import check_kernel
+from upgradedmix.inputs.reading import check_kernel
 from upgradedmix.inputs.terms import caller_environment
 from upgradedmix.kernels import Kernel
 

@@ -13,7 +13,7 @@ from upgradedmix._names import Names, in_order
 from upgradedmix._typing import Array
 from upgradedmix.inference.problem import Problem
 from upgradedmix.inputs.columns import as_typed, by_row, read_column
-from upgradedmix.inputs.study import z_shape
+from upgradedmix.inputs.reading import z_shape
 from upgradedmix.routes.samples import distinct
 from upgradedmix.routes.scan import box_grid
 

@@ -14,8 +14,9 @@ from patsy import EvalEnvironment
 from upgradedmix._typing import Array
 from upgradedmix.inputs.columns import Column
 from upgradedmix.inputs.formula import Split, split_table
+from upgradedmix.inputs.reading import check_kernel, check_missing, read_indirect
 from upgradedmix.inputs.scales import joined
-from upgradedmix.inputs.study import Reduced, check_kernel, check_missing, read_indirect
+from upgradedmix.inputs.study import Reduced
 from upgradedmix.inputs.terms import Factor, parse
 from upgradedmix.kernels import Kernel
 from upgradedmix.routes.reduction import STEP, reduce_rows
