@@ -132,3 +132,11 @@ def test_predictions_of_repeated_rows_are_the_plain_posterior_means(case):
     else:
         posterior = stats.laplace.pdf(x[:, None], support, 0.2) * weights
     np.testing.assert_allclose(res.predict(), posterior @ support / posterior.sum(axis=1))
+
+
+def test_a_quantile_beside_twin_atoms_is_still_more_precise_than_from_z_alone():
+    rng, kernel, levels = np.random.default_rng(9), kernels.ShiftedUniform(), np.arange(1, 10) / 10
+    z = rng.normal(size=2030)
+    res = UpgradedMixture(kernel.rvs(z[30:], rng), z[:30], kernel).fit("z", method="newton")
+    alone = np.sqrt(levels * (1 - levels) / 30) / stats.norm.pdf(stats.norm.ppf(levels))
+    assert np.all(res.quantile(levels).bse < alone)

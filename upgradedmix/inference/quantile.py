@@ -81,10 +81,7 @@ class Quantile(OfOneVariable):
         ordered = self._ordered(distribution, variable)
         atom = int(ordered.rank(self.p))
         value, cumulative = float(ordered.support[atom]), ordered.cumulative
-        # Of the two steps beside the quantile take the nearer to p, unless that is 0 or 1.
-        if atom and (
-            atom == len(cumulative) - 1 or self.p - cumulative[atom - 1] < cumulative[atom] - self.p
-        ):
+        if atom and (atom == len(cumulative) - 1 or self._takes_lower_step(ordered, atom)):
             atom -= 1
         step, share = ordered.support[atom], float(cumulative[atom])
         return _QuantileLinear(
@@ -94,6 +91,14 @@ class Quantile(OfOneVariable):
             level=self.p,
             ordered=ordered,
         )
+
+    def _takes_lower_step(self, ordered: Distribution, atom: int) -> bool:
+        """Of the two steps beside the quantile take the nearer to p, unless it splits twins."""
+        narrower = atom - 1 + int(np.diff(ordered.support[atom - 1 : atom + 2]).argmin())
+        # Only the rows part two free atoms, and barely if those are close.
+        if not ordered.counts[narrower : narrower + 2].any():
+            return narrower == atom
+        return bool(self.p - ordered.cumulative[atom - 1] < ordered.cumulative[atom] - self.p)
 
     def restriction(self, distribution: Distribution, target: float) -> Function:
         """Return g for ``P(Z < target) <= p <= P(Z <= target)``, whichever side is violated."""
