@@ -112,6 +112,14 @@ def test_a_pooled_profile_with_tiny_groups_is_that_of_the_dense_program(h, step)
         assert 2 * (best - plain.solve()) == pytest.approx(stats.chi2.ppf(0.95, 1), abs=0.1)
 
 
+def test_a_pooled_event_that_no_group_has_seen_has_the_binomial_upper_limit(davis):
+    res = build(davis.assign(repwt=np.nan), kernels.Normal(1), by="sex").fit().pooled()
+    res = res.functional({"near": fn.Sf(200), "far": fn.Sf(1e9)})
+    upper = 1 - np.exp(-stats.chi2.ppf(0.95, 1) / (2 * res.nobs))
+    assert_allclose(res.conf_int(), [[0, upper]] * 2, atol=1e-4)
+    assert (res.lr_test("near = 0").pvalue, res.lr_test("near = 1").pvalue) == (1, 0)
+
+
 def test_pooling_weighs_groups_by_all_their_rows(davis, res):
     sizes = davis.dropna(subset=["repwt", "weight"], how="all").sex.value_counts().sort_index()
     shares, names = sizes.to_numpy() / sizes.sum(), ["mean[F]", "mean[M]"]

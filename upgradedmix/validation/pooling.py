@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from scipy import optimize, special
 
-from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution, mixed
 from upgradedmix.inference.estimator import (
@@ -22,45 +21,10 @@ from upgradedmix.inference.linear import Function, Functional, Linear, less, lik
 from upgradedmix.routes.samples import spaced
 from upgradedmix.validation.averaging import Averaging
 
-_PROBED_GROUPS, _PASSES = 8, 2
-_LEAST_DEVIANCE, _MOST_DEVIANCE = 1e-4, 1e4
-
-
-@record
-class _TwoLevels:
-    """Groups of these ``sizes``, each with a share at ``floors + spans`` and the rest at floors."""
-
-    floors: Array
-    spans: Array
-    shares: Array
-    sizes: Array
-
-    def losses(self, shares: Array) -> Array:
-        """Return the deviance of other ``shares``, per draw."""
-        upper, lower = (self.shares, shares), (1 - self.shares, 1 - shares)
-        return 2 * (special.rel_entr(*upper) + special.rel_entr(*lower))
-
-    def optimum(self, counts: Array) -> tuple[float, Array]:
-        """Return the deviance of a pooled mean of 0 and its shares, for ``counts`` of draws."""
-
-        def at(tilt: float) -> tuple[Array, Array]:
-            # Each share minimises counts * loss / 2 + sizes * log(1 + tilt * mean): a quadratic.
-            rise, base = tilt * self.spans, 1 + tilt * self.floors
-            square, constant = rise * (self.sizes - counts), counts * self.shares * base
-            linear = counts * (base - self.shares * rise) + rise * self.sizes
-            root = np.sqrt(np.maximum(linear**2 - 4 * square * constant, 0))
-            shares = np.minimum(2 * constant / (linear + root), self.shares)
-            return shares, self.floors + self.spans * shares
-
-        def pooled_mean(tilt: float) -> float:
-            means = at(tilt)[1]
-            return float(self.sizes @ (means / (1 + tilt * means)))
-
-        tilt = (1e-6 - 1) / self.floors.min()
-        if pooled_mean(tilt) < 0:
-            tilt = optimize.brentq(pooled_mean, 0, tilt, xtol=1e-12 * tilt)
-        shares, means = at(tilt)
-        return float(counts @ self.losses(shares) + 2 * self.sizes @ np.log1p(tilt * means)), shares
+_PROBED_GROUPS, _PASSES, _SETTLED = 8, 6, 3e-3
+_LEAST_DEVIANCE, _IMPOSSIBLE = 1e-4, 1e4
+# The shares of its way to a function's floor by which a group's mean may move.
+_MOVES = np.append(0, special.expit(np.linspace(-13, 13, 600)))
 
 
 class Pooled(Estimator):
@@ -139,8 +103,8 @@ class Pooled(Estimator):
     ) -> float:
         """Share the change that a restriction demands among the groups, and their sizes.
 
-        Each group is taken for a sample from two levels of the function. That problem's optimum
-        says where to profile each group, whose deviance there sets the size of its sample.
+        Each group's deviance is first taken for a binomial one, and then bent through its profile
+        at the parts of the change that it is given.
         """
         fit = self.distribution
         given, *others = restrictions(fit)
@@ -151,22 +115,28 @@ class Pooled(Estimator):
             return 0.0
         function = like(given, lambda z: np.sign(excess) * given(z))
         means, squares = self._group_means([function, lambda z: np.square(given(z))]).T
-        floors = self._floors(function)
-        if floors.min() >= 0:
+        room = np.maximum(means - self._floors(function), 0)[:, None]
+        levels = means[:, None] - room * _MOVES
+        if levels.min() >= 0:
             return sum(profile(with_mean(function, 0.0), None) for profile in profiles)
-        room = np.maximum(means - floors, 0.0)
-        # The upper level gives the group's own variance; for an event it is the other value.
-        spans = room + np.maximum(squares - means**2, 0) / np.where(room > 0, room, np.inf)
-        groups = _TwoLevels(floors, spans, room / np.where(room > 0, spans, 1.0), self._sizes)
-        # Too small a start makes sure that every group that could move is tried.
-        counts = 0.9 * np.array([max(part.n_direct, 1) for part in self.parts])
-        for _ in range(_PASSES):
-            shares = groups.optimum(counts)[1]
-            losses, levels = groups.losses(shares), floors + spans * shares
-            for j in np.flatnonzero(self._sizes * losses > _LEAST_DEVIANCE).tolist():
-                deviance = profiles[j](with_mean(function, levels[j]), None)
-                counts[j] = np.clip(deviance, _LEAST_DEVIANCE, _MOST_DEVIANCE) / losses[j]
-        return groups.optimum(counts)[0]
+        scores = _binomial_scores(room, np.maximum(squares - means**2, 0)[:, None])
+        # Too small a first sample makes sure that every group that could move is tried.
+        roots = scores * np.sqrt([[0.9 * max(part.n_direct, 1)] for part in self.parts])
+        known = [{0.0: 0.0} for _ in profiles]
+        total, chosen = _shared(roots, levels, self._sizes)
+        for done in range(_PASSES):
+            for j, k in enumerate(chosen):
+                score = scores[j, k]
+                if score not in known[j] and self._sizes[j] * score**2 > _LEAST_DEVIANCE:
+                    deviance = profiles[j](with_mean(function, levels[j, k]), None)
+                    known[j][score] = np.sqrt(np.nan_to_num(deviance, posinf=_IMPOSSIBLE))
+                    tried, found = zip(*sorted(known[j].items()), strict=True)
+                    beyond = np.maximum(scores[j] / tried[-1], 1)
+                    roots[j] = np.interp(scores[j], tried, found) * beyond
+            last, (total, chosen) = total, _shared(roots, levels, self._sizes)
+            if done and abs(total - last) < _SETTLED * total:
+                break
+        return total
 
     def _floors(self, function: Function) -> Array:
         """Return the least value of ``function`` to which each group's profile can move mass."""
@@ -208,6 +178,38 @@ class PooledAveraging(Averaging, Pooled):
     @cached_property
     def reference(self) -> Distribution:
         return mixed([part.reference for part in self.parts], self._shares)
+
+
+def _binomial_scores(room: Array, variances: Array) -> Array:
+    """Return the root of one draw's deviance at each of the `_MOVES`.
+
+    The draw has two values: one ``room`` below the mean, and one that gives it these ``variances``.
+    """
+    upper = room**2 / (room**2 + variances + 1e-300)
+    moved = upper * (1 - _MOVES)
+    losses = special.rel_entr(upper, moved) + special.rel_entr(1 - upper, 1 - moved)
+    return np.sqrt(2 * np.maximum(losses, 0))
+
+
+def _shared(roots: Array, levels: Array, sizes: Array) -> tuple[float, Array]:
+    """Return the least deviance of a pooled mean of 0, and each group's column of ``levels``.
+
+    ``roots`` are those of the groups' deviances at these means. The sizes have a profile too.
+    """
+    groups = np.arange(len(sizes))
+
+    def dual(tilt: float) -> tuple[float, Array]:
+        costs = roots**2 + 2 * sizes[:, None] * np.log1p(tilt * levels)
+        return float(costs.min(axis=1).sum()), costs.argmin(axis=1)
+
+    def pooled_mean(tilt: float) -> float:
+        means = levels[groups, dual(tilt)[1]]
+        return float(sizes @ (means / (1 + tilt * means)))
+
+    tilt = (1e-6 - 1) / levels.min()
+    if pooled_mean(tilt) < 0:
+        tilt = optimize.brentq(pooled_mean, 0, tilt, xtol=1e-12 * tilt, rtol=1e-6)
+    return dual(tilt)
 
 
 def pooled(parts: Sequence[Estimator], sizes: Array) -> Estimator:
