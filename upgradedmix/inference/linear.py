@@ -35,6 +35,10 @@ def less(function: Function, level: float) -> Function:
     return like(function, lambda z: function(z) - level)
 
 
+def integrals(functions: Sequence[Function], distribution: Distribution) -> Array:
+    return np.array([distribution.weights @ each(distribution.support) for each in functions])
+
+
 def cuts_of(functions: Sequence[Function]) -> Array | None:
     """Return the sorted cuts of all the ``functions``, or None unless each is `Piecewise`."""
     known = [function.cuts for function in functions if isinstance(function, Piecewise)]

@@ -9,7 +9,7 @@ from upgradedmix._blocks import blocks, blockwise
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.inference.distribution import Distribution, mixed
 from upgradedmix.inference.estimator import Restrictions
-from upgradedmix.inference.linear import Function, cuts_of
+from upgradedmix.inference.linear import Function, cuts_of, integrals
 from upgradedmix.inference.placement import Placement
 from upgradedmix.routes.base import Functions
 from upgradedmix.routes.samples import distinct, jumps, sort_order, spaced
@@ -52,14 +52,14 @@ class Profile:
     def _relinearised(self, restrictions: Restrictions, level: float | None) -> Restricted | None:
         """Fit under the tangent at a distribution, and move that to the fit, until they agree."""
         latest, functions = self._latest, restrictions(self._fitted)
-        anchor, distances = self._fitted, _integrals(functions, self._fitted)
+        anchor, distances = self._fitted, integrals(functions, self._fitted)
 
         def offsets_on(restricted: Restricted) -> Array:
             # A reduced support moves a functional a little; measure every change from there.
             if not restricted.route.is_reduced:
                 return np.zeros(len(distances))
             optimum = self._distribution(restricted.optimum)
-            return _integrals(restrictions(optimum), optimum) - distances
+            return integrals(restrictions(optimum), optimum) - distances
 
         if latest is not None:
             anchor = self._distribution(latest.point)
@@ -71,7 +71,7 @@ class Profile:
         for _ in range(_MAX_RELINEARISATIONS):
             reached = self._distribution(restricted.point)
             following, offsets = restrictions(reached), offsets_on(restricted)
-            missed = _integrals(following, reached) - offsets
+            missed = integrals(following, reached) - offsets
             settled = len(deviances) > 2 and np.ptp(deviances[-3:]) < 1e-3 * (1 + deviances[-1])
             if settled or np.all(np.abs(missed) <= _MET * np.abs(distances)):
                 break
@@ -178,10 +178,6 @@ class _Damping:
             aitken = self._share * (last @ last) / turn if turn > 0 else 1.0
             self._share = min(aitken, self._radius / 2 / float(np.linalg.norm(step)), 1.0)
         return self._share
-
-
-def _integrals(functions: Sequence[Function], distribution: Distribution) -> Array:
-    return np.array([distribution.weights @ each(distribution.support) for each in functions])
 
 
 def _beside(functions: Functions, cuts: Array, origin: Array | float, bounds: Bounds) -> Array:

@@ -13,7 +13,7 @@ from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.estimator import Deviance, Estimator, Restrictions
 from upgradedmix.inference.likelihood import MaximumLikelihood
-from upgradedmix.inference.linear import Function, Functional, Linear
+from upgradedmix.inference.linear import Function, Functional, Linear, integrals, less
 from upgradedmix.inference.problem import Problem
 from upgradedmix.validation.categories import JointTable, pair_table
 from upgradedmix.validation.design import Design, as_columns
@@ -156,8 +156,7 @@ class JointNoise(JointLikelihood):
             raise ValueError(
                 "With an estimated kernel lr_test takes one constraint. Use wald_test for several."
             )
-        mean = self.distribution.weights @ restriction(self.distribution.support)
-        centred = [lambda z: restriction(z) - mean]
+        centred = [less(restriction, integrals([restriction], self.distribution)[0])]
         known, total = (each.covariance(centred).item() for each in (self.likelihood, self))
         share = known / total if 1e-9 * total < known < total else 1.0
         return share * unshrunk(restrictions, level and level / share)
@@ -174,11 +173,12 @@ def _moments(fit: Distribution) -> list[Function]:
     centre = fit.weights @ support
     spread = np.sqrt(fit.weights @ np.square(support - centre)) + np.finfo(float).tiny
 
-    def product(axes: tuple[int, ...], z: Array, mean: float = 0.0) -> Array:
-        return np.prod(((as_columns(z) - centre) / spread)[:, axes], axis=1) - mean
+    def product(axes: tuple[int, ...], z: Array) -> Array:
+        return np.prod(((as_columns(z) - centre) / spread)[:, axes], axis=1)
 
-    return [
-        partial(product, axes, mean=float(fit.weights @ product(axes, fit.support)))
+    products = [
+        partial(product, axes)
         for degree in (1, 2)
         for axes in combinations_with_replacement(range(len(centre)), degree)
     ]
+    return list(map(less, products, integrals(products, fit)))

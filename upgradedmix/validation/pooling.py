@@ -17,7 +17,7 @@ from upgradedmix.inference.estimator import (
     Restrictions,
     with_mean,
 )
-from upgradedmix.inference.linear import Function, Functional, Linear, less, like
+from upgradedmix.inference.linear import Function, Functional, Linear, integrals, less, like
 from upgradedmix.routes.samples import spaced
 from upgradedmix.validation.averaging import Averaging
 
@@ -46,8 +46,7 @@ class Pooled(Estimator):
         return reason and f"in one of the groups {reason}"
 
     def _group_means(self, functions: Sequence[Function]) -> Array:
-        fits = [part.distribution for part in self.parts]
-        return np.array([[fit.weights @ each(fit.support) for each in functions] for fit in fits])
+        return np.array([integrals(functions, part.distribution) for part in self.parts])
 
     def _combined(self, influences: Sequence[Function], within: Any, total: float) -> Array:
         """Add up ``within(part, centred influences, share)``, and the variance of the shares."""
