@@ -6,6 +6,7 @@ import pytest
 from reference import dense_program, normal_data, normal_density
 from scipy import special, stats
 from statsmodels.emplike.descriptive import DescStatUV
+from statsmodels.tools.sm_exceptions import ValueWarning
 
 from upgradedmix import UpgradedMixture, kernels
 from upgradedmix import functionals as fn
@@ -144,6 +145,28 @@ def test_a_constraint_that_no_distribution_meets_is_refused(thin, hypothesis):
         thin.cdf([0, 1]).lr_test(hypothesis)
 
 
+@pytest.mark.parametrize("kernel", [KERNEL, kernels.Laplace(0.5)], ids=repr)
+def test_no_mass_in_a_set_costs_what_the_dense_program_without_it_loses(kernel):
+    x, z = normal_data(120, 6, seed=1)
+    top = z.max() + 0.1
+    res = UpgradedMixture(x, z, kernel).fit({"tail": fn.Sf(top), "in": fn.Cdf(top), "a": fn.Cdf(9)})
+    grid = np.append(np.linspace(-4, top, 150), x[x < top])
+    restricted = dense_program(lambda x, z: np.exp(kernel.logpdf(x, z)), x, z, grid)[2]
+    for hypothesis in ("tail = 0", "in = 1", "in = a"):
+        with pytest.warns(ValueWarning, match="not chi-square"):
+            test = res.lr_test(hypothesis)
+        assert test.statistic == pytest.approx(2 * (res.llf - restricted), abs=0.03)
+        assert test.statistic > 1 and np.isnan(test.pvalue)
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_empty_set_is_rejected_if_an_observation_needs_it_and_kept_if_the_fit_has_it():
+    res = UpgradedMixture([1, 2, 8], [2, 3], kernels.UniformScale()).fit().sf([2.5, 5, 30])
+    for hypothesis in ("sf(2.5) = 0", "sf(2.5) = 1", "sf(5) = 0", "sf(30) = 1"):
+        assert (res.lr_test(hypothesis).statistic, res.lr_test(hypothesis).pvalue) == (np.inf, 0)
+    assert (res.lr_test("sf(30) = 0").statistic, res.lr_test("sf(30) = 0").pvalue) == (0, 1)
+
+
 def test_an_unknown_parameter_is_refused_with_the_known_ones(thin):
     with pytest.raises(ValueError, match=r"parameters are 'mean', 'std'"):
         thin.lr_test("median = 0")
@@ -279,6 +302,19 @@ def test_ignoring_peaks_with_little_mass_near_them_leaves_the_interval(monkeypat
     monkeypatch.setattr(constrained, "_SAME_COST", 0)
     thorough = model.fit(fn.Std()).conf_int(method="profile").iloc[0]
     np.testing.assert_allclose(quick, thorough, rtol=0, atol=1e-3 * np.ptp(thorough))
+
+
+@pytest.mark.parametrize("kernel", [kernels.Censored(), kernels.Laplace(0.5)], ids=repr)
+def test_settling_runs_of_a_long_support_first_leaves_the_likelihood_ratio(kernel, monkeypatch):
+    rng = np.random.default_rng(0)
+    z = rng.lognormal(size=26_000)
+    model = UpgradedMixture(kernel.rvs(z[6000:], rng), z[:6000], kernel)
+    res = model.fit({"h": lambda z: np.minimum(z, 20)}, method="newton")
+    hypothesis = f"h = {res.params['h'] + 2 * res.bse['h']}"
+    quick = res.lr_test(hypothesis).statistic
+    monkeypatch.setattr(constrained, "_LONG", np.inf)
+    assert quick == pytest.approx(res.lr_test(hypothesis).statistic, abs=0.01)
+    assert quick == pytest.approx(4, rel=0.1)
 
 
 @pytest.mark.parametrize("offset", [0, 1e9])

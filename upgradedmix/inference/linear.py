@@ -31,6 +31,14 @@ def like(model: Function, function: Function) -> Function:
     return Piecewise(function, model.cuts) if isinstance(model, Piecewise) else function
 
 
+def less(function: Function, level: float) -> Function:
+    return like(function, lambda z: function(z) - level)
+
+
+def integrals(functions: Sequence[Function], distribution: Distribution) -> Array:
+    return np.array([distribution.weights @ each(distribution.support) for each in functions])
+
+
 def cuts_of(functions: Sequence[Function]) -> Array | None:
     """Return the sorted cuts of all the ``functions``, or None unless each is `Piecewise`."""
     known = [function.cuts for function in functions if isinstance(function, Piecewise)]
@@ -69,6 +77,8 @@ class Linear:
     """The functional at the extremes among other fits that are just as likely."""
     grain: float = 0.0
     """How far one direct value could move the mean of ``influence``, unseen by the rows."""
+    unseen: float = 0.0
+    """Roughly the variance that the information misses, where stretches hold few direct values."""
 
     wald_name = "wald"
 
@@ -139,7 +149,7 @@ class Functional(ABC):
     def excess(self, distribution: Distribution, target: float) -> Function:
         """Return g such that, near ``distribution``, ∫ g is the value less ``target``."""
         linear = self.linearise(distribution)
-        return like(linear.influence, lambda z: linear.influence(z) + (linear.value - target))
+        return less(linear.influence, target - linear.value)
 
     def restriction(self, distribution: Distribution, target: float) -> Function:
         """Return g such that, near ``distribution``, the value is ``target`` where ∫ g = 0."""

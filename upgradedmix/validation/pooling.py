@@ -6,16 +6,25 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from scipy import optimize, special
 
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution, mixed
-from upgradedmix.inference.estimator import WALD_SAMPLE, Deviance, Estimator, Restrictions
-from upgradedmix.inference.linear import Function, Functional, Linear, like
+from upgradedmix.inference.estimator import (
+    WALD_SAMPLE,
+    Deviance,
+    Estimator,
+    Restrictions,
+    with_mean,
+)
+from upgradedmix.inference.linear import Function, Functional, Linear, integrals, less, like
 from upgradedmix.routes.samples import spaced
 from upgradedmix.validation.averaging import Averaging
 
-_PROBED_GROUPS, _PASSES = 8, 2
-_LEAST_DEVIANCE = 1e-9
+_PROBED_GROUPS, _PASSES, _SETTLED = 8, 6, 3e-3
+_LEAST_DEVIANCE, _IMPOSSIBLE = 1e-4, 1e4
+# The shares of its way to a function's floor by which a group's mean may move.
+_MOVES = np.append(0, special.expit(np.linspace(-13, 13, 600)))
 
 
 class Pooled(Estimator):
@@ -37,8 +46,7 @@ class Pooled(Estimator):
         return reason and f"in one of the groups {reason}"
 
     def _group_means(self, functions: Sequence[Function]) -> Array:
-        fits = [part.distribution for part in self.parts]
-        return np.array([[fit.weights @ each(fit.support) for each in functions] for fit in fits])
+        return np.array([integrals(functions, part.distribution) for part in self.parts])
 
     def _combined(self, influences: Sequence[Function], within: Any, total: float) -> Array:
         """Add up ``within(part, centred influences, share)``, and the variance of the shares."""
@@ -46,7 +54,7 @@ class Pooled(Estimator):
         apart = means - self._shares @ means
         covariance = (apart.T * self._shares) @ apart / total
         for part, share, levels in zip(self.parts, self._shares, means, strict=True):
-            centred = [partial(_less, *pair) for pair in zip(influences, levels, strict=True)]
+            centred = [less(*pair) for pair in zip(influences, levels, strict=True)]
             covariance += share**2 * within(part, centred, share)
         return covariance
 
@@ -94,33 +102,50 @@ class Pooled(Estimator):
     ) -> float:
         """Share the change that a restriction demands among the groups, and their sizes.
 
-        Each group's deviance at its part of the change gives it a variance, by which the parts
-        are set again. That is the joint profile where the deviances are quadratic.
+        Each group's deviance is first taken for a binomial one, and then bent through its profile
+        at the parts of the change that it is given.
         """
-        function, *others = restrictions(self.distribution)
+        fit = self.distribution
+        given, *others = restrictions(fit)
         if others:
             raise ValueError("lr_test takes one constraint on pooled groups. Use wald_test.")
-        means, shares = self._group_means([function])[:, 0], self._shares
-        excess, values = shares @ means, function(self.distribution.support)
-        if abs(excess) <= 1e-12 * np.abs(values).max():
+        values = given(fit.support)
+        if abs(excess := fit.weights @ values) <= 1e-12 * np.abs(values).max():
             return 0.0
-        between = shares @ np.square(means - excess) / self._sizes.sum()
-        room = np.abs(means - (values.min() if excess > 0 else values.max()))
-        changes = excess * (room / (shares @ room) if shares @ room > abs(excess) else 1 + 0 * room)
-        for _ in range(_PASSES):
-            variances = np.zeros(len(means))
-            for group in np.flatnonzero(np.abs(changes) > 1e-6 * abs(excess)).tolist():
-                level = means[group] - changes[group]
-                moved = like(function, partial(_less, function, level))
-                deviance = profiles[group](partial(_only, moved), None)
-                variances[group] = changes[group] ** 2 / max(deviance, _LEAST_DEVIANCE)
-            total = np.square(shares) @ variances + between
-            if not total > 0:
-                return np.inf
-            changes = excess * shares * variances / total
-            if values.min() < 0 < values.max():
-                changes = changes.clip(-0.99 * room, 0.99 * room)
-        return float(excess**2 / total)
+        function = like(given, lambda z: np.sign(excess) * given(z))
+        means, squares = self._group_means([function, lambda z: np.square(given(z))]).T
+        room = np.maximum(means - self._floors(function), 0)[:, None]
+        levels = means[:, None] - room * _MOVES
+        if levels.min() >= 0:
+            return sum(profile(with_mean(function, 0.0), None) for profile in profiles)
+        scores = _binomial_scores(room, np.maximum(squares - means**2, 0)[:, None])
+        # Too small a first sample makes sure that every group that could move is tried.
+        roots = scores * np.sqrt([[0.9 * max(part.n_direct, 1)] for part in self.parts])
+        known = [{0.0: 0.0} for _ in profiles]
+        total, chosen = _shared(roots, levels, self._sizes)
+        for done in range(_PASSES):
+            for j, k in enumerate(chosen):
+                score = scores[j, k]
+                if score not in known[j] and self._sizes[j] * score**2 > _LEAST_DEVIANCE:
+                    deviance = profiles[j](with_mean(function, levels[j, k]), None)
+                    known[j][score] = np.sqrt(np.nan_to_num(deviance, posinf=_IMPOSSIBLE))
+                    tried, found = zip(*sorted(known[j].items()), strict=True)
+                    beyond = np.maximum(scores[j] / tried[-1], 1)
+                    roots[j] = np.interp(scores[j], tried, found) * beyond
+            last, (total, chosen) = total, _shared(roots, levels, self._sizes)
+            if done and abs(total - last) < _SETTLED * total:
+                break
+        return total
+
+    def _floors(self, function: Function) -> Array:
+        """Return the least value of ``function`` to which each group's profile can move mass."""
+        own = [function(part.distribution.support) for part in self.parts]
+        if len(levels := np.unique(np.concatenate(own))) <= 2:
+            levels = np.union1d(levels, function(self.possible()))
+        if len(levels) > 2:
+            return np.array([values.min() for values in own])
+        # An event may lie beyond all the places that were tried.
+        return np.full(len(own), levels[0] - (len(levels) == 1))
 
     def resampled(self, rng: np.random.Generator) -> "Pooled":
         sizes = rng.multinomial(round(self._sizes.sum()), self._shares)
@@ -154,13 +179,37 @@ class PooledAveraging(Averaging, Pooled):
         return mixed([part.reference for part in self.parts], self._shares)
 
 
+def _binomial_scores(room: Array, variances: Array) -> Array:
+    """Return the root of one draw's deviance at each of the `_MOVES`.
+
+    The draw has two values: one ``room`` below the mean, and one that gives it these ``variances``.
+    """
+    upper = room**2 / (room**2 + variances + 1e-300)
+    moved = upper * (1 - _MOVES)
+    losses = special.rel_entr(upper, moved) + special.rel_entr(1 - upper, 1 - moved)
+    return np.sqrt(2 * np.maximum(losses, 0))
+
+
+def _shared(roots: Array, levels: Array, sizes: Array) -> tuple[float, Array]:
+    """Return the least deviance of a pooled mean of 0, and each group's column of ``levels``.
+
+    ``roots`` are those of the groups' deviances at these means. The sizes have a profile too.
+    """
+    groups = np.arange(len(sizes))
+
+    def dual(tilt: float) -> tuple[float, Array]:
+        costs = roots**2 + 2 * sizes[:, None] * np.log1p(tilt * levels)
+        return float(costs.min(axis=1).sum()), costs.argmin(axis=1)
+
+    def pooled_mean(tilt: float) -> float:
+        means = levels[groups, dual(tilt)[1]]
+        return float(sizes @ (means / (1 + tilt * means)))
+
+    tilt = (1e-6 - 1) / levels.min()
+    if pooled_mean(tilt) < 0:
+        tilt = optimize.brentq(pooled_mean, 0, tilt, xtol=1e-12 * tilt, rtol=1e-6)
+    return dual(tilt)
+
+
 def pooled(parts: Sequence[Estimator], sizes: Array) -> Estimator:
     return (PooledAveraging if isinstance(parts[0], Averaging) else Pooled)(parts, sizes)
-
-
-def _only(function: Function, _: Distribution) -> list[Function]:
-    return [function]
-
-
-def _less(function: Function, level: float, z: Array) -> Array:
-    return function(z) - level
