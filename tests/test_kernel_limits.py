@@ -311,3 +311,23 @@ def test_an_x_that_the_noise_cannot_reach_opens_the_support():
     assert res.support_limits[0] > -4
     assert res.distribution.support[-1] == pytest.approx(100, abs=1e-3)
     assert res.distribution.weights[-1] == pytest.approx(1 / 101)
+
+
+def test_an_exponential_family_keeps_its_digits_far_from_zero():
+    rng = np.random.default_rng(0)
+    x, z = np.add.outer([0, 3e4, 1e6], rng.normal(0, 2, 30)).ravel(), np.array([-20, 0, 1e6 + 20])
+    res = fit(x, z, NORMAL_FAMILY)
+    support, weights = res.distribution.support, res.distribution.weights
+    density = stats.norm.pdf(x[:, None] - support) @ weights
+    beside = np.add.outer(support, np.linspace(-0.01, 0.01, 41)).reshape(-1, 1)
+    assert np.max(stats.norm.pdf(x - beside) @ (1 / density)) < 93 * (1 + 1e-8)
+
+
+def test_large_counts_as_an_exponential_family_fit_as_poisson_does():
+    rng = np.random.default_rng(0)
+    rates = 1e8 + 3e4 * rng.normal(size=330)
+    x, z = rng.poisson(rates[:300]), rates[300:]
+    family = kernels.ExponentialFamily(lambda x: x, np.exp, lambda x: -special.gammaln(x + 1))
+    logs, plain = fit(x, np.log(z), family, support=(18, 19)), fit(x, z, kernels.Poisson())
+    assert logs.converged and logs.llf == pytest.approx(plain.llf, abs=1e-3)
+    assert logs.functional(np.exp).params.item() == pytest.approx(plain.params["mean"], abs=0.1)

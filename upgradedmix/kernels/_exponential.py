@@ -64,9 +64,9 @@ class ExponentialFamily(Kernel):
         self._natural = Natural(log_partition, self.dim)
 
     def logpdf(self, x: Array, z: Array) -> Array:
-        natural = self._natural.logpdf(quietly(self.statistic, x), z)
         with np.errstate(invalid="ignore"):
-            return np.fmax(natural + quietly(self.log_base, x), -np.inf)
+            natural, statistic, log_base = self.sufficient(x)
+            return np.fmax(natural.logpdf(statistic, z) + log_base, -np.inf)
 
     def x_faults(self, x: Array) -> Iterator[Fault]:
         yield from super().x_faults(x)
@@ -105,7 +105,8 @@ class ExponentialFamily(Kernel):
         return self.replace(_natural=ScalarNatural(self.log_partition, bounds))
 
     def sufficient(self, x: Array) -> tuple[Kernel, Array, Array]:
-        return self._natural, quietly(self.statistic, x), quietly(self.log_base, x)
+        natural, statistic = self._natural, quietly(self.statistic, x)
+        return natural, statistic, quietly(self.log_base, x) + natural.constant(statistic)
 
     def route(self, rows: Rows, direct: Direct, bounds: Bounds, grid: Array | None) -> Route:
         natural, statistic, log_base = self.within(bounds).sufficient(rows.x)

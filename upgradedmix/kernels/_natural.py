@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.polynomial import chebyshev, polynomial
 from scipy import optimize
 
 from upgradedmix._typing import Array, Bounds
@@ -13,6 +14,10 @@ from upgradedmix.routes.scan import box_grid
 Function = Callable[[Array], Any]
 
 _TABLE_SIZE = 2048
+# From this size, rounding leaves a log-likelihood under eleven digits.
+_CANCELS, _ROUNDING = 1e5, 1e-13
+_WIDTHS, _NODES = 10, chebyshev.chebpts1(9)
+_POWERS = np.linalg.inv(np.vander(_NODES, increasing=True))
 
 
 def quietly(function: Function, values: Array) -> Array:
@@ -34,6 +39,10 @@ class Natural(Kernel):
             terms = [x * z] if self.dim == 1 else [x[..., j] * z[..., j] for j in range(self.dim)]
             return np.fmax(sum(terms, -self._log_partition(z)), -np.inf)
 
+    def constant(self, x: Array) -> Array | float:
+        """Return what else `logpdf` leaves out, to keep its digits."""
+        return 0.0
+
 
 class ScalarNatural(Natural):
     """One parameter on a bounded support, with the statistic's mean and width tabulated."""
@@ -50,6 +59,29 @@ class ScalarNatural(Natural):
         self._z, self._means = edges, np.gradient(values, step, edge_order=2)
         information = np.pad(np.diff(values, 2) / step**2, 1, mode="edge")
         self._widths = np.fmax(information, (2 / np.ptp(edges)) ** 2) ** -0.5
+        self._cancels = np.abs(self._means * edges).max() > _CANCELS
+
+    def constant(self, x: Array) -> Array | float:
+        return super().logpdf(x, self.locate(x)) if self._cancels else 0.0
+
+    def logpdf(self, x: Array, z: Array) -> Array:
+        logs = super().logpdf(x, z)
+        return self._smoothed(x, z, logs - self.constant(x)) if self._cancels else logs
+
+    def _smoothed(self, x: Array, z: Array, logs: Array) -> Array:
+        """Make ``logs`` a polynomial near the peak of each row whose rounding would roughen D."""
+        centres = self.locate(x)
+        if not np.any(rough := np.abs(x * centres) > _CANCELS):
+            return logs
+        radii = np.maximum(_WIDTHS * self.spread(x), 1e-3 * np.abs(centres))
+        around = quietly(self._log_partition, centres + np.multiply.outer(_NODES, radii))
+        with np.errstate(invalid="ignore"):
+            powers = np.tensordot(_POWERS, around - around[len(_NODES) // 2], 1)
+            fits = np.abs(powers[-2:]).max(axis=0) < _ROUNDING * np.abs(around).max(axis=0)
+            powers[0], powers[1] = 0, powers[1] - x * radii
+            local = (z - centres) / radii
+            near = polynomial.polyval(local.clip(-1, 1), -powers, tensor=False)
+        return np.where(rough & fits & (np.abs(local) < 1), near, logs)
 
     def locate(self, x: Array) -> Array:
         return np.interp(x, self._means, self._z)
