@@ -9,7 +9,8 @@ from scipy import special, stats
 
 from upgradedmix import UpgradedMixture, kernels
 from upgradedmix.routes.columns import Columns
-from upgradedmix.routes.derivatives import differenced, gradient_near
+from upgradedmix.routes.derivatives import gradient_near
+from upgradedmix.routes.local import differenced
 from upgradedmix.routes.separable import _Filled
 
 NOISES = {

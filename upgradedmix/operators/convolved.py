@@ -4,7 +4,6 @@ Each row is a combination of local functions of z, of which a point touches only
 """
 
 from abc import ABC, abstractmethod
-from collections import deque
 from dataclasses import field
 from functools import cached_property
 
@@ -17,6 +16,7 @@ from upgradedmix.operators.base import Curvature, LinearMap, Operator
 from upgradedmix.operators.factor import DEPENDENT, two_level_inverse
 from upgradedmix.operators.near import BandFactor, NearField
 from upgradedmix.operators.panels import run_starts
+from upgradedmix.operators.remembered import Remembered
 
 FARTHEST = 1e15
 """Steps from 0 within which a place has its digits."""
@@ -92,17 +92,13 @@ class Basis(ABC):
     def _series(self, stack: Array) -> Array: ...
 
     @cached_property
-    def _recent(self) -> deque[tuple[Array, Array]]:
-        return deque(maxlen=2)
+    def _recent(self) -> Remembered:
+        # A Newton step asks for each of two sums more than once.
+        return Remembered(2)
 
     def series(self, stack: Array) -> Array:
         """Return the coefficients of the sum of the rows, for a ``stack`` of their weights."""
-        # A Newton step asks for each of two sums more than once.
-        for known, series in self._recent:
-            if np.array_equal(stack, known):
-                return series
-        self._recent.appendleft((stack.copy(), self._series(stack)))
-        return self._recent[0][1]
+        return self._recent(self._series, stack)
 
 
 class Convolution(ABC):

@@ -5,11 +5,12 @@ from scipy import sparse
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Operator
+from upgradedmix.operators.falloff import few_bits
 from upgradedmix.operators.panels import ranges
 
 # A normal density is the convolution of two narrower ones, which the trapezoid rule takes with a
 # step in units of the least sd, out to so many of their own: to 5e-11, and roughly to 3e-4.
-_EXACT, _ROUGH = (0.45, 8.5), (0.75, 5.4)
+_EXACT, _ROUGH = (0.44, 8.5), (0.73, 5.4)
 # The stored entries that cost as much as a row in one octave, and as a point.
 _ROW_COST, _POINT_COST = 40, 80
 _FARTHEST = 2.0**42
@@ -37,9 +38,7 @@ class OctaveOperator(Operator):
         octaves = _octaves(sds)
         for octave in np.unique(octaves):
             own, least = np.flatnonzero(octaves == octave), sds.min() * 2.0**octave
-            # With eight bits in the spacing no node is rounded, up to `_FARTHEST`.
-            fraction, exponent = np.frexp(step * least)
-            shared, spacing = least / np.sqrt(2), np.ldexp(np.floor(256 * fraction), exponent - 8)
+            shared, spacing = least / np.sqrt(2), few_bits(step * least)
             span = np.ceil(reach * shared / spacing)
             cells = np.unique(np.rint(x / spacing))[:, None] + np.arange(-span, span + 1)
             nodes, factors = spacing * np.unique(cells), spacing * np.exp(-log_scale)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from upgradedmix._typing import Array, Bounds
-from upgradedmix.routes.derivatives import Local, directions
+from upgradedmix.routes.local import Local, directions
 
 
 def newton_climb(

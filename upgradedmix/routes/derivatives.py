@@ -1,12 +1,10 @@
-"""Slopes and curvatures in z, in units of the kernel's widths."""
+"""Slopes and curvatures of the likelihood in z, in units of the kernel's widths."""
 
-import itertools
 from collections.abc import Callable, Iterable
-from functools import cache, cached_property, partial
+from functools import partial
 
 import numpy as np
 
-from upgradedmix._records import record
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.buffers import empty_blocks
 from upgradedmix.operators.convolved import ConvolvedOperator
@@ -15,95 +13,10 @@ from upgradedmix.operators.stacked import Lines
 from upgradedmix.operators.tiled import Tile
 from upgradedmix.routes.columns import Columns
 from upgradedmix.routes.convolved import ConvolvedColumns
-
-_DIFFERENCE_STEP = 1e-3
+from upgradedmix.routes.local import Local, Stencil, differenced
 
 Slopes = Callable[[Array, Array], None]
 """Given (lines, d, d) steps in z, one a column, writes a tile's (d, lines, rows) rise over each."""
-
-
-@cache
-def directions(dim: int) -> Array:
-    """Return each axis, then the sum of each pair of axes."""
-    axes = np.eye(dim)
-    return np.array([*axes, *(first + second for first, second in itertools.combinations(axes, 2))])
-
-
-@record
-class Local:
-    """A surface to second order at k points."""
-
-    heights: Array
-    slope: Array
-    hessian: Array
-
-    def __sub__(self, other: "Local") -> "Local":
-        return Local(
-            self.heights - other.heights, self.slope - other.slope, self.hessian - other.hessian
-        )
-
-    def principal(self, centres: Array, bounds: Bounds) -> tuple[Array, Array, Array]:
-        """Return the slope, and the Hessian as eigenvalues and eigenvectors.
-
-        A coordinate of the (k, d) ``centres`` that presses against a bound is taken out of all.
-        """
-        slope, (low, high) = self.slope, bounds
-        movable = ~(((centres <= low) & (slope <= 0)) | ((centres >= high) & (slope >= 0)))
-        hessian = self.hessian * (movable[:, :, None] & movable[:, None, :])
-        curvatures, axes = np.linalg.eigh(hessian) if slope.shape[1] > 1 else (hessian[:, 0], 1.0)
-        return slope * movable, curvatures, axes * movable[:, :, None]
-
-
-class _Stencil:
-    """Finite differences around k ``points`` with (k, d) ``widths``, within bounds."""
-
-    def __init__(self, points: Array, widths: Array, bounds: Bounds) -> None:
-        centres, (low, high) = points.reshape(widths.shape), bounds
-        size, dim = widths.shape
-        self._size, self._dim, self._widths = size, dim, widths
-        # A coordinate with no room is stepped all the same, and never moves.
-        room = np.where(np.less(low, high), np.subtract(high, low), np.inf)
-        step = np.minimum(_DIFFERENCE_STEP * widths, room / 4)
-        # Each axis takes one step either way or, beside a bound, two steps away from it.
-        first = np.where(centres + step > high, -step, step)
-        second = np.where((centres - step < low) | (first < 0), 2 * first, -first)
-        shifts = [directions(dim)[:, None] * first, np.eye(dim)[:, None] * second]
-        self.around = (centres + np.concatenate(shifts)).reshape(-1, *points.shape)
-        """The centres after each shift."""
-        self._first, self._second = first.T / widths.T, second.T / widths.T
-
-    @cached_property
-    def _factors(self) -> Array:
-        first, second = self._first, self._second
-        return np.stack([second / first, first / second]) / ((second - first) * self._widths.T)
-
-    def slopes(self, tile: Tile, around: Array) -> Array:
-        """Return a tile's (d, lines, rows) slopes, overwriting its values ``around``."""
-        near, far = around[: self._dim], around[-self._dim :]
-        factors = self._factors[:, :, tile.lines, None]
-        near -= tile.block
-        near *= factors[0]
-        far -= tile.block
-        far *= factors[1]
-        return np.subtract(near, far, out=near)
-
-    def local(self, values: Array) -> Local:
-        values = values.reshape(-1, self._size)
-        dim, rises = self._dim, values[1:] - values[0]
-        near, far = rises[:dim] / self._first, rises[-dim:] / self._second
-        bend = (far - near) / (self._second - self._first)
-        hessian = 2 * bend.T[:, :, None] * np.eye(dim)
-        for pair, (i, j) in enumerate(itertools.combinations(range(dim), 2), start=dim):
-            mixed = (rises[pair] - rises[i] - rises[j]) / (self._first[i] * self._first[j])
-            hessian[:, i, j] = hessian[:, j, i] = mixed
-        return Local(values[0], (near - bend * self._first).T, hessian)
-
-
-def differenced(
-    surface: Callable[[Array], Array], points: Array, widths: Array, bounds: Bounds
-) -> Local:
-    stencil = _Stencil(points, widths, bounds)
-    return stencil.local(surface(np.concatenate([points, *stencil.around])))
 
 
 def gradient_near(
@@ -163,7 +76,7 @@ def _slopes_near(
         normal = _Normal(columns, points, widths)
         local = normal.local(lines.tiles, dual)
         return [partial(normal.along, tile) for tile in lines.tiles], local
-    stencil = _Stencil(points, widths, bounds)
+    stencil = Stencil(points, widths, bounds)
     slopes: list[Slopes] = []
     sums = np.zeros((1 + len(stencil.around), len(points)))
     sums[0] = lines.rdot(dual)

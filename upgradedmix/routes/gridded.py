@@ -11,13 +11,12 @@ from upgradedmix.operators.base import Operator
 from upgradedmix.operators.interpolated import Grid, InterpolatedOperator, Piece
 from upgradedmix.routes.columns import Columns, Use
 from upgradedmix.routes.density import Density
-from upgradedmix.routes.reduction import sharpest
+from upgradedmix.routes.reduction import bands_of, sharpest
 from upgradedmix.routes.samples import spaced
 
 # The order, the steps to try in widths, and the error allowed relative to an entry plus the floor.
 _EXACT, _ROUGH = (24, (0.22, 0.16, 0.11), 1e-9), (12, (0.36, 0.25), 3e-3)
 _FEW_ROWS = 150
-_TIER = 0.5
 _PROBED_ROWS, _PROBED_POINTS = 12, 1500
 
 
@@ -85,7 +84,7 @@ class GriddedColumns(Columns):
         with np.errstate(all="ignore"):
             beyond = kernel.destabilise(kernel.stabilise(self._homes) + np.array([[-2], [2]]))
             others = np.fmax(*kernel.logpdf(x, beyond)) > self.log_scale + 1
-        labels = np.floor(np.log(next(iter(kernel.per_row.values()), np.ones(len(x)))) / _TIER)
+        labels = bands_of(next(iter(kernel.per_row.values()), np.ones(len(x))))
         tiers = []
         for label in np.unique(labels):
             rows = np.flatnonzero((labels == label) & ~others)

@@ -84,7 +84,7 @@ def plane_nodes(
     if x.ndim > 1 or not kernel.per_row or tuple(kernel.per_row) != kernel.row_arguments[:1]:
         return None
     ((name, argument),) = kernel.per_row.items()
-    bands = np.floor(np.log(argument) / (_BAND * step))
+    bands = bands_of(argument, step)
     location = kernel.locate(x)
     middles = np.exp((bands + 0.5) * (_BAND * step))
     position = kernel.replace(**{name: middles}).stabilise(location)
@@ -101,6 +101,11 @@ def plane_nodes(
         kernel.replace(**{name: np.concatenate([cells.nodes[0], argument[cells.kept]])}),
         np.concatenate([nodes, x[cells.kept]]),
     )
+
+
+def bands_of(argument: Array, step: float = STEP) -> Array:
+    """Number the values of a per-row ``argument``, so that rows about as sharp share a number."""
+    return np.floor(np.log(argument) / (_BAND * step))
 
 
 def tally_whole_rows(rows: Rows) -> Rows:

@@ -12,8 +12,9 @@ from upgradedmix.routes.base import ImpossibleRows, Peaks, Tilt
 from upgradedmix.routes.climb import compass_climb, newton_climb
 from upgradedmix.routes.columns import Columns, Use, likeliest
 from upgradedmix.routes.corners import Corners
-from upgradedmix.routes.derivatives import Local, differenced, gradient_near
+from upgradedmix.routes.derivatives import gradient_near
 from upgradedmix.routes.lattice import Lattice
+from upgradedmix.routes.local import Local, differenced
 from upgradedmix.routes.motion import COLLISION, groups_within
 from upgradedmix.routes.quickest import columns_of
 from upgradedmix.routes.rough import STAGE_TOL

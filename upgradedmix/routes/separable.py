@@ -12,7 +12,7 @@ from upgradedmix.operators.separable import Accuracy, Scattered, SeparableOperat
 from upgradedmix.routes.columns import MAX_ENTRIES, Columns, Use
 from upgradedmix.routes.core import Core
 from upgradedmix.routes.density import NEGLIGIBLE, Density
-from upgradedmix.routes.derivatives import Local
+from upgradedmix.routes.local import Local
 from upgradedmix.routes.patches import patches
 from upgradedmix.routes.tiling import Tiling
 

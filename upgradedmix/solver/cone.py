@@ -55,8 +55,10 @@ def solve_cone(program: Program, start: Array, solver: str) -> ConeSolution:
     direct = program.counts > 0
     terms = sparse.csr_array(np.concatenate([posterior, np.eye(len(start))[direct]]))
     shares = np.concatenate([program.row_counts, program.counts[direct]]) / total
-    factors = cp.Variable(len(start), nonneg=True)
-    problem = cp.Problem(cp.Maximize(shares @ cp.log(terms @ factors) - start @ factors))
+    factors = cp.Variable(len(start))
+    # As a minimum with an explicit constraint it takes cvxpy two reductions fewer.
+    loss = start @ factors + -shares @ cp.log(terms @ factors)
+    problem = cp.Problem(cp.Minimize(loss), [cp.NonNeg(factors)])
     try:
         # An inaccurate point still serves: the Newton steps finish it and the gap judges it.
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
