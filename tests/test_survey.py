@@ -1,8 +1,8 @@
-"""Kernels whose likelihood has several modes, against a dense scan of the gradient."""
+"""The search for the modes of a custom kernel, against dense scans and built-in kernels."""
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 from upgradedmix import UpgradedMixture, kernels
 from upgradedmix.routes.samples import Direct, Rows, ones
@@ -68,3 +68,87 @@ def test_the_tiles_that_trial_finds_hold_every_entry_that_matters(name):
     expected = weights @ np.exp(logpdf(x, points[:, None]) - columns.log_scale)
     assert len(columns.matrix(points).tiles) > 1
     np.testing.assert_allclose(columns.operator(points).dot(weights), expected, 1e-12, 1e-15)
+
+
+def llf(x, z, kernel, **options):
+    res = UpgradedMixture(x, z, kernel, **options).fit(method="newton")
+    assert res.converged
+    return res.llf
+
+
+# A built-in kernel in u, then u from z, z from u, and the support of z.
+RESTATED = {
+    "thousands": (kernels.StudentT(0.3, 20), lambda z: z / 1e3, lambda u: u * 1e3, None),
+    "tiny": (kernels.Laplace(0.3), lambda z: -z * 1e12, lambda u: -u / 1e12, None),
+    "far": (kernels.Normal(0.3), lambda z: z - 1e7, lambda u: u + 1e7, (0, None)),
+    "decades": (kernels.Normal(0.1), lambda z: np.log10(z) / 3, lambda u: 1e3**u, None),
+    "rate": (kernels.Poisson(), lambda z: (50 - z) / 1e4, lambda u: 50 - 1e4 * u, (None, 50)),
+    "window": (kernels.ShiftedUniform(0.2), lambda z: z / 1e5 - 9, lambda u: (u + 9) * 1e5, None),
+    "vast support": (kernels.Normal(0.3), lambda z: z * 1e3, lambda u: u / 1e3, (-1e30, 1e30)),
+}
+
+
+@pytest.mark.parametrize("n", [0, 3])
+@pytest.mark.parametrize("name", RESTATED)
+def test_the_scale_of_z_does_not_matter(name, n):
+    (kernel, to_u, to_z, support), rng = RESTATED[name], np.random.default_rng(0)
+    x, u = kernel.rvs(rng.gamma(3, size=30), rng), rng.gamma(3, size=n)
+    custom = kernels.Custom(lambda x, z: kernel.logpdf(x, to_u(z)))
+    expected = llf(x, u, kernel, support=(-99, 99))
+    assert llf(x, to_z(u), custom, support=support) == pytest.approx(expected, abs=1e-6)
+
+
+def test_replicates_far_from_zero_fit_as_their_mean():
+    rng = np.random.default_rng(0)
+    x = 5000 + 100 * rng.gamma(3, size=(40, 1)) + 50 * rng.normal(size=(40, 2))
+    kernel = kernels.Custom(lambda x, z: stats.norm.logpdf(x, z[..., None], 50).sum(-1), x_dim=2)
+    rest = stats.norm.logpdf(x[:, 0] - x[:, 1], scale=50 * 2**0.5).sum()
+    expected = llf(x.mean(axis=1), None, kernels.Normal(50 / 2**0.5)) + rest
+    assert llf(x, None, kernel) == pytest.approx(expected, abs=1e-6)
+
+
+def test_each_coordinate_of_z_has_its_own_scale():
+    x = np.random.default_rng(0).normal(size=(12, 2)) * 2
+    kernel = kernels.Custom(
+        lambda x, z: stats.norm.logpdf(x, z * [1e-6, -1e4] + 30).sum(-1), dim=2, x_dim=2
+    )
+    expected = llf(x, None, kernels.MultivariateNormal(np.eye(2)))
+    assert llf(x, None, kernel) == pytest.approx(expected, abs=1e-6)
+
+
+def test_modes_are_found_on_a_flat_floor():
+    def logpdf(x, z):
+        return np.logaddexp(-50 * (x - np.log(z)) ** 2, -6)
+
+    # The rows are too far apart to share an atom.
+    expected = 3 * np.log(1 / 3 + np.exp(-6))
+    assert llf([-20, 9, 30], None, kernels.Custom(logpdf)) == pytest.approx(expected)
+
+
+def logistic(x, z):
+    return stats.binom.logpmf(x, 5, special.expit(z))
+
+
+@pytest.mark.parametrize(
+    "logpdf",
+    [
+        lambda x, z: (1 - x) * z - x * z**2,
+        lambda x, z: stats.norm.logpdf(x, 0, z),
+        lambda x, z: stats.norm.logpdf(x, 0, np.exp(z)),
+        lambda x, z: np.where(x == 0, -np.log(abs(z**2 - 2)) / 2, 0) - abs(x - z),
+        logistic,
+    ],
+    ids=["line", "scale", "log scale", "pole", "limit"],
+)
+def test_a_likelihood_that_keeps_rising_is_refused(logpdf):
+    with pytest.raises(ValueError, match=r"x = 0.0 the .* keeps rising.*support="):
+        UpgradedMixture([0, 2, 3], [1.0], kernels.Custom(logpdf)).fit()
+
+
+def test_a_support_or_a_grid_ends_the_rise():
+    x, grid = [0, 2, 5], np.array([-3.0, 0, 3])
+    expected = llf(x, None, kernels.Binomial(5), support=special.expit([-3, 3]))
+    assert llf(x, None, kernels.Custom(logistic), support=(-3, 3)) == pytest.approx(expected)
+    expected = UpgradedMixture(x, None, kernels.Binomial(5)).fit(grid=special.expit(grid)).llf
+    res = UpgradedMixture(x, None, kernels.Custom(logistic)).fit(grid=grid)
+    assert res.llf == pytest.approx(expected)

@@ -49,6 +49,16 @@ class Misclassification(Kernel):
     def is_known(self) -> bool:
         return self.matrix is not None
 
+    @property
+    def located(self) -> bool:
+        return True
+
+    def locate(self, x: Array) -> Array:
+        return self._values.argmax(axis=0)[x.astype(int)].astype(float)
+
+    def spread(self, x: Array) -> float:
+        return 1.0
+
     def logpdf(self, x: Array, z: Array) -> Array:
         with np.errstate(divide="ignore"):
             return np.log(self._values[np.asarray(z, dtype=int), np.asarray(x, dtype=int)])

@@ -7,11 +7,11 @@ from upgradedmix._typing import Array, Bounds
 from upgradedmix.routes.samples import Rows, distinct, spaced
 
 # Points over the data, at first and if a few rows have several modes.
-_COARSE, _FINE, _SCOUTS = 256, 16_384, 8
+_COARSE, _FINE, _SCOUTS, _FEW = 256, 16_384, 8, 4
 _MOST_ENTRIES, _IN_CACHE = 1e8, 200_000
 # How far beyond the data each box reaches, in their sizes, and by what factor it has fewer points.
 _BOXES = ((0, 1), (0.1, 1), (1, 4), (10, 8))
-_CLEAR = 1e-11
+_CLEAR, _TINY, _UNITS = 1e-11, 1e-30, 1e6
 
 
 def box_grid(low: Array, high: Array, size: int) -> Array:
@@ -35,14 +35,23 @@ def further_summits(
         boxes = [box_grid(low - far * size, high + far * size, count // k) for far, k in _BOXES]
         every = np.concatenate([points, *boxes])
         # Two points within rounding of each other would make a summit on any slope.
-        return distinct(np.clip(low + np.round((every - low) / size, 9) * size, *bounds))
+        every = low + np.round((every - low) / size, 9) * size
+        if points.ndim == 1:
+            # A mode in other units, or among data of many magnitudes, falls between even steps.
+            sizes = np.append(np.abs(homes[np.abs(homes) > _TINY * size]), size)
+            ratios = np.geomspace(sizes.min() / _UNITS, sizes.max() * _UNITS, count // 2)
+            every = np.concatenate([every, ratios, -ratios])
+        return distinct(np.clip(every, *bounds))
 
     scouts = rows.take(spaced(len(rows), _SCOUTS))
     fine = scanned(int(np.clip(_MOST_ENTRIES / len(rows), _COARSE, _FINE / points.ndim**2)))
     are_several = len(_summits(scouts, fine, size)[0]) > len(scouts)
     owners, starts, gaps = _summits(rows, fine if are_several else scanned(_COARSE), size)
     apart = np.abs((starts - homes[owners]) / size).reshape(len(owners), size.size)
-    other = apart.max(axis=1) > gaps
+    apart = apart.max(axis=1)
+    # Many modes so far out are rounding, or the periods of an angle.
+    far = apart > 1 + _BOXES[-1][0]
+    other = (apart > gaps) & ~(far & (np.bincount(owners, far)[owners] > _FEW))
     return owners[other], starts[other], np.multiply.outer(gaps[other] / 3, size)
 
 

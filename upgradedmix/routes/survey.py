@@ -2,19 +2,25 @@
 
 import numpy as np
 
+from upgradedmix._messages import listing
 from upgradedmix._records import record
 from upgradedmix._typing import Array, Bounds
-from upgradedmix.routes.climb import compass_climb
 from upgradedmix.routes.columns import likeliest
+from upgradedmix.routes.derivatives import directions
 from upgradedmix.routes.samples import Rows, distinct, spaced
 from upgradedmix.routes.scan import box_grid, further_summits
 
 _PROBES = 128
-_RUN, _SPARE = 2000, 100
+_RUN, _SPARE = 500, 100
 _SCOUTS = 16
-# Distances, in sizes of the data, at which a row that no probe explains is looked for.
-_LADDER = np.outer([-1, 1], np.logspace(-11, 4, 2000)).ravel()
-_BISECTIONS = 70
+# A row that no probe explains is sought over so many powers of ten, at so many distances in all.
+_DECADES, _TRIES = 24, 100_000
+# Distances, in sizes of the data, at which the width of a mode is measured.
+_RUNGS = np.exp2(np.arange(-160, 13.0))
+_BISECTIONS, _STEPS, _PATIENCE = 70, 400, 60
+# Shares of a log-likelihood: what rounding can change, and what it clearly cannot.
+_ROUNDING, _CLEAR = 1e-12, 1e-9
+_HUGE = 300
 
 
 @record
@@ -29,44 +35,53 @@ class Survey:
 
 def survey(rows: Rows, direct: Array, bounds: Bounds) -> Survey:
     """Find the modes of every row, and measure their widths."""
-    points, size = _probes(rows.x, direct, bounds)
-    homes = _modes(rows, _rough_homes(rows, points, size, bounds), size / 8, bounds)[0]
-    tops, total = rows.kernel.logpdf(rows.x, homes), rows.counts.sum() + len(direct)
-    owners, starts, steps = further_summits(rows, homes, points, size, bounds)
+    ends = np.array(np.broadcast_arrays(*bounds)).reshape(2, *direct.shape[1:])
+    ends = ends[np.isfinite(ends).reshape(2, -1).all(axis=1)]
+    data = [direct] + [rows.x] * (rows.x.shape[1:] == direct.shape[1:])
+    points, span = _probes([*data, ends], bounds)
+    homes, tops = _modes(rows, *_starts(rows, points, _probes(data, bounds)[1], bounds), bounds)
+    _refuse_rising(rows, homes, tops == np.inf)
+    # Neither x nor the support need be on the scale of z, so from here the modes set it.
+    near, size = _probes([direct, homes], bounds)
+    found = [further_summits(rows, homes, near, size, bounds)]
+    if np.any(np.ptp(np.concatenate([points, near]), axis=0) > 1.5 * size):
+        found.append(further_summits(rows, homes, points, span, bounds))
+    owners, starts, steps = map(np.concatenate, zip(*found, strict=True))
     others, heights = _modes(rows.take(owners), starts, steps, bounds)
+    _refuse_rising(rows.take(owners), others, heights == np.inf)
     modes, best = np.concatenate([homes, others]), tops.copy()
     owners, heights = np.append(np.arange(len(rows)), owners), np.append(tops, heights)
     np.maximum.at(best, owners, heights)
     highest = np.flatnonzero(heights == best[owners])[::-1]
     homes[owners[highest]] = modes[highest]
+    size = _probes([direct, homes], bounds)[1]
+    _refuse_rising(rows, homes, _levels_off(rows, homes, best, size, bounds))
     # No row has under 1/N of its top at the optimum, so D cannot reach N on far lower modes.
-    matters = heights >= best[owners] - np.log(_SPARE * total)
-    owners, modes = owners[matters], modes[matters]
+    matters = heights >= best[owners] - np.log(_SPARE * (rows.counts.sum() + len(direct)))
+    rows, modes = rows.take(owners[matters]), modes[matters]
+    _refuse_rising(rows, modes, _are_poles(rows, modes, bounds))
     runs = np.array_split(np.arange(len(modes)), len(modes) // _RUN + 1)
-    widths = np.concatenate(
-        [_half_widths(rows.take(owners[run]), modes[run], size, bounds) for run in runs]
+    widths, steep = np.concatenate(
+        [_half_widths(rows.take(run), modes[run], size, bounds) for run in runs], axis=1
     )
+    skewed = (steep < widths / 4).reshape(len(modes), -1).any(axis=1)
     # Seeds that fill the hull catch a peak of D that lies far from any mode.
     extent = np.concatenate([modes, direct])
     filler = box_grid(extent.min(axis=0), extent.max(axis=0), _PROBES)
     coarse = np.maximum(widths.max(axis=0), 8 * np.ptp(extent, axis=0) / _PROBES)
     edges = homes[:0]
     if rows.kernel.dim == 1:
-        edges = np.append(modes, _edges(rows.take(owners), modes, widths, size, bounds))
-    return Survey(
-        homes,
-        np.concatenate([modes, filler]),
-        np.concatenate([widths, np.full(filler.shape, coarse)]),
-        edges,
-    )
+        edges = np.append(modes, _edges(rows, modes, widths, size, bounds))
+    seeds = np.concatenate([modes, modes[skewed], filler])
+    widths = np.concatenate([widths, steep[skewed], np.full(filler.shape, coarse)])
+    # The lattice is laid from the middle seed, and far from that it loses digits.
+    turn = len(seeds) // 2 - widths.reshape(len(seeds), -1)[:, 0].argmin()
+    return Survey(homes, np.roll(seeds, turn, axis=0), np.roll(widths, turn, axis=0), edges)
 
 
-def _probes(x: Array, direct: Array, bounds: Bounds) -> tuple[Array, Array]:
-    """Return allowed points spread over everything that is known of z, and their extent."""
-    ends = np.array(np.broadcast_arrays(*bounds)).reshape(2, *direct.shape[1:])
-    parts = [direct, ends[np.isfinite(ends).reshape(2, -1).all(axis=1)]]
-    parts += [x] * (x.shape[1:] == direct.shape[1:])
-    parts = [part for part in parts if len(part)] or [np.ones((1, *direct.shape[1:]))]
+def _probes(parts: list[Array], bounds: Bounds) -> tuple[Array, Array]:
+    """Return allowed points spread over each of ``parts``, and their extent."""
+    parts = [part for part in parts if len(part)] or [np.ones((1, *parts[0].shape[1:]))]
     parts = [np.clip(part, *bounds) for part in parts]
     some = [part[spaced(len(part), _PROBES // 4)] for part in parts]
     boxes = [box_grid(part.min(axis=0), part.max(axis=0), _PROBES // 2) for part in parts]
@@ -75,60 +90,156 @@ def _probes(x: Array, direct: Array, bounds: Bounds) -> tuple[Array, Array]:
     return points, np.where(size > 0, size, 1.0)
 
 
-def _rough_homes(rows: Rows, points: Array, size: Array, bounds: Bounds) -> Array:
-    """Return for each row an allowed point at which it is possible, if one can be found."""
+def _starts(rows: Rows, points: Array, size: Array, bounds: Bounds) -> tuple[Array, Array]:
+    """Return for each row a point from which it can climb, if one can be found, and a step."""
     peak, best = likeliest(rows.kernel, rows.x, points)
-    homes = points[best]
+    homes, x = points[best], rows.x.reshape(len(rows), -1)[:, 0]
     anchors = rows.x if rows.x.shape == homes.shape else homes.copy()
+    ends = [np.where(np.isfinite(end), end, np.zeros_like(homes[0])) for end in bounds]
+    floor = np.full(len(rows), -np.inf)
 
-    def attempt(chosen: Array, shifts: Array) -> None:
-        tries = np.clip(anchors[chosen] + shifts[:, None], *bounds)
+    def attempt(chosen: Array, tries: Array) -> None:
+        tries = np.clip(np.broadcast_to(tries, (len(tries), *homes[chosen].shape)), *bounds)
         logs = rows.kernel.take(chosen).logpdf(rows.x[chosen], tries)
         winners = logs.argmax(axis=0), np.arange(len(chosen))
-        better = logs[winners] >= peak[chosen]
+        better = (logs[winners] >= peak[chosen]) & (logs[winners] > floor[chosen])
         homes[chosen[better]], peak[chosen[better]] = tries[winners][better], logs[winners][better]
 
-    attempt(np.arange(len(homes)), np.zeros_like(homes[:1]))
-    lost = np.flatnonzero(~(peak > -np.inf))
-    while len(lost):
-        # A few rows search far and near, and the others try the shifts that worked for them.
-        scouts = lost[spaced(len(lost), _SCOUTS)]
-        attempt(scouts, np.multiply.outer(_LADDER, size))
-        found = scouts[peak[scouts] > -np.inf]
-        if not len(found):
-            break
-        attempt(lost, homes[found] - anchors[found])
-        lost = np.setdiff1d(lost[~(peak[lost] > -np.inf)], scouts)
-    return homes
+    def between(chosen: Array) -> Array:
+        known = np.flatnonzero(peak > floor)
+        known = known[np.argsort(x[known])] if len(known) else chosen
+        axes = homes[known].reshape(len(known), -1).T
+        guesses = [np.interp(x[chosen], x[known], axis) for axis in axes]
+        return np.transpose(guesses).reshape(homes[chosen].shape)
+
+    def lift() -> None:
+        """A few rows at the floor search far and near, and the others try what worked for them."""
+        while len(lost := np.flatnonzero(peak <= floor)):
+            scouts = lost[spaced(len(lost), _SCOUTS)]
+            ladder = np.logspace(-_DECADES, _DECADES, _TRIES // len(scouts))
+            shifts = np.multiply.outer(np.outer(ladder, [-1, 1]).ravel(), size)[:, None]
+            for centres in (between(scouts), anchors[scouts], *np.unique(ends, axis=0)):
+                attempt(scouts, centres + shifts)
+            found = scouts[peak[scouts] > floor[scouts]]
+            if not len(found):
+                break
+            attempt(lost, anchors[lost] + (homes[found] - anchors[found])[:, None])
+            attempt(lost, between(lost)[None])
+
+    attempt(np.arange(len(rows)), anchors[None])
+    first = homes.copy()
+    lift()
+    # A row may also be possible everywhere, but flat away from its mode.
+    logs = rows.kernel.logpdf(rows.x, points[spaced(len(points), 16), None])
+    level = logs >= peak - _slack(peak, _CLEAR)
+    flat = np.all(level | (logs == -np.inf), axis=0) & (level.mean(axis=0) > 0.2)
+    floor = np.where(flat, peak + _slack(peak, _CLEAR), -np.inf)
+    lift()
+    return homes, np.maximum(size, np.abs(homes - first)) / 8
+
+
+def _slack(logs: Array, share: float) -> Array:
+    return share * (1 + np.abs(np.where(np.isfinite(logs), logs, 0)))
 
 
 def _modes(rows: Rows, starts: Array, steps: Array, bounds: Bounds) -> tuple[Array, Array]:
+    """Return the mode above each start, however far off, and its height: inf if there is no end."""
     if not len(starts):
         return starts, np.empty(0)
+    dim, shape = rows.kernel.dim, starts.shape[1:]
+    best, steps = starts.reshape(-1, dim).copy(), steps.reshape(-1, dim).copy()
+    moves = np.concatenate([directions(dim), -directions(dim)])
+    along = (np.abs(moves) == np.eye(dim)[:, None]).all(axis=2)
+    heights, idle = rows.kernel.logpdf(rows.x, starts), np.zeros(len(best))
+    active, drift = np.flatnonzero(np.isfinite(heights)), np.zeros_like(best)
+    for count in range(_STEPS):
+        if not len(active):
+            return best.reshape(starts.shape), heights
+        if count == _STEPS // 2:
+            halfway = heights.copy()
+        # The sum of the recent moves follows a ridge that no axis does.
+        shifts = np.concatenate([moves[:, None] * steps[active], drift[None, active][: dim - 1]])
+        points = np.clip(best[active] + shifts, *bounds)
+        points = points.reshape(len(shifts), -1, *shape)
+        logs = rows.kernel.take(active).logpdf(rows.x[active], points)
+        slack = _slack(heights[active], _ROUNDING)
+        up, down = logs > heights[active] + slack, ~(logs >= heights[active] - slack)
+        rose = up.any(axis=0)
+        choice = np.where(up, logs, -np.inf).argmax(axis=0)[rose], np.flatnonzero(rose)
+        drift[active[~up[-1]]] /= 2
+        drift[active[rose]] += shifts[choice]
+        best[active[rose]], heights[active[rose]] = points[choice].reshape(-1, dim), logs[choice]
+        # Each axis finds its own scale.
+        steps[active] *= np.where(
+            along @ up[: len(moves)] | ~(along @ down[: len(moves)]), 2, 0.25
+        ).T
+        idle[active] = np.where(rose, 0, idle[active] + 1)
+        going = (up | down).any(axis=0) & (idle[active] < _PATIENCE) & (heights[active] < np.inf)
+        active = active[going]
+    heights[active[heights[active] > halfway[active] + 0.1]] = np.inf
+    return best.reshape(starts.shape), heights
 
-    def likelihood(points: Array, owners: Array) -> Array:
-        return rows.kernel.take(owners).logpdf(rows.x[owners], points)
 
-    return compass_climb(likelihood, starts, np.broadcast_to(steps, starts.shape), bounds)
+def _levels_off(rows: Rows, homes: Array, tops: Array, size: Array, bounds: Bounds) -> Array:
+    """Mark the rows that rise towards a limit as z runs off, and do not jump to it."""
+    marks, level = np.zeros(len(rows), dtype=bool), tops - _slack(tops, _CLEAR)
+    for axis in np.concatenate([np.eye(rows.kernel.dim), -np.eye(rows.kernel.dim)]):
+        axis = axis.reshape(homes.shape[1:])
+        if np.isfinite(np.where(axis > 0, bounds[1], bounds[0])[axis != 0]).all():
+            continue
+        out = np.multiply.outer([0.3, 1, np.pi], (size + np.abs(homes)) * axis)
+        flat = np.flatnonzero((rows.kernel.logpdf(rows.x, homes + out) > level).all(axis=0))
+        if len(flat):
+            some, back = rows.take(flat), np.clip(homes - out[-1], *bounds)[flat]
+            below = some.kernel.logpdf(some.x, _border(some, homes[flat], back, level[flat])[1])
+            marks[flat] |= (tops[flat] - 1e-3 < below) & (below <= level[flat])
+    return marks
+
+
+def _are_poles(rows: Rows, modes: Array, bounds: Bounds) -> Array:
+    """Mark the modes that only the precision or the range of floats keeps finite."""
+    shifts = np.multiply.outer(np.outer([1e2, 1e4, 1e6], [-1, 1]).ravel(), np.spacing(modes))
+    points = np.clip(modes + np.concatenate([shifts, [modes / 100]]), *bounds)
+    logs = rows.kernel.logpdf(rows.x, points)
+    near, middle, far = logs[:-1].reshape(3, 2, -1)
+    with np.errstate(invalid="ignore"):
+        is_power = np.abs(near - 2 * middle + far) < (near - middle) / 2 - 0.01
+    # A scale such as exp(z) underflows to 0.
+    is_huge = rows.kernel.logpdf(rows.x, modes) > _HUGE * rows.x[:1].size
+    return is_power.any(axis=0) | (is_huge & (logs[-1] == -np.inf))
+
+
+def _refuse_rising(rows: Rows, modes: Array, marks: Array) -> None:
+    if marks.any():
+        raise ValueError(
+            f"At x = {listing(distinct(rows.x[marks]))} the likelihood is unbounded or has no "
+            f"peak: it keeps rising, as far as z = {listing(modes[marks][:1])} or beyond. Keep z "
+            "away from there with support=, or check the density."
+        )
 
 
 def _half_widths(rows: Rows, modes: Array, size: Array, bounds: Bounds) -> Array:
-    """Return how far along each axis the log-likelihood stays within 1/2 of its top."""
-    ladder = np.exp2(np.arange(-39, 13.0))
-    tops = rows.kernel.logpdf(rows.x, modes)
+    """Return how far along each axis the log-likelihood stays within 1/2 of its top.
+
+    The first line is for the wider side, and the second for the narrower unless that is an edge.
+    """
+    tops, each = rows.kernel.logpdf(rows.x, modes), np.arange(len(modes))
     widths = []
     for axis, length in zip(np.eye(rows.kernel.dim), np.atleast_1d(size), strict=True):
-        rungs = np.ones(len(modes), dtype=int)
+        sides, slopes = [], []
         for sign in (-1, 1):
-            shift = np.multiply.outer(sign * length * ladder, axis.reshape(modes.shape[1:]))
+            shift = np.multiply.outer(sign * length * _RUNGS, axis.reshape(modes.shape[1:]))
             points = modes + shift[:, None]
             clipped = np.clip(points, *bounds)
-            near = (points == clipped).reshape(len(ladder), len(modes), -1).all(axis=2)
-            near &= rows.kernel.logpdf(rows.x, clipped) >= tops - 0.5
-            rungs = np.maximum(rungs, np.logical_and.accumulate(near).sum(axis=0))
-        # A likelihood that never falls has no width of its own.
-        widths.append(length * np.where(rungs == len(ladder), 1.0, ladder[rungs - 1]))
-    return np.stack(widths, axis=-1).reshape(modes.shape)
+            logs = rows.kernel.logpdf(rows.x, clipped)
+            near = (points == clipped).reshape(*logs.shape, -1).all(axis=2) & (logs >= tops - 0.5)
+            last = np.maximum(np.logical_and.accumulate(near).sum(axis=0) - 1, 0)
+            # A likelihood that never falls has no width of its own.
+            sides.append(length * np.where(near.all(axis=0), 1.0, _RUNGS[last]))
+            slopes.append(near[last, each] & (logs[last, each] < tops - 1e-4))
+        wide = np.max(sides, axis=0)
+        widths.append([wide, np.where(slopes, sides, wide).min(axis=0)])
+    return np.stack(widths, axis=-1).reshape(2, *modes.shape)
 
 
 def _edges(rows: Rows, modes: Array, widths: Array, size: Array, bounds: Bounds) -> Array:
@@ -139,10 +250,16 @@ def _edges(rows: Rows, modes: Array, widths: Array, size: Array, bounds: Bounds)
         near, far = (np.clip(modes + sign * d, *bounds) for d in (2 * widths, 4 * (size + widths)))
         outside = np.where(rows.kernel.logpdf(rows.x, near) > -np.inf, far, near)
         ending = ~(rows.kernel.logpdf(rows.x, outside) > -np.inf)
-        some, inside, outside = rows.take(ending), modes[ending], outside[ending]
-        for _ in range(_BISECTIONS if ending.any() else 0):
-            middle = inside + (outside - inside) / 2
-            possible = some.kernel.logpdf(some.x, middle) > -np.inf
-            inside, outside = np.where(possible, [middle, outside], [inside, middle])
-        edges.append(inside)
-    return np.concatenate(edges)
+        if ending.any():
+            edges.append(_border(rows.take(ending), modes[ending], outside[ending], -np.inf)[0])
+    return np.concatenate([modes[:0], *edges])
+
+
+def _border(rows: Rows, inside: Array, outside: Array, level: Array | float) -> tuple[Array, Array]:
+    """Return close points on either side of where each log-likelihood falls to ``level``."""
+    for _ in range(_BISECTIONS):
+        middle = inside + (outside - inside) / 2
+        above = rows.kernel.logpdf(rows.x, middle) > level
+        above = above.reshape(-1, *[1] * (middle.ndim - 1))
+        inside, outside = np.where(above, [middle, outside], [inside, middle])
+    return inside, outside
