@@ -1,5 +1,6 @@
 """What the constructor accepts, and what it refuses."""
 
+import pickle
 from decimal import Decimal
 
 import numpy as np
@@ -275,3 +276,42 @@ def test_thresholds_of_low_precision_meet_their_data(dtype):
         [res.cdf(z).params, res.cdf([0.1, 0.3, 0.7, 0.9]).params], [[0.25, 0.5, 0.75, 1]] * 2
     )
     assert_allclose(res.functional([fn.Cdf(t), "I(z <= t)"]).params, 0.75)
+
+
+def weights_fit(left="np.log(reported)"):
+    factor = 2.0  # noqa: F841
+    data = pd.DataFrame({"reported": [*np.exp(X), *[None] * 5], "kg": [*[None] * 8, *np.exp(Z)]})
+    return UpgradedMixture.from_formula(f"{left} ~ np.log(kg)", data, KERNEL).fit(method="newton")
+
+
+@pytest.mark.parametrize("state", ["fitted", "loaded", "without data"])
+def test_predict_transforms_raw_columns(state):
+    res, raw = weights_fit(), [0.6, 2.0]
+    atoms, posterior = res.distribution.support, res.distribution.weights
+    posterior = posterior * stats.norm.pdf(np.log(raw)[:, None], atoms, 0.5)
+    expected = posterior @ np.exp(atoms) / posterior.sum(axis=1)
+    if state == "without data":
+        res.remove_data()
+    if state != "fitted":
+        res = pickle.loads(pickle.dumps(res))
+    table = pd.DataFrame({"id": ["a", "b"], "reported": raw}, [7, 3])
+    assert res.predict(table).index.tolist() == [7, 3]
+    forms = table, table.astype(str), table.to_dict("list"), table.to_dict("records")
+    for x in (*forms, table[["reported"]], {"np.log(reported)": np.log(raw)}, np.log(raw)):
+        assert_allclose(res.predict(x, "kg"), expected, 1e-6)
+    assert_allclose(res.predict(table.iloc[1], "kg"), expected[1:], 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("left", "x", "message"),
+    [
+        ("np.log(reported)", pd.Series([1.0], name="reported"), "to_frame"),
+        ("I(reported > 1)", {"reported": [1, None]}, "reported is missing in row 1"),
+        ("I(reported / factor)", {"reported": [1]}, "needs 'factor'"),
+        ("center(reported)", {"reported": [1]}, "needs 'center'"),
+        ("I(reported - reported.mean())", {"reported": [1]}, "needs 'reported.mean'"),
+    ],
+)
+def test_predict_refuses_a_transform_that_it_cannot_repeat(left, x, message):
+    with pytest.raises(ValueError, match=message):
+        weights_fit(left).predict(x)

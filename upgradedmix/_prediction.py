@@ -1,15 +1,21 @@
 """Posterior means of functions of z, for single units."""
 
+import ast
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from patsy import EvalEnvironment
 
-from upgradedmix._messages import refuse_rows
+from upgradedmix._messages import listing, refuse_rows
 from upgradedmix._model_fit import ModelFit
 from upgradedmix.inference.prediction import posterior_means
+from upgradedmix.inputs.columns import as_numbers, is_partitioned
 from upgradedmix.inputs.parameters import Parameters, Variables
 from upgradedmix.inputs.study import Reduced, check_kernel, kernel_in_order, read_indirect
+from upgradedmix.inputs.table import named_column
+from upgradedmix.inputs.terms import Factor, caller_environment, names_in
 from upgradedmix.kernels import Kernel
 
 
@@ -33,6 +39,7 @@ def predictions(
     if x is None and isinstance(fit.study.x, Reduced):
         raise ValueError("The rows of Dask data are not kept. Give x, such as one partition of it.")
     if x is not None:
+        x = _by_formula(x, variables.x_names or [], kernel.categorical, caller_environment(2))
         single = not pd.api.types.is_list_like(x) or np.ndim(x) == len(kernel.x_shape)
         orders = variables.x_names, variables.names
         kernel, sample, _ = read_indirect([x] if single else x, kernel, None, "refuse", *orders)
@@ -49,6 +56,78 @@ def predictions(
     )
     names = (name for name, _ in parameters)
     return pd.DataFrame(dict(zip(names, means, strict=True)), column.index, copy=False)
+
+
+def _by_formula(x: Any, terms: list[str], categorical: bool, environment: EvalEnvironment) -> Any:
+    """Return the ``terms`` of x from a table that has their columns, and any other x as it is."""
+    needs = {term: _names(term) for term in terms}
+    raw = {name for names in needs.values() for name in names}
+    if isinstance(x, pd.Series) and x.name in raw - {*terms}:
+        raise ValueError(
+            f"The model's x is {listing(terms)}, and a Series named {x.name!r} may or may not have "
+            "been transformed. Pass .to_frame() if it is raw, and otherwise .to_numpy()."
+        )
+    table = _as_table(x, raw)
+    if table is None or not terms:
+        return x
+    if {*terms} <= {*table.columns}:
+        return table[terms]
+    if not (raw - {*terms}) & {*table.columns}:
+        return x
+    values = {}
+    for term, names in needs.items():
+        if term in table.columns or not names:
+            values[term] = named_column(table, term, "The model")
+            continue
+        _require_repeatable(term, table, environment)
+        data = {name: named_column(table, name, "The formula") for name in names}
+        for name, column in data.items():
+            if not (categorical or "'" in term.replace('"', "'").replace(f"'{name}'", "")):
+                data[name] = column = pd.Series(as_numbers(f"Column {name!r}", column), table.index)
+            # A comparison would quietly turn a missing value into False.
+            refuse_rows(column.isna().to_numpy(), table.index, f"{name} is missing", "Fill it in.")
+        values[term] = Factor(term, environment.namespace, data)(data)
+    return pd.DataFrame(values, table.index)
+
+
+def _as_table(x: Any, raw: set[str]) -> pd.DataFrame | None:
+    """Return ``x`` as a table if it names its columns."""
+    if is_partitioned(x):
+        x = x.compute()
+    if isinstance(x, pd.DataFrame):
+        return x
+    if isinstance(x, pd.Series) and x.index.inferred_type == "string" and raw & {*x.index}:
+        return x.to_frame().T
+    if isinstance(x, Mapping):
+        return pd.DataFrame(x if any(map(pd.api.types.is_list_like, x.values())) else [x])
+    is_records = isinstance(x, list) and len(x) and isinstance(x[0], Mapping)
+    return pd.DataFrame(x) if is_records or (isinstance(x, np.ndarray) and x.dtype.names) else None
+
+
+def _names(term: str) -> list[str]:
+    try:
+        return [name for name in names_in(term) if name not in ("np", "numpy")]
+    except ValueError:
+        return []
+
+
+def _require_repeatable(term: str, table: pd.DataFrame, environment: EvalEnvironment) -> None:
+    """Refuse a term that could now mean something else than it did in the fit."""
+    unknown = [name for name in _names(term) if name not in table.columns]
+    for node in ast.walk(ast.parse(term)):
+        if isinstance(node, ast.Call) and (name := ast.unparse(node.func)) not in ("I", "C", "Q"):
+            module, _, last = name.rpartition(".")
+            is_numpy = module in ("np", "numpy")
+            found = getattr(np, last, None) if is_numpy else environment.namespace.get(name)
+            is_ufunc = isinstance(found, np.ufunc) and (is_numpy or found.__name__ == name)
+            if not (is_ufunc or last in ("abs", "clip", "round", "where")):
+                unknown.append(name)
+    if unknown:
+        raise ValueError(
+            f"x has raw columns, but the term {term!r} also needs {listing(unknown)}. Only "
+            "columns, written-out numbers and NumPy's elementwise functions are applied again. "
+            "Transform x as in the fit, and pass it as an array."
+        )
 
 
 def _check_like(kernel: Kernel, fitted: Kernel, x: Any) -> None:
