@@ -5,6 +5,8 @@ import pytest
 from scipy import special, stats
 
 from upgradedmix import UpgradedMixture, kernels
+from upgradedmix.operators.matrix import MatrixOperator
+from upgradedmix.routes import sieve
 from upgradedmix.routes.samples import Direct, Rows, ones
 from upgradedmix.routes.search import Search
 
@@ -68,6 +70,19 @@ def test_the_tiles_that_trial_finds_hold_every_entry_that_matters(name):
     expected = weights @ np.exp(logpdf(x, points[:, None]) - columns.log_scale)
     assert len(columns.matrix(points).tiles) > 1
     np.testing.assert_allclose(columns.operator(points).dot(weights), expected, 1e-12, 1e-15)
+
+
+@pytest.mark.parametrize(("law", "is_thin"), [(stats.norm, True), (stats.laplace, False)])
+def test_thin_factors_stand_in_for_smooth_tiles_only(law, is_thin, monkeypatch):
+    monkeypatch.setattr(sieve, "_BEYOND_CACHE", 0)
+    rng = np.random.default_rng(0)
+    x, z = np.sort(np.append(rng.normal(size=1100), 25)), np.sort(rng.normal(size=200))
+    rows = Rows(kernels.Custom(lambda x, z: law.logpdf(x - z)), x, ones(len(x)))
+    columns = Search.of(rows, Direct(z, ones(200)), (-np.inf, np.inf), None).columns
+    operator, dense = columns.operator(z), np.exp(law.logpdf(x - z[:, None]) - columns.log_scale)
+    assert isinstance(operator, MatrixOperator) != is_thin
+    np.testing.assert_allclose(operator.dot(np.eye(200)), dense, 1e-12, 1e-13)
+    np.testing.assert_allclose(operator.rdot(x**2), dense @ x**2, 1e-11)
 
 
 def llf(x, z, kernel, **options):

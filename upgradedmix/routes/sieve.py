@@ -1,11 +1,14 @@
-"""Finds by trial how far the rows of a kernel with no stated geometry reach."""
+"""Finds by trial how far the rows of a kernel with no stated geometry reach, and their rank."""
 
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse.linalg import aslinearoperator
 
 from upgradedmix._typing import Array
-from upgradedmix.routes.columns import Columns
+from upgradedmix.operators.base import Operator
+from upgradedmix.operators.tiled import Tile, TiledOperator
+from upgradedmix.routes.columns import MAX_STORED, Columns
 from upgradedmix.routes.density import NEGLIGIBLE, Density
 from upgradedmix.routes.samples import spaced
 from upgradedmix.routes.tiling import Tiling
@@ -14,6 +17,7 @@ _FEW_ROWS, _SAMPLED = 400, 150
 _SHORTEST, _LONGEST, _IN_CACHE = 96, 512, 1 << 16
 # With more entries than this share to keep, a single dense matrix is quicker.
 _DENSE_SHARE = 0.4
+_BEYOND_CACHE, _RANK, _ERROR = 2e7, 32, 5e-13
 
 
 class SievedColumns(Columns):
@@ -24,6 +28,36 @@ class SievedColumns(Columns):
     ) -> None:
         super().__init__(kernel, x, log_scale)
         self._homes, self._probes = homes, probes
+
+    def factorable(self, points: Array) -> Operator:
+        return super().operator(points)
+
+    def operator(self, points: Array, *, store: bool = True, rough: bool = False) -> Operator:
+        if store and not self.is_sparse and _BEYOND_CACHE < self.entries(points) <= MAX_STORED:
+            pattern = self._pattern(points)
+            if len(pattern) == 1:
+                runs = np.array_split(np.argsort(self._homes), len(self.x) // _LONGEST + 1)
+                pattern = [(pattern[0][0], run) for run in runs]
+            # Under a smooth kernel, rows with close homes are sums of a few common ones.
+            if not isinstance(self._tile(points, *pattern[len(pattern) // 2]).block, np.ndarray):
+                tiles = [self._tile(points, *each) for each in pattern]
+                return TiledOperator(tiles.__iter__, len(points), self.log_scale)
+        return super().operator(points, store=store, rough=rough)
+
+    def _tile(self, points: Array, lines: Array, rows: Array) -> Tile:
+        """Return the tile as a product of thin factors, if those give back its entries."""
+        block, rng = self.block(points[lines], rows), np.random.default_rng(0)
+        if min(block.shape) < 4 * _RANK:
+            return Tile(lines, rows, block)
+        tops, probes = block.max(axis=0), rng.normal(size=(len(rows), 2))
+        sketch = rng.normal(size=(_RANK, len(lines))) @ block / tops
+        _, sizes, right = np.linalg.svd(sketch, full_matrices=False)
+        right = right[sizes > 3e-16 * sizes[0]]
+        both = block @ (np.hstack([right.T, probes]) / tops[:, None])
+        left = both[:, :-2].copy()
+        if not np.abs(left @ (right @ probes) - both[:, -2:]).max() < _ERROR:
+            return Tile(lines, rows, block)
+        return Tile(lines, rows, aslinearoperator(left) @ aslinearoperator(right * tops))
 
     def _matters(self, points: Array, rows: Array) -> Array:
         logs = self.kernel.take(rows).logpdf(self.x[rows], points[:, None])
