@@ -140,6 +140,19 @@ def test_modes_are_found_on_a_flat_floor():
     assert llf([-20, 9, 30], None, kernels.Custom(logpdf)) == pytest.approx(expected)
 
 
+def test_a_peak_that_cannot_be_found_is_asked_for():
+    kernel = kernels.Custom(lambda x, z: np.logaddexp(-50 * (x - z + 1.2345e7) ** 2, -6))
+    with pytest.raises(ValueError, match=r"No peak was found.*support="):
+        UpgradedMixture([0, 30], None, kernel).fit()
+    expected = 2 * np.log(1 / 2 + np.exp(-6))
+    assert llf([0, 30], None, kernel, support=(1.2344e7, 1.2346e7)) == pytest.approx(expected)
+
+
+def test_a_wide_flat_top_is_a_peak():
+    kernel = kernels.Rounded(kernels.ShiftedUniform(1000), 1)
+    assert llf([0], None, kernels.Custom(kernel.logpdf)) == pytest.approx(np.log(1e-3))
+
+
 def logistic(x, z):
     return stats.binom.logpmf(x, 5, special.expit(z))
 

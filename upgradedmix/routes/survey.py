@@ -15,11 +15,10 @@ _RUN, _SPARE = 500, 100
 _SCOUTS = 16
 # A row that no probe explains is sought over so many powers of ten, at so many distances in all.
 _DECADES, _TRIES = 24, 100_000
-# Distances, in sizes of the data, at which the width of a mode is measured.
-_RUNGS = np.exp2(np.arange(-160, 13.0))
 _BISECTIONS, _STEPS, _PATIENCE = 70, 400, 60
 # Shares of a log-likelihood: what rounding can change, and what it clearly cannot.
 _ROUNDING, _CLEAR = 1e-12, 1e-9
+# A log-density of one coordinate that only a scale near the least float gives.
 _HUGE = 300
 
 
@@ -55,7 +54,13 @@ def survey(rows: Rows, direct: Array, bounds: Bounds) -> Survey:
     highest = np.flatnonzero(heights == best[owners])[::-1]
     homes[owners[highest]] = modes[highest]
     size = _probes([direct, homes], bounds)[1]
-    _refuse_rising(rows, homes, _levels_off(rows, homes, best, size, bounds))
+    is_level, rises = _levels_off(rows, homes, best, size, bounds)
+    _refuse_rising(rows, homes, rises)
+    if is_level.all() and not len(direct):
+        raise ValueError(
+            "No peak was found in the likelihood of any x, and it stays level as z runs off. Say "
+            "where z lies with support=, or check the density."
+        )
     # No row has under 1/N of its top at the optimum, so D cannot reach N on far lower modes.
     matters = heights >= best[owners] - np.log(_SPARE * (rows.counts.sum() + len(direct)))
     rows, modes = rows.take(owners[matters]), modes[matters]
@@ -130,9 +135,10 @@ def _starts(rows: Rows, points: Array, size: Array, bounds: Bounds) -> tuple[Arr
     first = homes.copy()
     lift()
     # A row may also be possible everywhere, but flat away from its mode.
-    logs = rows.kernel.logpdf(rows.x, points[spaced(len(points), 16), None])
+    some = np.concatenate([each[np.resize(spaced(len(each), 16), 16)] for each in (points, homes)])
+    logs = rows.kernel.logpdf(rows.x, some[:, None]).reshape(2, 16, -1)
     level = logs >= peak - _slack(peak, _CLEAR)
-    flat = np.all(level | (logs == -np.inf), axis=0) & (level.mean(axis=0) > 0.2)
+    flat = np.all(level | (logs == -np.inf), axis=(0, 1)) & (level.sum(axis=1).max(axis=0) > 3)
     floor = np.where(flat, peak + _slack(peak, _CLEAR), -np.inf)
     lift()
     return homes, np.maximum(size, np.abs(homes - first)) / 8
@@ -181,8 +187,8 @@ def _modes(rows: Rows, starts: Array, steps: Array, bounds: Bounds) -> tuple[Arr
 
 
 def _levels_off(rows: Rows, homes: Array, tops: Array, size: Array, bounds: Bounds) -> Array:
-    """Mark the rows that rise towards a limit as z runs off, and do not jump to it."""
-    marks, level = np.zeros(len(rows), dtype=bool), tops - _slack(tops, _CLEAR)
+    """Mark the rows that stay at their tops as z runs off, then those that reach them smoothly."""
+    marks, level = np.zeros((2, len(rows)), dtype=bool), tops - _slack(tops, _CLEAR)
     for axis in np.concatenate([np.eye(rows.kernel.dim), -np.eye(rows.kernel.dim)]):
         axis = axis.reshape(homes.shape[1:])
         if np.isfinite(np.where(axis > 0, bounds[1], bounds[0])[axis != 0]).all():
@@ -190,9 +196,16 @@ def _levels_off(rows: Rows, homes: Array, tops: Array, size: Array, bounds: Boun
         out = np.multiply.outer([0.3, 1, np.pi], (size + np.abs(homes)) * axis)
         flat = np.flatnonzero((rows.kernel.logpdf(rows.x, homes + out) > level).all(axis=0))
         if len(flat):
-            some, back = rows.take(flat), np.clip(homes - out[-1], *bounds)[flat]
-            below = some.kernel.logpdf(some.x, _border(some, homes[flat], back, level[flat])[1])
-            marks[flat] |= (tops[flat] - 1e-3 < below) & (below <= level[flat])
+            some, limit = rows.take(flat), level[flat]
+            ends = (np.clip(homes + times * out[-1], *bounds)[flat] for times in (-1, 1e9))
+            before, beyond = (
+                some.kernel.logpdf(some.x, _border(some, homes[flat], end, limit)[1])
+                for end in ends
+            )
+            marks[0, flat] |= beyond > limit
+            # A wide top ends in a slope, and a formula that overflows in a cliff.
+            is_endless = (beyond > limit) | (beyond == -np.inf)
+            marks[1, flat] |= is_endless & (tops[flat] - 1e-3 < before) & (before <= limit)
     return marks
 
 
@@ -224,18 +237,19 @@ def _half_widths(rows: Rows, modes: Array, size: Array, bounds: Bounds) -> Array
     The first line is for the wider side, and the second for the narrower unless that is an edge.
     """
     tops, each = rows.kernel.logpdf(rows.x, modes), np.arange(len(modes))
-    widths = []
+    least = np.min(np.abs(modes / size), where=modes != 0, initial=1)
+    ladder, widths = np.exp2(np.arange(max(np.log2(least) // 1 - 56, -800), 13)), []
     for axis, length in zip(np.eye(rows.kernel.dim), np.atleast_1d(size), strict=True):
         sides, slopes = [], []
         for sign in (-1, 1):
-            shift = np.multiply.outer(sign * length * _RUNGS, axis.reshape(modes.shape[1:]))
+            shift = np.multiply.outer(sign * length * ladder, axis.reshape(modes.shape[1:]))
             points = modes + shift[:, None]
             clipped = np.clip(points, *bounds)
             logs = rows.kernel.logpdf(rows.x, clipped)
             near = (points == clipped).reshape(*logs.shape, -1).all(axis=2) & (logs >= tops - 0.5)
             last = np.maximum(np.logical_and.accumulate(near).sum(axis=0) - 1, 0)
             # A likelihood that never falls has no width of its own.
-            sides.append(length * np.where(near.all(axis=0), 1.0, _RUNGS[last]))
+            sides.append(length * np.where(near.all(axis=0), 1.0, ladder[last]))
             slopes.append(near[last, each] & (logs[last, each] < tops - 1e-4))
         wide = np.max(sides, axis=0)
         widths.append([wide, np.where(slopes, sides, wide).min(axis=0)])
