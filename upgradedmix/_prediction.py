@@ -8,9 +8,11 @@ import pandas as pd
 from upgradedmix._messages import refuse_rows
 from upgradedmix._model_fit import ModelFit
 from upgradedmix.inference.prediction import posterior_means
+from upgradedmix.inputs.new_rows import by_formula
 from upgradedmix.inputs.parameters import Parameters, Variables
 from upgradedmix.inputs.reading import check_kernel, kernel_in_order, read_indirect
 from upgradedmix.inputs.study import Reduced
+from upgradedmix.inputs.terms import caller_environment
 from upgradedmix.kernels import Kernel
 
 
@@ -34,6 +36,7 @@ def predictions(
     if x is None and isinstance(fit.study.x, Reduced):
         raise ValueError("The rows of Dask data are not kept. Give x, such as one partition of it.")
     if x is not None:
+        x = by_formula(x, variables.x_names or [], kernel.categorical, caller_environment(2))
         single = not pd.api.types.is_list_like(x) or np.ndim(x) == len(kernel.x_shape)
         orders = variables.x_names, variables.names
         kernel, sample, _ = read_indirect([x] if single else x, kernel, None, "refuse", *orders)
