@@ -315,3 +315,13 @@ def test_predict_transforms_raw_columns(state):
 def test_predict_refuses_a_transform_that_it_cannot_repeat(left, x, message):
     with pytest.raises(ValueError, match=message):
         weights_fit(left).predict(x)
+
+
+@pytest.mark.parametrize("dtype", ["boolean", object, "category"])
+def test_boolean_labels_stay_boolean_under_an_unlabelled_matrix(dtype):
+    x, z = [True, False, False, False, None, None, None], [*[None] * 4, True, False, False]
+    data, kernel = pd.DataFrame({"x": x, "z": z}, dtype=dtype), kernels.Misclassification(np.eye(2))
+    res = UpgradedMixture.from_formula("x ~ z", data, kernel).fit()
+    for each in (res, pickle.loads(pickle.dumps(res)), fit(x[:4], z[4:], kernel)):
+        assert each.params.index.tolist() == ["P(False)", "P(True)"]
+        assert_allclose(each.functional(["z", lambda z: ~z]).params, [2 / 7, 5 / 7])

@@ -90,7 +90,7 @@ def test_a_transformed_column_keeps_its_name(plain):
     formula = "I(2 * told_h) + I(2 * told_w) ~ I(2 * h) + I(2 * w)"
     model = UpgradedMixture.from_formula(formula, table, MultivariateNormal(COV.loc[BACK, BACK]))
     assert_allclose(
-        model.fit(method="newton").predict(X[BACK].add_prefix("told_")), plain.predict()
+        model.fit(method="newton").predict(X[BACK].add_prefix("told_") / 2), plain.predict()
     )
 
 

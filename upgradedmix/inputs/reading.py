@@ -11,8 +11,8 @@ from upgradedmix._names import Names, in_order, names_on
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.inputs.columns import Column, aligned, as_typed, by_row, read_column, read_counts
 from upgradedmix.inputs.study import Reduced, Sample, Study
-from upgradedmix.inputs.unknown import shaped
-from upgradedmix.kernels import Kernel, MultivariateNormal, NormalLocationScale
+from upgradedmix.inputs.unknown import shaped, with_booleans
+from upgradedmix.kernels import Kernel, Misclassification, MultivariateNormal, NormalLocationScale
 from upgradedmix.kernels._base import Fault
 
 
@@ -44,6 +44,8 @@ def read_study(
         raise TypeError("pairs must be two arrays (x, z), or (x, z, frequencies), equally long.")
     if not kernel.is_known:
         kernel = shaped(kernel, x, z, pairs)
+    elif isinstance(kernel, Misclassification):
+        kernel = with_booleans(kernel, z, pairs[1], None if isinstance(x, Reduced) else x)
     # The coordinates of z set the order of all others, unless they have meanings of their own.
     meanings = ["mean", "sd"] if isinstance(kernel, NormalLocationScale) else None
     z_column = read_column("z", z, z_shape(kernel), kernel.z_labels).in_order(meanings)

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from upgradedmix._messages import listing
-from upgradedmix.inputs.columns import Column, as_frame, is_empty
+from upgradedmix.inputs.columns import Column, as_frame, is_empty, is_partitioned
 from upgradedmix.inputs.labels import classes_in
-from upgradedmix.kernels import Kernel, MultivariateNormal
+from upgradedmix.kernels import Kernel, Misclassification, MultivariateNormal
 
 
 def shaped(kernel: Kernel, x: Any, z: Any, pairs: Any) -> Kernel:
@@ -35,6 +35,18 @@ def shaped(kernel: Kernel, x: Any, z: Any, pairs: Any) -> Kernel:
         # A class that chance has kept out of the pairs is still possible.
         true = observed
     return kernel.replace(x_labels=observed, z_labels=true, domain=(0.0, len(true) - 1.0))
+
+
+def with_booleans(kernel: Misclassification, *samples: Any) -> Kernel:
+    """Rename the labels 0 and 1 if the first sample that has rows is boolean, as ``~z`` needs."""
+    table, first = kernel.matrix, next((each for each in samples if not is_empty(each)), None)
+    if first is None or {*table.index} != {0, 1} or is_partitioned(first):
+        return kernel
+    seen = as_frame("z", first)[0].iloc[:, 0].dropna().head(100).tolist()
+    if pd.api.types.infer_dtype(seen) != "boolean":
+        return kernel
+    columns = bool if {*table.columns} <= {0, 1} else None
+    return Misclassification(table.rename(index=bool, columns=columns))
 
 
 def _classes(role: str, *samples: Any) -> pd.Index:

@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from upgradedmix._typing import Array, Bounds
+from upgradedmix._typing import Array
 from upgradedmix.kernels._arguments import function
 from upgradedmix.kernels._base import Kernel
-from upgradedmix.routes.base import Route
-from upgradedmix.routes.samples import Direct, Rows
 
 
 class Custom(Kernel):
@@ -58,13 +56,6 @@ class Custom(Kernel):
                 f"returned shape {logs.shape}, not {expected}."
             )
         return np.fmax(logs, -np.inf)
-
-    def route(self, rows: Rows, direct: Direct, bounds: Bounds, grid: Array | None) -> Route:
-        if grid is not None:
-            # The likelihood need have no peak where no atom may stand.
-            allowed = np.concatenate([grid, direct.points])
-            bounds = allowed.min(axis=0), allowed.max(axis=0)
-        return super().route(rows, direct, bounds, grid)
 
 
 def _read_only(values: Array) -> Array:

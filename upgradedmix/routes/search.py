@@ -54,7 +54,12 @@ class Search:
             seeds, widths = kernel.search_seeds(rows.x, bounds)
             lattice, edges = Lattice.around(seeds, widths, bounds), homes[:0]
         else:
-            found = survey(rows, direct.points, bounds)
+            hull = bounds
+            if grid is not None:
+                # The likelihood need have no peak where no atom may stand.
+                allowed = np.concatenate([grid, direct.points])
+                hull = allowed.min(axis=0), allowed.max(axis=0)
+            found = survey(rows, direct.points, hull)
             homes, edges = found.homes, found.edges
             lattice = Lattice.around(found.seeds, found.widths, bounds)
             if kernel.dim == 1:
