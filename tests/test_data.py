@@ -325,3 +325,10 @@ def test_boolean_labels_stay_boolean_under_an_unlabelled_matrix(dtype):
     for each in (res, pickle.loads(pickle.dumps(res)), fit(x[:4], z[4:], kernel)):
         assert each.params.index.tolist() == ["P(False)", "P(True)"]
         assert_allclose(each.functional(["z", lambda z: ~z]).params, [2 / 7, 5 / 7])
+
+
+def test_a_formula_negates_booleans_that_were_read_with_blanks():
+    x, z = [True, False, False, False, None, None, None], [*[None] * 4, True, False, False]
+    data, kernel = pd.DataFrame({"x": x, "z": z}), kernels.Misclassification(np.eye(2))
+    res = UpgradedMixture.from_formula("I(~x) ~ I(~z)", data, kernel).fit()
+    assert res.params["P(True)"] == pytest.approx(5 / 7)

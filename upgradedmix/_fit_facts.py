@@ -85,7 +85,8 @@ class FitFacts:
         Parameters
         ----------
         x : array_like, optional
-            On the model's scale, after any transform. By default the indirect sample.
+            On the model's scale, or a table with the raw columns that the formula transforms. By
+            default the indirect sample.
         h : optional
             A function of z, a formula, or a list or dict of these. By default z itself, or for
             categories the indicator of each. Several give a DataFrame.

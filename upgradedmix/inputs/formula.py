@@ -204,7 +204,11 @@ def _evaluate(
     )
     rows = _run_of(present)
     index = table.index[rows]
-    data = {name: pd.Series(each.array[rows], index, copy=False) for name, each in columns.items()}
+    # Booleans with blanks are read as objects, of which ~ gives -1 and -2.
+    data = {
+        name: pd.Series(each.array[rows], index, copy=False).infer_objects()
+        for name, each in columns.items()
+    }
     values = {}
     for code in codes:
         factor = Factor(code, environment.namespace, data)
