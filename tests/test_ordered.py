@@ -208,12 +208,11 @@ def test_censored_intervals_that_slide_start_from_a_stage(width, monkeypatch):
     assert heights.max() < 2100 * (1 + 1e-8)
 
 
-@pytest.mark.parametrize("n", [0, 30, 1500])
-def test_narrow_intervals_start_on_nearly_the_atoms_that_they_end_on(n, monkeypatch):
-    monkeypatch.setattr("upgradedmix.routes.windows._MANY_ROWS", 0)
+def narrow_fit(n, width):
+    """Fit 1,500 narrow intervals, and check the gap from the dense matrix."""
     rng = np.random.default_rng(0)
     left, z = rng.normal(size=1500), rng.normal(size=n)
-    right = np.where(rng.random(1500) < 0.1, np.inf, left + rng.exponential(0.05, 1500))
+    right = np.where(rng.random(1500) < 0.1, np.inf, left + rng.exponential(width, 1500))
     res = UpgradedMixture(np.c_[left, right], z, kernels.Censored()).fit(method="newton")
     support, weights = res.distribution.support, res.distribution.weights
     points = np.append(support, right)[:, None]
@@ -221,7 +220,23 @@ def test_narrow_intervals_start_on_nearly_the_atoms_that_they_end_on(n, monkeypa
     heights = covers @ (1 / (weights @ covers[: len(support)]))
     heights[: len(support)] += np.isin(support, z) / weights
     assert heights.max() < (1500 + n) * (1 + 1e-8)
-    assert res.mle_retvals["rounds"] <= 4
+    return res
+
+
+@pytest.mark.parametrize("width", [0.05, 0.002])
+@pytest.mark.parametrize("n", [0, 30, 1500])
+def test_narrow_intervals_start_on_nearly_the_atoms_that_they_end_on(n, width, monkeypatch):
+    monkeypatch.setattr("upgradedmix.routes.windows._MANY_ROWS", 0)
+    assert narrow_fit(n, width).mle_retvals["rounds"] <= 4
+
+
+@pytest.mark.parametrize("steps", [1, 25])
+@pytest.mark.parametrize("per_atom", [0, np.inf])
+def test_narrow_intervals_converge_in_runs_and_if_plain_steps_fail(steps, per_atom, monkeypatch):
+    monkeypatch.setattr("upgradedmix.routes.windows._MANY_ROWS", 0)
+    monkeypatch.setattr("upgradedmix.solver.projected._MOST_STEPS", steps)
+    monkeypatch.setattr("upgradedmix.solver.cycles._PER_ATOM", per_atom)
+    narrow_fit(6000, 0.05)
 
 
 @pytest.mark.parametrize(("m", "n"), [(40_000, 40_000), (3, 6000)])

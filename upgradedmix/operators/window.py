@@ -147,7 +147,7 @@ class WindowOperator(OrderedOperator):
     def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
         if self._is_cheap or self._suits_pooling or not curvature.columns[self.free].any():
             return super().approximate_inverse(curvature)
-        # A barrier on the free atoms marks a Newton step, whose few digits do not repay a factor.
+        # Only a Newton step curves the free atoms, and its few digits do not repay a factor.
         return self._additive_inverse(curvature), False
 
     def _direct_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:

@@ -165,13 +165,18 @@ class WindowRoute(CandidateRoute):
         operator.groups = groups
         return operator, self.rows.counts if groups is None else groups.totals(self.rows.counts)
 
+    @cached_property
+    def is_narrow(self) -> bool:
+        """Whether there are many windows of height 1 that do not slide, and often short ones."""
+        if self._shape.height is not None or self.grid is not None or self._slides:
+            return False
+        probes = spaced(len(self.rows), _PROBES)
+        reached = np.searchsorted(self._low, self._row_high[probes], "right")
+        return len(self.rows) > _MANY_ROWS and often_short(probes, reached, len(self.rows))
+
     def admitted(self, measure: Measure) -> Measure:
-        is_plain = self._shape.height is None and self.grid is None and len(self.candidates)
-        if is_plain and not self._slides and len(self.rows) > _MANY_ROWS:
-            probes = spaced(len(self.rows), _PROBES)
-            reached = np.searchsorted(self._low, self._row_high[probes], "right")
-            if often_short(probes, reached, len(self.rows)):
-                return minorant_start(self.program(self.candidates), self.total)
+        if self.is_narrow and len(self.candidates):
+            return minorant_start(self.program(self.candidates), self.total)
         return super().admitted(measure)
 
     def stages(self) -> list[Route]:

@@ -10,15 +10,22 @@ from upgradedmix._typing import Array
 from upgradedmix.operators.runs import Coupling
 from upgradedmix.routes.base import Route
 from upgradedmix.routes.pooled import Pooled, pool
+from upgradedmix.routes.windows import WindowRoute
 from upgradedmix.solver.newton import Iterate, ascend
+from upgradedmix.solver.projected import projected
 
 _COUPLING = Coupling(3e-2, averaged=64)
+# Narrow windows need tens of runs for each atom, so with fewer points runs do not pay.
+_PER_ATOM = 1000
 
 
 def cycled(
     route: Route, start: Iterate, goal: float, on_step: Callable[[], object] | None = None
 ) -> Iterate | None:
     """Do the job of `ascend` in far fewer passes over the data, or return None if it cannot."""
+    is_narrow = isinstance(route, WindowRoute) and route.is_narrow
+    if is_narrow and len(start.weights) < _PER_ATOM * len(start.program.free):
+        return projected(route, start, goal, on_step)
     point, limit, errors = start, _COUPLING, [np.inf, np.inf]
     pooled = pool(route, point.program, point.weights, point.density, limit)
     if pooled is None:
@@ -40,7 +47,8 @@ def cycled(
             return ascend(route, point if error < errors[2] else start, goal, on_step=on_step)
         small = Iterate(*pooled.restricted(point.weights, dual, gradient), steps=point.steps)
         aim = max(goal / 3, min(error, 0.1) / 100)
-        solved = ascend(route, small, aim, point.steps + 80, on_step=on_step)
+        solved = projected(route, small, aim, on_step) if is_narrow else None
+        solved = solved or ascend(route, small, aim, point.steps + 80, on_step=on_step)
         point = _widened(route, point, pooled, small, solved, gradient)
         if point.program is not program:
             pooled = None
