@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from reference import two_bumps
+from reference import gap_and_loglike, two_bumps
 from scipy import stats
 
 from upgradedmix import UpgradedMixture, kernels
@@ -206,6 +206,17 @@ def test_censored_intervals_that_slide_start_from_a_stage(width, monkeypatch):
     heights = covers @ (1 / (weights @ covers[: len(support)]))
     heights[: len(support)] += np.isin(support, z) / weights
     assert heights.max() < 2100 * (1 + 1e-8)
+
+
+@pytest.mark.parametrize("n", [0, 20])
+def test_widely_spread_laplace_rows_start_from_atoms_under_all_of_them(n):
+    rng, kernel = np.random.default_rng(0), kernels.Laplace(0.02)
+    x, z = kernel.rvs(two_bumps(rng, 1500), rng), two_bumps(rng, n)
+    res = UpgradedMixture(x, z, kernel).fit(method="newton")
+    fitted = res.distribution.support, res.distribution.weights
+    gap, llf = gap_and_loglike(lambda x, z: stats.laplace.pdf(x, z, 0.02), x, z, *fitted, x)
+    assert gap < 1e-8
+    assert res.llf == pytest.approx(llf)
 
 
 def narrow_fit(n, width):

@@ -8,8 +8,8 @@ from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.laplace import LaplaceOperator, Sweep
 from upgradedmix.operators.panels import Panels, ranges
-from upgradedmix.operators.runs import union
-from upgradedmix.routes.base import Functions, Route
+from upgradedmix.operators.runs import middles_of, union
+from upgradedmix.routes.base import SKETCH_SIZE, Functions, Route
 from upgradedmix.routes.candidates import CandidateRoute, count_below
 from upgradedmix.routes.motion import COLLISION, groups_within, pooled
 from upgradedmix.routes.program import Measure, Program
@@ -18,7 +18,7 @@ from upgradedmix.routes.samples import Direct, Rows, taken, tally
 
 _STAGE_WIDTHS = (1 / 64, 1 / 8)
 _MANY_DIRECT = 20_000
-_PANEL_ROWS = 4096
+_PANEL_ROWS, _MANY_PANELS = 4096, 200
 
 
 def _among(values: Array, ordered: Array) -> Array:
@@ -93,7 +93,26 @@ class LaplaceRoute(CandidateRoute):
         self._last_rule = _, nodes, weights = [each[order] for each in parts]
         return nodes, weights
 
+    @cached_property
+    def _is_wide(self) -> bool:
+        """Whether atoms abound: the rows fill many widths, and the direct values are few."""
+        is_thin = self.grid is None and len(self.direct) <= _MANY_DIRECT
+        return is_thin and len(self._panels.starts) > _MANY_PANELS
+
+    def admitted(self, measure: Measure) -> Measure:
+        if len(measure.masses) > SKETCH_SIZE or not self._is_wide:
+            return super().admitted(measure)
+        # From a sketch each round would only double the atoms.
+        starts = Panels.of_width(self._x, 2 * STEP).starts
+        middles, counts = (
+            middles_of(starts, len(self._x)),
+            np.add.reduceat(self.rows.counts, starts),
+        )
+        return Measure(self.direct.counts / self.total, self.rows.x[middles], counts / self.total)
+
     def stages(self) -> list[Route]:
+        if self._is_wide:
+            return []
         # Gauss rules on short panels keep the sparse tails, where the atoms stand, as they are.
         rows, direct = self.rows, self.direct
         for width in _STAGE_WIDTHS if len(direct) > _MANY_DIRECT else ():
