@@ -123,7 +123,7 @@ def _with_data(kind: Any, kernel: Kernel, data: State) -> Any:
     def table(name: str, labels: Any) -> pd.DataFrame:
         values, index, names = (data[name][field] for field in ("values", "index", "names"))
         if labels is None:
-            return pd.DataFrame(values, index, names)
+            return pd.DataFrame(values, index, names, copy=False)
         frame = pd.DataFrame({0: pd.Categorical.from_codes(values.astype(int), labels)}, index)
         return frame.set_axis(names or frame.columns, axis=1)
 
