@@ -95,7 +95,5 @@ def merged(first: Array, stop: Array, size: int) -> tuple[Array, Array, Runs | L
             labels[used] = np.arange(len(used))
             first = np.arange(size + 1).repeat(np.diff(np.searchsorted(used, lines)))
             return first, used - origins[first], Labels(labels.take(cells))
-    changes = np.ones(len(first), dtype=bool)
-    changes[1:] = (first[1:] != first[:-1]) | (stop[1:] != stop[:-1])
-    starts = np.flatnonzero(changes)
+    starts = run_starts(first * (size + 1) + stop)
     return first[starts], stop[starts], Runs(starts, len(first))

@@ -71,6 +71,11 @@ def union(*indices: Array) -> Array:
     return joined[run_starts(joined)]
 
 
+def among(values: Array, ordered: Array) -> Array:
+    """Do the job of `np.isin` without sorting again."""
+    return ordered.take(ordered.searchsorted(values), mode="clip") == values
+
+
 def uncoupled_starts(contrasts: Array, variances: Array, limit: Coupling, spare: int) -> Array:
     """Halve runs until their coupling is within ``limit``, and on until there are ``spare``.
 

@@ -11,7 +11,7 @@ from upgradedmix.operators.convolved import FARTHEST, Basis, Convolution, Terms
 from upgradedmix.operators.falloff import ORDER, Falloff
 from upgradedmix.operators.multipole import Tree
 from upgradedmix.operators.near import TabledField
-from upgradedmix.operators.runs import union
+from upgradedmix.operators.runs import among, union
 
 # The series has tiny steps between cells, which must not fall on round numbers, where atoms stand.
 _OFFSET = 0.3183
@@ -38,9 +38,7 @@ class Shifted(Convolution):
         # Atoms seldom leave the cells of the last tree.
         known = self._cells if self._basis is None else self._basis.tree.cells
         cells = _cells(places, self.falloff.cell).astype(int)
-        if self._basis is None or np.any(
-            known.take(known.searchsorted(cells), mode="clip") != cells
-        ):
+        if self._basis is None or not among(cells, known).all():
             tree = Tree(self.falloff, union(known, cells))
             self._basis = _Polynomials(tree, self._cells, self._values)
         return self._basis

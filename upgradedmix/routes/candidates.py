@@ -130,11 +130,11 @@ class CandidateRoute(Route):
         if tilt is not None and self.grid is None:
             extra = self._under(tilt, program.points)
         heights, at_extra = self._gradient(program, weights, extra)
-        best, others = Peaks(self.candidates, heights), Peaks(extra, at_extra)
         if tilt is not None:
-            best, others = _less_cost(best, tilt), _less_cost(others, tilt)
-            if len(extra) > len(tilt.edges):
-                others = self._highest_between(program.points, others)
+            heights, at_extra = tilt.net(self.candidates, heights), tilt.net(extra, at_extra)
+        best, others = Peaks(self.candidates, heights), Peaks(extra, at_extra)
+        if tilt is not None and len(extra) > len(tilt.edges):
+            others = self._highest_between(program.points, others)
         return self._highest_between(program.points, best) + others
 
     def _under(self, tilt: Tilt, support: Array) -> Array:
@@ -169,13 +169,6 @@ class CandidateRoute(Route):
         )
         best = high[tops[np.searchsorted(tops, starts)]]
         return Peaks(points[best], heights[best])
-
-
-def _less_cost(peaks: Peaks, tilt: Tilt) -> Peaks:
-    """Do the job of `Tilt.net` on sorted points, leaving out those beyond its bounds."""
-    low, high = tilt.bounds
-    inside = slice(peaks.points.searchsorted(low), peaks.points.searchsorted(high, "right"))
-    return Peaks(peaks.points[inside], peaks.heights[inside] - tilt.cost(peaks.points[inside]))
 
 
 def _pooled(counts: Array, groups: int, cuts: Array) -> tuple[Array, Array]:

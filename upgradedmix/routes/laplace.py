@@ -8,7 +8,7 @@ from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.laplace import LaplaceOperator, Sweep
 from upgradedmix.operators.panels import Panels, ranges
-from upgradedmix.operators.runs import middles_of, union
+from upgradedmix.operators.runs import among, middles_of, union
 from upgradedmix.routes.base import SKETCH_SIZE, Functions, Route
 from upgradedmix.routes.candidates import CandidateRoute, count_below
 from upgradedmix.routes.motion import COLLISION, groups_within, pooled
@@ -19,11 +19,6 @@ from upgradedmix.routes.samples import Direct, Rows, taken, tally
 _STAGE_WIDTHS = (1 / 64, 1 / 8)
 _MANY_DIRECT = 20_000
 _PANEL_ROWS, _MANY_PANELS = 4096, 200
-
-
-def _among(values: Array, ordered: Array) -> Array:
-    """Do the job of `np.isin` without sorting again."""
-    return ordered.take(np.searchsorted(ordered, values), mode="clip") == values
 
 
 class LaplaceRoute(CandidateRoute):
@@ -53,10 +48,6 @@ class LaplaceRoute(CandidateRoute):
             x, scaled, cells, rescale=self.grid is not None, constant=self._log_scale
         )
 
-    def _on_all_rows(self, points: Array, atoms: Array) -> LaplaceOperator:
-        cells = self._cells + count_below(atoms, self.rows.x) if len(atoms) else self._cells
-        return self._between(self._x, points / self._scale, cells)
-
     @cached_property
     def _panels(self) -> Panels:
         return Panels.of_width(self._x, STEP)
@@ -66,10 +57,10 @@ class LaplaceRoute(CandidateRoute):
         return Sweep(self._x)
 
     def _operator(self, points: Array, atoms: Array) -> tuple[LaplaceOperator, Array]:
-        counts = self.rows.counts
+        counts, scaled = self.rows.counts, points / self._scale
         if 20 * len(points) > len(counts) or 20 * len(self._panels.starts) > len(counts):
-            return self._on_all_rows(points, atoms), counts
-        scaled = points / self._scale
+            cells = self._cells + count_below(atoms, self.rows.x) if len(atoms) else self._cells
+            return self._between(self._x, scaled, cells), counts
         nodes, weights = self._rule(scaled)
         return self._between(nodes, scaled, count_below(scaled, nodes)), weights
 
@@ -82,8 +73,8 @@ class LaplaceRoute(CandidateRoute):
         starts = union(self._panels.starts, np.arange(0, size, _PANEL_ROWS), cuts[cuts < size])
         sizes = np.diff(starts, append=size)
         keys, last = starts * _PANEL_ROWS + sizes, self._last_rule
-        parts = [each[_among(last[0], keys)] for each in last]
-        if (new := ~_among(keys, last[0])).any():
+        parts = [each[among(last[0], keys)] for each in last]
+        if (new := ~among(keys, last[0])).any():
             rows, sizes = ranges(starts[new], sizes[new]), sizes[new]
             pieces = Panels(self._x[rows], np.cumsum(sizes) - sizes)
             rule = pieces.rule(taken(self.rows.counts, rows))

@@ -21,7 +21,7 @@ def minorant_start(program: Program, total: float) -> Measure:
     weights, atoms = np.full(len(program.points), 1 / len(program.points)), 0
     for _ in range(_MOST_PASSES):
         weights = (program.counts + weights * program.gradient(weights)) / total
-        projected = _projected(program, weights, total)
+        projected = _minorant_step(program, weights, total)
         weights = projected + _KEPT * (weights - projected)
         held = projected[program.free] > 0
         before, atoms = atoms, int(held.sum())
@@ -30,7 +30,7 @@ def minorant_start(program: Program, total: float) -> Measure:
     return program.measure(weights).keeping(held)
 
 
-def _projected(program: Program, weights: Array, total: float) -> Array:
+def _minorant_step(program: Program, weights: Array, total: float) -> Array:
     """Take a Newton step in the tail sums, by the diagonal alone, and keep them falling."""
     operator = program.operator
     assert isinstance(operator, WindowOperator)
