@@ -17,6 +17,7 @@ from upgradedmix.solver.projected import projected
 _COUPLING = Coupling(3e-2, averaged=64)
 # Narrow windows need tens of runs for each atom, so with fewer points runs do not pay.
 _PER_ATOM = 1000
+_FINE = 2e-9
 
 
 def cycled(
@@ -25,7 +26,8 @@ def cycled(
     """Do the job of `ascend` in far fewer passes over the data, or return None if it cannot."""
     is_narrow = isinstance(route, WindowRoute) and route.is_narrow
     if is_narrow and len(start.weights) < _PER_ATOM * len(start.program.free):
-        return projected(route, start, goal, on_step)
+        # The last digits take only local steps, and show the next round all the atoms it needs.
+        return projected(route, start, min(goal, _FINE), on_step)
     point, limit, errors = start, _COUPLING, [np.inf, np.inf]
     pooled = pool(route, point.program, point.weights, point.density, limit)
     if pooled is None:

@@ -18,7 +18,7 @@ from upgradedmix.solver.newton import Iterate
 
 _MOST_STEPS = 25
 # So many weights around each wrong one move with it.
-_NEIGHBOURS = 200
+_NEIGHBOURS = 64
 # A density near 1/N is a difference of sums near 1, so errors can stall below N times this.
 _ROUNDING = 1e-15
 # In observations: a mass that only rounding parts from 0, and a curvature that stands in for none.
