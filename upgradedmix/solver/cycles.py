@@ -10,9 +10,8 @@ from upgradedmix._typing import Array
 from upgradedmix.operators.runs import Coupling
 from upgradedmix.routes.base import Route
 from upgradedmix.routes.pooled import Pooled, pool
-from upgradedmix.routes.windows import WindowRoute
 from upgradedmix.solver.newton import Iterate, ascend
-from upgradedmix.solver.projected import projected
+from upgradedmix.solver.projected import projected, suits
 
 _COUPLING = Coupling(3e-2, averaged=64)
 # Narrow windows need tens of runs for each atom, so with fewer points runs do not pay.
@@ -24,7 +23,7 @@ def cycled(
     route: Route, start: Iterate, goal: float, on_step: Callable[[], object] | None = None
 ) -> Iterate | None:
     """Do the job of `ascend` in far fewer passes over the data, or return None if it cannot."""
-    is_narrow = isinstance(route, WindowRoute) and route.is_narrow
+    is_narrow = suits(route)
     if is_narrow and len(start.weights) < _PER_ATOM * len(start.program.free):
         # The last digits take only local steps, and show the next round all the atoms it needs.
         return projected(route, start, min(goal, _FINE), on_step)

@@ -14,22 +14,29 @@ from upgradedmix.operators.base import Curvature, Information
 from upgradedmix.operators.ordered import OrderedOperator
 from upgradedmix.routes.base import Route
 from upgradedmix.routes.program import Program
+from upgradedmix.routes.windows import WindowRoute
 from upgradedmix.solver.newton import Iterate
 
 _MOST_STEPS = 25
 # So many weights around each wrong one move with it.
 _NEIGHBOURS = 64
-# A density near 1/N is a difference of sums near 1, so errors can stall below N times this.
-_ROUNDING = 1e-15
-# In observations: a mass that only rounding parts from 0, and a curvature that stands in for none.
-_SPECK, _RIDGE = 1e-9, 1e-9
+# In observations: a mass that only rounding parts from 0.
+_SPECK = 1e-9
+_RIDGE = 1e-12
+# Steps that change some row's density by this factor have gone astray.
+_ASTRAY = 50
+
+
+def suits(route: Route) -> bool:
+    # Large frequencies make the atoms' masses so unequal that the steps often go astray.
+    return isinstance(route, WindowRoute) and route.is_narrow and route.rows.counts.mean() < 3
 
 
 def projected(
     route: Route, start: Iterate, goal: float, on_step: Callable[[], object] | None = None
 ) -> Iterate | None:
     """Do the job of `ascend`, or return None if these unguarded steps do not settle."""
-    program, total, before = start.program, route.total, np.inf
+    program, total = start.program, route.total
     weights, density = start.weights.copy(), start.density
     for steps in range(start.steps, start.steps + _MOST_STEPS):
         dual, held = program.row_counts / density, weights > 0
@@ -39,24 +46,26 @@ def projected(
         # An atom that was cut off returns only once the others are nearly right without it.
         returning = ~held & (excess > max(2 * errors.max(), goal) * total)
         errors[returning] = excess[returning] / total
-        error = float(errors.max())
-        if error <= goal or before / 2 < error < _ROUNDING * total:
+        if (error := float(errors.max())) <= goal:
             left = program if held.all() else route.keeping(program, held[program.free])
             return Iterate(left, weights[held], density, error=error, steps=steps)
         marked = maximum_filter1d(errors > goal / 2, _NEIGHBOURS) & (held | returning)
         operator, rows = _part(program, marked, dual / density)
-        own, before = weights[marked], error
-        columns = direct[marked] / (own + returning[marked]) + _RIDGE * total**2
-        bound = columns + gradient[marked] / np.maximum(own, 1 / total)
+        own = weights[marked]
+        complete = np.abs(gradient[marked]) / np.maximum(own, 1 / total)
+        columns = direct[marked] / (own + returning[marked]) + _RIDGE * complete
         rtol = max(min(0.03, np.sqrt(np.mean(errors[marked] ** 2))), 0.1 * goal / error)
-        information = Information(operator, Curvature(rows, columns, bound))
+        information = Information(operator, Curvature(rows, columns, columns + complete))
         moved = own + information.solve(excess[marked], rtol)
         moved[moved * total < min(goal, _SPECK)] = 0
         # An atom that holds an observation may be all that some row has.
         least = np.maximum(program.counts[marked] / total, 0.3 * own * (own * total > 0.9))
+        old = weights.copy()
         weights[marked] = np.maximum(moved, least)
-        density = program.operator.dot(weights)
-        if not density.min() > 0:
+        # A product with the weights themselves would bring new rounding errors at every step.
+        density = density + program.operator.dot(weights - old)
+        ratios = density / start.density
+        if not 1 / _ASTRAY < ratios.min() <= ratios.max() < _ASTRAY:
             break
         if on_step is not None:
             on_step()
