@@ -20,7 +20,7 @@ def minorant_start(program: Program, total: float) -> Measure:
     """Return a measure on about the right ones of the free atoms, for windows of height 1."""
     weights, atoms = np.full(len(program.points), 1 / len(program.points)), 0
     for _ in range(_MOST_PASSES):
-        weights = (program.counts + weights * program.gradient(weights)) / total
+        weights = program.em_step(weights, total)
         projected = _minorant_step(program, weights, total)
         weights = projected + _KEPT * (weights - projected)
         held = projected[program.free] > 0

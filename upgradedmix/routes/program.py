@@ -61,6 +61,9 @@ class Program:
         """Return D at each column."""
         return self.operator.rdot(self.row_counts / self.operator.dot(weights))
 
+    def em_step(self, weights: Array, total: float) -> Array:
+        return (self.counts + weights * self.gradient(weights)) / total
+
     def loglike(self, weights: Array, density: Array | None = None) -> float:
         density = self.operator.dot(weights) if density is None else density
         log_density = np.log(density) + self.operator.log_scale

@@ -4,10 +4,9 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from upgradedmix._typing import Array
-from upgradedmix.operators.base import Operator
 from upgradedmix.operators.boxes import box_labels
 from upgradedmix.routes.motion import pooled
-from upgradedmix.routes.program import Measure
+from upgradedmix.routes.program import Measure, Program
 from upgradedmix.routes.samples import Direct
 from upgradedmix.routes.search import Search
 
@@ -30,13 +29,11 @@ def sown(search: Search, direct: Direct, weights: Array, total: float) -> Measur
     seeds = pooled(Measure(weights, search.homes, masses), np.unique(boxes, return_inverse=True)[1])
     # The fewer the direct values, the less each step gains.
     steps = np.clip(15 * np.sqrt(total / max(direct.counts.sum(), 1)), _FEWEST_STEPS, _MOST_STEPS)
-    weights = _after_em(
-        search.columns.operator(np.concatenate([direct.points, seeds.atoms]), rough=True),
-        rows.counts,
-        np.append(direct.counts, np.zeros(len(seeds.masses))),
-        np.append(weights, seeds.masses),
-        int(steps),
-    )
+    points = np.concatenate([direct.points, seeds.atoms])
+    counts = np.append(direct.counts, np.zeros(len(seeds.masses)))
+    operator = search.columns.operator(points, rough=True)
+    program = Program(operator, rows.counts, points, counts, np.flatnonzero(counts == 0))
+    weights = _after_em(program, np.append(weights, seeds.masses), total, int(steps))
     weights, masses = np.split(weights, [len(direct)])
     left = Measure(weights, np.clip(seeds.atoms, *search.bounds), masses)
     left = left.keeping(masses > _FADED / total)
@@ -51,16 +48,13 @@ def _in_widths(search: Search, points: Array) -> tuple[Array, Array]:
     return points / widths.min(axis=0), (widths / widths.min(axis=0)).min(axis=1)
 
 
-def _after_em(
-    operator: Operator, row_counts: Array, counts: Array, weights: Array, steps: int
-) -> Array:
+def _after_em(program: Program, weights: Array, total: float, steps: int) -> Array:
     """Take EM steps, with Nesterov's momentum in the logarithms of the weights."""
-    total, before = row_counts.sum() + counts.sum(), weights
+    # A rule's negative counts can make D negative.
+    before, least = weights, (program.counts + _FAINTEST) / total
     for step in range(steps):
         ahead = weights * np.clip(weights / before, 0.1, 10) ** (step / (step + 3))
-        # A rule's negative counts can make D negative.
-        expected = np.maximum(ahead * operator.rdot(row_counts / operator.dot(ahead)), _FAINTEST)
-        before, weights = weights, (counts + expected) / total
+        before, weights = weights, np.maximum(program.em_step(ahead, total), least)
     return weights
 
 

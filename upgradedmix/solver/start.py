@@ -62,7 +62,7 @@ def placed(route: Route, measure: Measure) -> Measure:
     program, weights = point.program, point.weights
     # EM steps put each weight on the right scale, which would take Newton's several.
     for _ in range(_EM_STEPS):
-        weights = (program.counts + weights * program.gradient(weights)) / route.total
+        weights = program.em_step(weights, route.total)
     point = ascend(route, Iterate(program, weights, program.operator.dot(weights)), 1e-3)
     return (
         route.gathered(point.program, point.weights) if len(point.program.free) else point.measure
