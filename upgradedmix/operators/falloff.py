@@ -84,8 +84,12 @@ class Falloff:
         if self.order < ORDER:
             return self
         loose = replace(self, floor=1e3 * self.floor, tolerance=ROUGH_TOLERANCE)
-        shorter = (replace(loose, order=order)._narrowest(100) for order in range(8, ORDER, 2))
-        return next(filter(None, shorter), self)
+        # Where a steep side forced small cells, far fewer of them beat shorter series.
+        cells = (float(few_bits(each * self.width)) for each in _CELLS[1::2])
+        choices = [(cell, ORDER - 2) for cell in cells if cell > 1.9 * self.cell]
+        choices += [(self.cell, order) for order in range(8, ORDER, 2)]
+        found = (replace(loose, cell=cell, order=order)._narrowest(100) for cell, order in choices)
+        return next(filter(None, found), self)
 
     def _narrowest(self, cells: float) -> "Falloff | None":
         """Return this falloff with the least radius that is accurate up to ``cells`` apart."""

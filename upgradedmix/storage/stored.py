@@ -166,7 +166,7 @@ class StoredEstimates(Estimates):
     def leeway(self) -> Array:
         return self._live.leeway
 
-    def deviance(self, coefficients: Array, constants: Array) -> tuple[float, int]:
+    def deviance(self, coefficients: Array, constants: Array) -> tuple[float, float]:
         return self._live.deviance(coefficients, constants)
 
 
