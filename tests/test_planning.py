@@ -65,3 +65,14 @@ def test_sample_sizes_of_z_alone_are_the_closed_form_from_one_to_far_too_many():
 def test_an_eta_outside_the_kernels_domain_is_refused():
     with pytest.raises(ValueError, match="eta does not suit the kernel"):
         efficient_variance("z", stats.norm(), kernels.Poisson(), 10, 10)
+
+
+def test_a_vector_has_the_variance_of_its_tails():
+    noise, skewed = kernels.MultivariateNormal(np.eye(2) / 4), stats.lognorm(0.8)
+    wanted, eta = [fn.Var(0), fn.Cdf(20, 0)], [skewed, stats.norm()]
+    exact = [skewed.var() ** 2 * (skewed.stats("k") + 2), skewed.sf(20) * skewed.cdf(20)]
+    np.testing.assert_allclose(efficient_variance(wanted, eta, noise, 0, 1), exact, rtol=2e-3)
+    found = efficient_variance(fn.Cdf(1, 0), [stats.norm()] * 2, noise, 10, 1)
+    assert found == pytest.approx(0.038212, rel=2e-3)
+    with pytest.raises(ValueError, match="too heavy"):
+        efficient_variance(fn.Mean(0), [stats.cauchy(), stats.norm()], noise, 0, 1)

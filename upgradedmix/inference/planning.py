@@ -16,11 +16,16 @@ from upgradedmix.inference.expected import (
     expected_rows,
     require_random_sample,
 )
-from upgradedmix.inference.linear import Functional
+from upgradedmix.inference.functionals import Mean
+from upgradedmix.inference.linear import Functional, Linear
+from upgradedmix.inference.smooth import Smooth
 from upgradedmix.kernels import Kernel
 from upgradedmix.routes.samples import ones, tally
 
-_CELLS, _DENSE_CELLS, _VECTOR_DRAWS = 40_000, 6_000, 4096
+_CELLS, _DENSE_CELLS = 40_000, 6_000
+# For a vector: the points that meet the kernel, those that give the variance from z alone, and how
+# many times as widely as eta both are spread.
+_VECTOR_DRAWS, _FINE_DRAWS, _WIDER = 4096, 1 << 18, 1.7
 # A distribution is followed out to this normal score. If the last half of one still holds such a
 # share of a variance, so may the rest.
 _SCORE, _TAIL_SHARE = 7.0, 0.05
@@ -51,25 +56,38 @@ def discretised(eta: Any, kernel: Kernel) -> tuple[Array, Array, Array]:
             )
         seen = np.flatnonzero(masses)
         return seen.astype(float), masses[seen], np.full(len(seen), float(_CELLS))
-    if kernel.dim > 1:
-        uniforms = stats.qmc.Sobol(kernel.dim, rng=0).random(_VECTOR_DRAWS)
-        if isinstance(eta, Sequence) and len(eta) == kernel.dim:
-            draws = np.column_stack(
-                [_quantiles(*pair) for pair in zip(eta, uniforms.T, strict=True)]
-            )
-        elif np.shape(getattr(eta, "cov", ())) == (kernel.dim,) * 2:
-            draws = eta.mean + special.ndtri(uniforms) @ np.linalg.cholesky(eta.cov).T
-        else:
-            raise TypeError(
-                f"For a z of {kernel.dim} coordinates, eta must be a multivariate normal or a "
-                "list of one independent distribution per coordinate."
-            )
-        masses = np.ones(len(draws))
-    else:
-        edges = np.linspace(-_SCORE, _SCORE, (_CELLS if kernel.located else _DENSE_CELLS) + 1)
-        scores = (edges[1:] + edges[:-1]) / 2
-        draws, masses = _quantiles(eta, special.ndtr(scores)), np.exp(-np.square(scores) / 2)
+    scores = _scores(_CELLS if kernel.located else _DENSE_CELLS)
+    draws, masses = _quantiles(eta, special.ndtr(scores)), np.exp(-np.square(scores) / 2)
+    return _tallied(draws, masses)
+
+
+def _scores(cells: int) -> Array:
+    edges = np.linspace(-_SCORE, _SCORE, cells + 1)
+    return (edges[1:] + edges[:-1]) / 2
+
+
+def _tallied(draws: Array, masses: Array) -> tuple[Array, Array, Array]:
     return *tally(draws, masses / masses.sum()), tally(draws, ones(len(draws)))[1]
+
+
+def _vector_draws(eta: Any, dim: int) -> tuple[Array, Array, Array]:
+    """Return Sobol points that favour the tails, their masses, and their largest normal scores."""
+    grid, edge = _scores(_CELLS), special.ndtr(-_SCORE / _WIDER)
+    uniforms = edge + (1 - 2 * edge) * stats.qmc.Sobol(dim, rng=0).random(_FINE_DRAWS)
+    cells = ((_WIDER * special.ndtri(uniforms) / _SCORE + 1) * (_CELLS / 2)).astype(int)
+    scores = grid[cells]
+    if isinstance(eta, Sequence) and len(eta) == dim:
+        axes = zip(eta, cells.T, strict=True)
+        draws = np.column_stack([_quantiles(each, special.ndtr(grid))[at] for each, at in axes])
+    elif np.shape(getattr(eta, "cov", ())) == (dim, dim):
+        draws = eta.mean + scores @ np.linalg.cholesky(eta.cov).T
+    else:
+        raise TypeError(
+            f"For a z of {dim} coordinates, eta must be a multivariate normal or a "
+            "list of one independent distribution per coordinate."
+        )
+    masses = np.exp(np.vecdot(scores, scores) * (_WIDER**-2 - 1) / 2)
+    return draws, masses / masses.sum(), np.abs(scores).max(axis=1)
 
 
 def _quantiles(eta: Any, levels: Array) -> Array:
@@ -83,6 +101,8 @@ def efficient_variances(
     functionals: Sequence[Functional], eta: Any, kernel: Kernel, m: float, n: float
 ) -> Array:
     require_random_sample(kernel, "efficient_variance")
+    if kernel.dim > 1 and not isinstance(eta, Distribution):
+        return _of_a_vector(functionals, eta, kernel, m, n)
     points, weights, counts = discretised(eta, kernel)
     for fault in kernel.z_faults(points):
         if fault.rows.any():
@@ -96,7 +116,7 @@ def efficient_variances(
         return np.array([linear.influence(z) for linear in linears]).reshape(len(linears), len(at))
 
     squares = np.square(influences(points)) * weights
-    is_draws = isinstance(eta, Distribution) or kernel.dim > 1
+    is_draws = isinstance(eta, Distribution)
     if not is_draws and kernel.z_labels is None:
         names = np.array([each.label(["z"]) for each in functionals])
         _refuse_heavy_tails(names[_beyond(_SCORE - 0.5, squares, weights)[1] > _TAIL_SHARE])
@@ -119,9 +139,34 @@ def efficient_variances(
         variances = squares.sum(axis=1) / n
     # A quantile's density is read across as many atoms as make it smooth.
     draws = max(counts.sum(), len(points)) if is_draws else 2.5e7
-    spreads = np.sqrt(squares.sum(axis=1) / draws)
+    return variances * _squared_factors(linears, np.sqrt(squares.sum(axis=1) / draws))
+
+
+def _of_a_vector(
+    functionals: Sequence[Functional], eta: Any, kernel: Kernel, m: float, n: float
+) -> Array:
+    """Integrate the variance from z alone finely, and on fewer points the share that x leaves."""
+    draws, masses, scores = _vector_draws(eta, kernel.dim)
+    # Far tails cost the most nodes in x.
+    few = np.flatnonzero(scores[:_VECTOR_DRAWS] < _USUAL_SCORE)
+    coarse = Distribution(*_tallied(draws[few], masses[few]))
+    fine = Distribution(*_tallied(draws, masses))
+    # A numerical influence takes a pass over the atoms for each of them.
+    linears = [each.linearise(coarse if isinstance(each, Smooth) else fine) for each in functionals]
+    squares = np.array([np.square(linear.influence(draws)) * masses for linear in linears])
+    alone = squares.sum(axis=1)
+    names = np.array([each.label(fine.names) for each in functionals])
+    _refuse_heavy_tails(names[squares @ (scores > _SCORE - 0.5) > _TAIL_SHARE * alone])
+    means = [Mean(linear.influence) for linear in linears]
+    both, only_z = (efficient_variances(means, coarse, kernel, size, n) for size in (m, 0))
+    # An event too rare for the fewer points is credited with nothing from x.
+    shares = np.divide(both, only_z, out=np.ones(len(both)), where=only_z > 0)
+    return shares * alone / n * _squared_factors(linears, np.sqrt(alone / _FINE_DRAWS))
+
+
+def _squared_factors(linears: Sequence[Linear], spreads: Array) -> list[float]:
     pairs = zip(linears, spreads, strict=True)
-    return variances * [np.nan if each.reason else each.factor(s)[0] ** 2 for each, s in pairs]
+    return [np.nan if each.reason else each.factor(spread)[0] ** 2 for each, spread in pairs]
 
 
 def _beyond(score: float, squares: Array, weights: Array) -> tuple[Array, Array]:
