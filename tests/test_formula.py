@@ -319,3 +319,31 @@ def test_a_series_from_outside_the_table_is_matched_by_index():
     bias = pd.Series([10.0, 20, 30])  # noqa: F841 (the formula uses it)
     res = UpgradedMixture.from_formula("I(a + bias) ~ b", table, KERNEL).fit(method="newton")
     assert (res.samples.x.tolist(), res.samples.paired_x.tolist()) == ([31, 12], [23])
+
+
+def test_ordered_labels_keep_their_order_in_functionals():
+    rng = np.random.default_rng(0)
+    z = rng.choice(3, 600)
+    codes = {"judge": np.where(rng.random(600) < 0.8, z, rng.choice(3, 600)), "human": z}
+    z[200:] = -1
+    levels = ["low", "mid", "high", "top"]
+    table = pd.DataFrame(
+        {name: pd.Categorical.from_codes(each, levels, True) for name, each in codes.items()}
+    ).assign(g=np.arange(600) % 2)
+    model = UpgradedMixture.from_formula(
+        "judge ~ human", table, kernels.Misclassification(), by="g"
+    )
+    above = [
+        "I(human >= 'mid')",
+        lambda z: (z > "low") & (z < "top"),
+        fn.Smooth(lambda z, weights: weights @ (z > "low")),
+    ]
+    res = pickle.loads(pickle.dumps(model.fit(above)))
+    plain = res.functional("I(human != 'low')")
+    for found in (res, res.functional(above)):
+        assert_allclose(found.params, plain.params.repeat(3), atol=1e-6)
+        assert_allclose(found.conf_int(0.2).iloc[:2], plain.conf_int(0.2).iloc[[0, 0]])
+    assert_allclose(res.predict(h=above[1]), res.predict(h="I(human != 'low')"))
+    exact = table.human.dropna()
+    alone = UpgradedMixture(None, exact, res.groups[0].kernel).fit("I(z < 'high')")
+    assert alone.params.item() == pytest.approx((exact < "high").mean())

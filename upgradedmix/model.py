@@ -66,7 +66,8 @@ class UpgradedMixture(LikelihoodModel):
             x, x_freq = reduced_x(x, kernel, x_freq, missing), None
         self._study = study = read_study(x, z, kernel, support, x_freq, z_freq, pairs, missing)
         self._grouping: Grouping | None = None
-        self._variables = Variables.of(study.kernel, study.z_names, study.x_names)
+        given = (z, x) if pairs is None else (z, pairs[1], x)
+        self._variables = Variables.of(study.kernel, study.z_names, study.x_names, *given)
         self.kernel = study.kernel
         self.formula: str | None = None
         # statsmodels needs one numeric Series; it cannot hold two samples of unequal length.
@@ -136,6 +137,7 @@ class UpgradedMixture(LikelihoodModel):
         if split.grouping is not None:
             split.grouping.require_exact(model._study.exact)
         scales = {name: condensed(scale) for name, scale in split.own_scales.items()}
+        scales |= model._variables.own_scales
         names = model._study.z_names or list(split.z.columns)
         model._variables = Variables(names, scales, model._study.x_names)
         model.data.ynames = ", ".join(names)

@@ -56,6 +56,23 @@ def tidy(labels: Collection[Any]) -> list[Any]:
     ]
 
 
+def declared_order(labels: pd.Index | None, *samples: Any) -> dict[str, Any] | None:
+    """Return the keywords of a Categorical for ``labels``, if one of ``samples`` is ordered."""
+    if labels is None or all(isinstance(label, Real) for label in labels):
+        return None
+    types: list[Any] = []
+    for each in samples:
+        types += (
+            [*each.dtypes] if isinstance(each, pd.DataFrame) else [getattr(each, "dtype", None)]
+        )
+    orders = [each.categories.tolist() for each in types if getattr(each, "ordered", False)]
+    whole = [order for order in orders if set(labels) <= set(order)]
+    if whole:
+        return {"categories": whole[0], "ordered": True}
+    # Where an order leaves a label out, pandas then refuses to compare.
+    return {"categories": labels.tolist(), "ordered": False} if orders else None
+
+
 def classes_in(title: str, columns: list[pd.Series]) -> pd.Index:
     """Return the labels that occur in ``columns``: as their categories are ordered, or sorted."""
     labels = list(

@@ -1,12 +1,14 @@
 """Turns a user's description of parameters into named functionals."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
+from functools import wraps
 from itertools import combinations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from patsy import EvalEnvironment
 
 from upgradedmix._messages import listing
@@ -16,6 +18,7 @@ from upgradedmix.inference.functionals import Cdf, Corr, Mean, Std
 from upgradedmix.inference.linear import Functional
 from upgradedmix.inference.quantile import Quantile
 from upgradedmix.inputs.columns import as_typed
+from upgradedmix.inputs.labels import declared_order
 from upgradedmix.inputs.scales import Scale, evaluate
 from upgradedmix.inputs.terms import Factor, names_in, parse
 from upgradedmix.kernels import Kernel
@@ -30,15 +33,29 @@ class Variables:
     names: list[str]
     """One per coordinate."""
     own_scales: dict[str, Scale] = field(default_factory=dict)
-    """For columns that the model transformed, what gives each back from ``z``."""
+    """For columns that the model transformed, what gives each back from ``z``.
+
+    The order of z's labels, if they have one, is under "z".
+    """
     x_names: list[str] | None = None
     """The user's names for the coordinates of x."""
 
     @classmethod
     def of(
-        cls, kernel: Kernel, names: list[str] | None, x_names: list[str] | None = None
+        cls,
+        kernel: Kernel,
+        names: list[str] | None,
+        x_names: list[str] | None = None,
+        *samples: Any,
     ) -> "Variables":
-        return cls(names or list(kernel.coordinate_names), {}, x_names)
+        """The first of the user's ``samples`` that orders the labels of z sets their order."""
+        order = declared_order(kernel.z_labels, *samples, kernel.z_labels)
+        return cls(names or list(kernel.coordinate_names), {"z": order} if order else {}, x_names)
+
+    @property
+    def label_order(self) -> dict[str, Any] | None:
+        scale = self.own_scales.get("z")
+        return scale if isinstance(scale, dict) else None
 
     @property
     def orders(self) -> tuple[Names, Names]:
@@ -49,7 +66,9 @@ class Variables:
         coordinates = (
             ["z"] if len(self.names) == 1 else [f"z[:, {j}]" for j in range(len(self.names))]
         )
-        return {**dict(zip(self.names, coordinates, strict=True)), **self.own_scales, "z": "z"}
+        known = {**dict(zip(self.names, coordinates, strict=True)), **self.own_scales, "z": "z"}
+        z = self.label_order or "z"
+        return {name: z if scale == "z" else scale for name, scale in known.items()}
 
 
 class Expression:
@@ -144,7 +163,7 @@ def _read(h: Any, variables: Variables, environment: EvalEnvironment) -> Paramet
         return [(h.label(variables.names), _bound(h, variables, environment))]
     if callable(h) and not isinstance(h, type):
         name = getattr(h, "__name__", "<lambda>")
-        return [("h" if name == "<lambda>" else name, Mean(h))]
+        return [("h" if name == "<lambda>" else name, _bound(Mean(h), variables, environment))]
     raise TypeError(
         "A functional must be a function of z, a formula such as 'z + I(z > 2)', an object such "
         f"as functionals.Quantile(0.9), or a list or dict of these; got {h!r}."
@@ -154,13 +173,26 @@ def _read(h: Any, variables: Variables, environment: EvalEnvironment) -> Paramet
 def _bound(
     functional: Functional, variables: Variables, environment: EvalEnvironment
 ) -> Functional:
-    """Turn the variables that ``functional`` gives as expressions into functions."""
+    """Turn the expressions in ``functional`` into functions, and give its functions any order."""
     if not is_dataclass(functional):
         return functional
     given = {each.name: getattr(functional, each.name) for each in fields(functional)}
-    expressions = {
+    expressions: dict[str, Any] = {
         name: Expression([value], variables, environment)
         for name, value in given.items()
         if isinstance(value, str) and value not in variables.names
     }
+    if order := variables.label_order:
+        for name, value in given.items():
+            if callable(value):
+                expressions[name] = _on_categorical(value, order)
     return replace(functional, **expressions)
+
+
+def _on_categorical(function: Callable[..., Any], order: dict[str, Any]) -> Callable[..., Any]:
+    # A closure is saved by value, so the file names nothing private.
+    @wraps(function, updated=())
+    def ordered(z: Array, *weights: Array) -> Any:
+        return function(pd.Categorical(z, **order), *weights)
+
+    return ordered

@@ -4,14 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from patsy import EvalEnvironment
 
 from upgradedmix._typing import Array
 from upgradedmix.inputs.columns import rounded
 
-Scale = str | tuple[str, int, Array, Array]
+Scale = str | tuple[str, int, Array, Array] | dict[str, Any]
 """An expression in ``z``. For a transformed column: that, its coordinate, and some values of the
-coordinate with the column's values there. Built-in types, since results are saved with them."""
+coordinate with the column's values there. For ordered labels: the keywords of their Categorical.
+Built-in types, since results are saved with them."""
 
 # Each saved parameter holds a copy of the table.
 _MAX_LISTED = 10_000
@@ -28,7 +30,7 @@ def joined(parts: Sequence[Any]) -> Scale:
 
 def condensed(scale: Scale) -> Scale:
     """Keep, of the commonest values, those that rounding does not restore, sorted by z."""
-    if isinstance(scale, str):
+    if not isinstance(scale, tuple):
         return scale
     expression, axis, z, values = scale
     order = np.argsort(values)
@@ -42,6 +44,8 @@ def condensed(scale: Scale) -> Scale:
 
 
 def evaluate(scale: Scale, z: Array) -> Any:
+    if isinstance(scale, dict):
+        return pd.Categorical(z, **scale)
     if isinstance(scale, str):
         # Results that were saved without a table still have a transform to undo.
         return _inverted(scale, z) if "(" in scale else _evaluated(scale, z)
