@@ -163,3 +163,26 @@ def test_brackets_with_one_or_two_exact_values_give_no_standard_error(exact):
         # The variance of a mean under double sampling for stratification.
         variance = np.var(np.arange(4)) / res.nobs + inside[0].var() / inside.size
         assert res.bse["mean"] ** 2 == pytest.approx(variance, rel=1e-6)
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_a_quantile_can_be_tested_beyond_the_last_censoring_time(side):
+    z = np.arange(1.0, 13)
+    bounds = side * np.array([np.minimum(z, 8.5), np.where(z < 8.5, z, np.inf)])
+    res = UpgradedMixture.from_intervals(*bounds[::side]).fit(fn.Quantile(0.5))
+    binomial = 2 * (8 * np.log(8 / 6) + 4 * np.log(4 / 6))
+    for value in (9, 1000):
+        assert res.lr_test(f"q50 = {side * value}").statistic == pytest.approx(binomial, abs=0.01)
+    assert side * np.inf in res.conf_int().to_numpy()
+    assert -side * np.inf in res.functional(fn.Quantile(0.5, "-z")).conf_int().to_numpy()
+
+
+def test_a_quantiles_interval_ends_on_the_bound_of_a_row():
+    rng = np.random.default_rng(75)
+    z, hidden = np.ceil(rng.gamma(2, 4, 40)), rng.random(40) < 0.6
+    left, right = z - hidden * rng.integers(1, 4, 40), z + hidden * rng.integers(0, 4, 40)
+    res = UpgradedMixture.from_intervals(left, right).fit(fn.Quantile(0.75))
+    high = res.conf_int().iloc[0, 1]
+    assert high in right
+    assert res.lr_test(f"q75 = {high}").pvalue > 0.05 > res.lr_test(f"q75 = {high + 0.01}").pvalue
+    assert res.functional(fn.Quantile(0.75, "2 * z")).conf_int().iloc[0, 1] == 2 * high

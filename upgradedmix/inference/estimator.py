@@ -50,6 +50,11 @@ class Estimator(ABC):
         """The distribution, with any mass whose place is unknown as near as it can be."""
         return self.distribution
 
+    @property
+    def breaks(self) -> Array:
+        """The values of z at which the likelihood of some row jumps, if it is otherwise flat."""
+        return np.empty(0)
+
     @abstractmethod
     def possible(self) -> Array:
         """Return values that z could take, among the fitted ones and well beyond them."""

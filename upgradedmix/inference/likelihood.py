@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -84,6 +85,14 @@ class MaximumLikelihood(Estimator):
     @property
     def placed(self) -> Distribution:
         return self.placement.near
+
+    @cached_property
+    def breaks(self) -> Array:
+        if self.placement.stretches is None:
+            return np.empty(0)
+        kernel: Any = self.problem.kernel
+        ends = np.concatenate(kernel.ends(self.problem.rows.x)).clip(*self.problem.bounds)
+        return self.problem.decode(ends[np.isfinite(ends)])
 
     def possible(self) -> Array:
         return self.placement.decode(self.placement.probes)

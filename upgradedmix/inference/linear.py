@@ -52,6 +52,8 @@ class Jumps:
     places: Array
     scores: Array
     """Roughly the signed root of the deviance just below and just above each place."""
+    minor: Array
+    """In no order, other places at which it may jump, by less."""
 
 
 @dataclass(frozen=True)
@@ -112,8 +114,11 @@ class Linear:
         """Return how far the value moves when the mean of ``influence`` moves by ``shifts``."""
         return shifts
 
-    def jumps(self, spread: float) -> Jumps | None:
-        """Return None if the profile likelihood is smooth. ``spread`` is as in `factor`."""
+    def jumps(self, spread: float, breaks: Array) -> Jumps | None:
+        """Return None if the profile likelihood is smooth.
+
+        ``spread`` is as in `factor`, and ``breaks`` are the z at which a row's likelihood jumps.
+        """
         return None
 
 

@@ -36,9 +36,11 @@ class Placement:
         return self.fitted if self.stretches is None else self.stretches.near
 
     def decode(self, points: Array) -> Array:
-        """Return the user's values, placed as in `near`."""
-        hidden = self.stretches
-        return self.problem.decode(points if hidden is None else points.clip(*hidden.open_ends))
+        """Return the user's values, with those at infinity placed as in `near`."""
+        if (hidden := self.stretches) is not None:
+            # A hypothesis on a quantile may need mass at a finite place beyond an open end.
+            points = np.where(np.isinf(points), points.clip(*hidden.open_ends), points)
+        return self.problem.decode(points)
 
     @cached_property
     def hull(self) -> Array:
@@ -90,6 +92,5 @@ class Placement:
         if functional.is_step and is_of_z:
             # A quantile of z itself cannot leave the support.
             low, high = problem.decode(np.array(problem.bounds))
-            open_ends = linear.open_ends if hidden is None else hidden.open_ends
-            return replace(linear, limits=(low, high), open_ends=open_ends)
+            return replace(linear, limits=(low, high))
         return linear

@@ -1,6 +1,6 @@
 """Quantiles, which are inferred through the distribution function."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -23,7 +23,11 @@ class _QuantileLinear(Linear):
 
     level: float = 0.5
     ordered: Distribution | None = None
+    variable: Function = as_floats
     wald_name = "woodruff"
+
+    def of(self, variable: Function) -> Linear:
+        return Linear.of(replace(self, variable=variable), variable)
 
     def factor(self, spread: float) -> tuple[float, str | None]:
         assert self.ordered is not None
@@ -54,11 +58,14 @@ class _QuantileLinear(Linear):
         )
         return float(low), float(high)
 
-    def jumps(self, spread: float) -> Jumps:
+    def jumps(self, spread: float, breaks: Array) -> Jumps:
         assert self.ordered is not None
         # Under a rough or sharp kernel a free atom is nearly as hard to move as a direct one.
         scores = (np.append(0, self.ordered.cumulative) - self.level) / (spread or 1.0)
-        return Jumps(self.ordered.support.astype(float), np.column_stack([scores[:-1], scores[1:]]))
+        with np.errstate(all="ignore"):
+            minor = self.variable(breaks) if len(breaks) else breaks
+        places = self.ordered.support.astype(float)
+        return Jumps(places, np.column_stack([scores[:-1], scores[1:]]), minor)
 
 
 @dataclass(frozen=True)

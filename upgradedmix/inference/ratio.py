@@ -48,7 +48,7 @@ class LikelihoodRatio:
         twins = sorted(linear.twins, key=lambda twin: twin.value) or [linear, linear]
         steps = self._first_steps(index, step)
         for twin, first, limit in zip(twins, steps, linear.limits, strict=True):
-            start, jumps = twin.value, twin.jumps(spread)
+            start, jumps = twin.value, twin.jumps(spread, self.estimator.breaks)
             trials = partial(deviance, self.estimator.profile(linear=functional.is_linear))
             search = partial(interval_end, trials, start, first, limit, critical, jumps)
             ends.append(start if np.isinf(start) else search())

@@ -6,9 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from upgradedmix._typing import Array
 from upgradedmix.inference.linear import Jumps
 
 _MAX_TRIALS = 50
+# More than these in a narrow bracket are as good as a slope, and not worth a fit each.
+_FEW_JUMPS = 8
 
 
 class _Tolerance(NamedTuple):
@@ -39,7 +42,7 @@ def interval_end(
 ) -> float:
     """Return where the root of ``deviance`` reaches ``critical``, about one ``step`` out."""
     if step < 0:
-        mirrored = None if jumps is None else Jumps(-jumps.places[::-1], -jumps.scores[::-1, ::-1])
+        mirrored = jumps and Jumps(-jumps.places[::-1], -jumps.scores[::-1, ::-1], -jumps.minor)
         return -interval_end(lambda t: deviance(-t), -estimate, -step, -limit, critical, mirrored)
     if jumps is None:
         return _smooth_end(_Bracket(deviance, estimate, step, limit, critical, _SMOOTH))
@@ -128,7 +131,12 @@ def _smooth_end(bracket: _Bracket) -> float:
 
 def _jumping_end(bracket: _Bracket, jumps: Jumps) -> float:
     """A quantile's deviance rises just past each of the ``jumps``, and most ends lie on one."""
-    _close_on_a_gap(bracket, jumps)
+    _close_on_a_gap(bracket, jumps.places, jumps.scores.ravel())
+    minor = np.unique(
+        jumps.minor[(bracket.inner.at <= jumps.minor) & (jumps.minor < bracket.outer.at)]
+    )
+    if len(minor) <= _FEW_JUMPS or not bracket.is_narrow:
+        _close_on_a_gap(bracket, minor, np.linspace(0, 2 * bracket.critical, 2 * len(minor)))
     last = bracket.inner
     if bracket.outer.at == np.nextafter(last.at, np.inf):
         return last.at
@@ -144,10 +152,10 @@ def _jumping_end(bracket: _Bracket, jumps: Jumps) -> float:
     return bracket.outer.at
 
 
-def _close_on_a_gap(bracket: _Bracket, jumps: Jumps) -> None:
+def _close_on_a_gap(bracket: _Bracket, jumps: Array, scores: Array) -> None:
     """Narrow the bracket until it lies between two jumps, or just holds one."""
-    places = np.column_stack([jumps.places, np.nextafter(jumps.places, np.inf)]).ravel()
-    scores, critical = jumps.scores.ravel(), bracket.critical
+    places = np.column_stack([jumps, np.nextafter(jumps, np.inf)]).ravel()
+    critical = bracket.critical
     low = int(places.searchsorted(bracket.inner.at, "right"))
     high = int(places.searchsorted(bracket.outer.at))
     # The root is far more nearly linear in the score than in z.

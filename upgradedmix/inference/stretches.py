@@ -10,6 +10,8 @@ from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.linear import Function, Functional, Linear, undefined
 from upgradedmix.inference.problem import Problem
+from upgradedmix.inference.quantile import Quantile
+from upgradedmix.inference.variables import scalar_function
 from upgradedmix.routes.base import Functions
 
 _PLACES, _HEAVIEST = 20_000, 50
@@ -128,6 +130,11 @@ class Stretches:
             return undefined(
                 f"it depends on where the mass beyond {ends} lies, which censoring hides"
             )
+        if ends and isinstance(functional, Quantile):
+            variable = scalar_function(functional.of, self.fitted.names)
+            near, far = (variable(each.support[[0, -1]]) for each in (self.near, self._far))
+            open_ends = near[far < near].max(initial=-np.inf), near[far > near].min(initial=np.inf)
+            linear = replace(linear, open_ends=open_ends)
         if linear.reason or not len(self.atoms):
             return linear
         counts, weights = self.fitted.counts[self.atoms], self.fitted.weights[self.atoms]
