@@ -398,3 +398,20 @@ def test_trying_kernels_on_few_nodes_gives_the_joint_fit_on_all_pairs(monkeypatc
     assert_allclose(quick.params, plain.params, atol=1e-4)
     assert_allclose(errors[0], plain.bse, rtol=1e-3)
     assert_allclose(errors[1], plain.kernel_params, rtol=1e-3)
+
+
+def spread(support, weights):
+    return np.sqrt(weights @ np.square(support - weights @ support))
+
+
+def test_nonlinear_functionals_follow_a_report_far_beyond_the_pairs():
+    z = np.random.default_rng(0).gamma(4, size=2000)
+    z[500] = 5000
+    x = z + np.random.default_rng(1).normal(scale=0.05, size=2000)
+    wanted = [fn.Std(), fn.Var(), fn.Gini(), fn.Corr("z", "np.log(z)"), fn.Smooth(spread)]
+    res = fit(x[100:], x[:100], z[:100], functionals=wanted)
+    gini = np.abs(z - z[:, None]).mean() / (2 * z.mean())
+    expected = [z.std(), z.var(), gini, np.corrcoef(z, np.log(z))[0, 1], z.std()]
+    assert_allclose(res.params, expected, rtol=0.03)
+    assert res.params["std"] ** 2 == pytest.approx(res.params["var"])
+    assert 2 * res.params["std"] * res.bse["std"] == pytest.approx(res.bse["var"])

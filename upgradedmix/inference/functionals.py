@@ -10,7 +10,16 @@ import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution, at_most
-from upgradedmix.inference.linear import Function, Functional, Linear, Piecewise, like, undefined
+from upgradedmix.inference.linear import (
+    Average,
+    Function,
+    Functional,
+    Linear,
+    Piecewise,
+    integrals,
+    like,
+    undefined,
+)
 from upgradedmix.inference.variables import (
     ONE_POINT,
     OfOneVariable,
@@ -21,6 +30,8 @@ from upgradedmix.inference.variables import (
     variable_label,
 )
 from upgradedmix.routes.samples import distinct, spaced
+
+_NO_MEAN = "the Gini coefficient needs a positive mean"
 
 
 def _mean(values: Array, weights: Array) -> float:
@@ -98,6 +109,20 @@ class _RootLinear(Linear):
         return 2 * shifts / (1 + np.sqrt(np.maximum(1 + 2 * shifts / self.value, 0)))
 
 
+def _root(variance: Linear) -> Linear:
+    std, centred = float(np.sqrt(variance.value)), variance.centred
+    if centred is None:
+        return variance
+    if not std:
+        return undefined("the estimate of the variance is not above 0")
+    return _RootLinear(
+        std,
+        like(variance.influence, lambda v: variance.influence(v) / (2 * std)),
+        variance.limits,
+        centred=like(centred, lambda v: centred(v) / np.sqrt(2 * std)),
+    )
+
+
 @dataclass(frozen=True)
 class Std(Var):
     """The standard deviation of z or of ``of``."""
@@ -106,16 +131,11 @@ class Std(Var):
         return self._label("std", names)
 
     def _of_values(self, values: Array, distribution: Distribution, variable: Function) -> Linear:
-        variance = super()._of_values(values, distribution, variable)
-        std, centred = float(np.sqrt(variance.value)), variance.centred
-        if centred is None:
-            return variance
-        return _RootLinear(
-            std,
-            Piecewise(lambda v: variance.influence(v) / (2 * std), ()),
-            variance.limits,
-            centred=Piecewise(lambda v: centred(v) / np.sqrt(2 * std), ()),
-        )
+        return _root(super()._of_values(values, distribution, variable))
+
+    def stepped(self, anchor: Distribution, average: Average) -> Linear:
+        # The root's own tangent always overshoots.
+        return _root(Var(self.of).stepped(anchor, average))
 
     def restriction(self, distribution: Distribution, target: float) -> Function:
         # The root's own tangent cannot reach a target below half of the present value.
@@ -180,7 +200,7 @@ class Gini(OfOneVariable):
         total = np.cumsum(ordered.weights * support)
         mean = total[-1]
         if not mean > 0:
-            return undefined("the Gini coefficient needs a positive mean")
+            return undefined(_NO_MEAN)
         # E|v - Z| is piecewise linear in v, with a corner at each atom.
         at_atoms = ((ordered.cumulative - 0.5) * support - total) * 2 + mean
         gini = float(ordered.weights @ at_atoms / (2 * mean))
@@ -190,6 +210,21 @@ class Gini(OfOneVariable):
             return (np.interp(v, support, at_atoms) + beyond - gini * (v + mean)) / mean
 
         return Linear(gini, influence, (0.0, 1.0 if support[0] >= 0 else np.inf))
+
+    def stepped(self, anchor: Distribution, average: Average) -> Linear:
+        """Divide by the new mean, which a long tail can put far from the anchor's."""
+        linear, old = self.linearise(anchor), Mean(self.of).linearise(anchor)
+        mean = old.value + average(old.influence)
+        if linear.reason or not mean > 0:
+            return undefined(_NO_MEAN)
+        change = average(linear.influence) * old.value / mean
+        return replace(
+            linear,
+            value=float(np.clip(linear.value + change, *linear.limits)),
+            influence=lambda z: (
+                (old.value * linear.influence(z) - change * old.influence(z)) / mean
+            ),
+        )
 
 
 @dataclass(frozen=True)
@@ -203,20 +238,28 @@ class Corr(Functional):
         return f"corr({variable_label(self.first, names)}, {variable_label(self.second, names)})"
 
     def linearise(self, distribution: Distribution) -> Linear:
-        pair = (self.first, self.second)
-        means = [Mean(of).linearise(distribution) for of in pair]
-        stds = [Std(of).linearise(distribution).value for of in pair]
-        if not min(stds) > 0:
-            return undefined(ONE_POINT)
+        stds = [Std(of).linearise(distribution) for of in (self.first, self.second)]
+        return self._scaled(distribution, stds, lambda h: integrals([h], distribution)[0], 1)
 
-        def scores(z: Array) -> list[Array]:
-            return [mean.influence(z) / std for mean, std in zip(means, stds, strict=True)]
+    def stepped(self, anchor: Distribution, average: Average) -> Linear:
+        stds = [Std(of).stepped(anchor, average) for of in (self.first, self.second)]
+        # In the second step the errors of the product and of the squares mostly cancel.
+        return self._scaled(anchor, stds, average, 2)
 
-        first, second = scores(distribution.support)
-        corr = float(np.clip(distribution.weights @ (first * second), -1, 1))
+    def _scaled(
+        self, distribution: Distribution, stds: list[Linear], average: Average, steps: int
+    ) -> Linear:
+        if reason := stds[0].reason or stds[1].reason:
+            return undefined(reason)
+        means = [Mean(of).linearise(distribution) for of in (self.first, self.second)]
 
-        def influence(z: Array) -> Array:
-            first, second = scores(z)
+        def influence(corr: float, z: Array) -> Array:
+            first, second = (
+                mean.influence(z) / std.value for mean, std in zip(means, stds, strict=True)
+            )
             return first * second - corr * (first**2 + second**2) / 2
 
-        return Linear(corr, influence, (-1.0, 1.0))
+        corr = 0.0
+        for _ in range(steps):
+            corr = float(np.clip(corr + average(partial(influence, corr)), -1, 1))
+        return Linear(corr, partial(influence, corr), (-1.0, 1.0))

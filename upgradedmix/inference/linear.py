@@ -10,6 +10,8 @@ from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 
 Function = Callable[[Array], Array]
+Average = Callable[[Function], float]
+"""Gives an estimate of the mean of a function of z."""
 
 
 @dataclass(frozen=True)
@@ -141,6 +143,16 @@ class Functional(ABC):
 
     @abstractmethod
     def linearise(self, distribution: Distribution) -> Linear: ...
+
+    def stepped(self, anchor: Distribution, average: Average) -> Linear:
+        """Linearise where means are those of ``average``, by one Newton step from ``anchor``."""
+        linear = self.linearise(anchor)
+        if linear.reason:
+            return linear
+        value = float(np.clip(linear.value + average(linear.influence), *linear.limits))
+        return replace(
+            linear, value=value, probability=None if linear.probability is None else value
+        )
 
     def among(self, linear: Linear, fit: Distribution, possible: Callable[[], Array]) -> Linear:
         """Return ``linear`` with what ``possible`` values of z tell that the ``fit`` cannot."""

@@ -2,22 +2,23 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 from scipy import special
 
 from upgradedmix._typing import Array
-from upgradedmix.inference.distribution import Distribution
+from upgradedmix.inference.distribution import Distribution, mixed
 from upgradedmix.inference.estimates import FunctionalEstimates
 from upgradedmix.inference.estimator import Estimator
 from upgradedmix.inference.linear import Function, Functional, Linear
 from upgradedmix.inference.quantile import Quantile
+from upgradedmix.inference.smooth import Smooth
 from upgradedmix.inference.variables import scalar_function
 from upgradedmix.routes.samples import distinct, spaced
+from upgradedmix.validation.design import as_columns
 
-_FILL = 2000
+_FILL, _MISSED = 2000, 5
 
 
 class Averaging(Estimator):
@@ -59,13 +60,23 @@ class Averaging(Estimator):
                 return functional.linearise(self.distribution)
             variable = scalar_function(functional.of, self.anchor.names)
             return Quantile(functional.p).linearise(self._distribution_of(variable)).of(variable)
-        linear = functional.linearise(self.anchor)
-        if linear.reason:
-            return linear
-        value = float(np.clip(linear.value + self.means([linear.influence])[0], *linear.limits))
-        return replace(
-            linear, value=value, probability=None if linear.probability is None else value
-        )
+        anchor = self._with_tails if isinstance(functional, Smooth) else self.anchor
+        return functional.stepped(anchor, lambda function: self.means([function])[0])
+
+    @cached_property
+    def _with_tails(self) -> Distribution:
+        """The anchor, and the fit beyond it: a numerical influence is known only at atoms."""
+        anchor, fit = self.anchor, self.reference
+        if not self.n_indirect or anchor.support.dtype.kind not in "fiu":
+            return anchor
+        inside = np.clip(fit.support, anchor.support.min(axis=0), anchor.support.max(axis=0))
+        beyond = as_columns(inside != fit.support).any(axis=1)
+        if not (mass := fit.weights[beyond].sum()):
+            return anchor
+        tails = Distribution(fit.support[beyond], fit.weights[beyond] / mass)
+        # A wrong kernel may put more there than so many exact values could have missed.
+        share = min(mass, _MISSED / (self.n_direct + _MISSED))
+        return mixed([anchor, tails], np.array([1 - share, share]))
 
     @cached_property
     def distribution(self) -> Distribution:  # type: ignore[override]
