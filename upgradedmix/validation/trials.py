@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import optimize
@@ -29,6 +30,8 @@ _STEP = 2 * STEP
 _SHARPER = 1.3
 # With an atom on every x the likelihood has no bound as the scale falls, and each fit is slower.
 _LEAST_SCALE = 0.2
+# With fewer the likelihood may have several maxima, and either search alone may miss the best.
+_FEW_PAIRS = 50
 
 
 class KernelTrials:
@@ -102,33 +105,47 @@ class KernelTrials:
         slopes = [loglike(theta + h) - loglike(theta - h) for h in np.diag(1e-3 * self._steps)]
         return np.array(slopes) / (2e-3 * self._steps)
 
-    def _maximise(self, start: Array) -> Array:
-        family = self._family
-        level = _comparable(self._latest) + family.loglike(start)
-        # Along these axes the pairs' information is 1, so the first step is nearly Newton's.
-        axes = np.linalg.inv(np.linalg.cholesky(self._information)).T
-        floor, (low, high) = family.floor(start, _LEAST_SCALE), family.bounds.T
-        low = np.maximum(low, floor)
+    def _height(self, fit: MaximumLikelihood, theta: Array) -> float:
+        return _comparable(fit) + self._family.loglike(theta)
+
+    def _climb(self, start: Array, low: Array, whitened: bool) -> tuple[Array, int]:
+        """Return a local maximum above the limits ``low``, and the number of steps to it."""
+        family, high, first = self._family, self._family.bounds[:, 1], self._latest
+        level = self._height(first, start)
+        options = {"ftol": 1e-5, "maxiter": _MAX_STEPS}
+        limits, bounded = [low, high] - start, np.isfinite(low)
+        how: dict[str, Any]
+        axes: Array
+        if whitened:
+            # Along these axes the pairs' information is 1, so the first step is nearly Newton's.
+            axes = np.linalg.inv(np.linalg.cholesky(self._information)).T
+            within = optimize.LinearConstraint(axes[bounded], *limits[:, bounded])
+            how = {"method": "SLSQP", "constraints": within}
+        else:
+            axes = np.diag(self._steps)
+            how = {"method": "L-BFGS-B", "bounds": optimize.Bounds(*limits / self._steps)}
+            options |= {"gtol": 1e-2, "maxls": 8}
 
         def loss(moves: Array) -> tuple[float, Array]:
             theta = np.clip(start + axes @ moves, low, high)
-            fit = self._latest = self._refitted(theta) if moves.any() else self._latest
-            gain = _comparable(fit) + family.loglike(theta) - level
-            return -gain, -(self._slope(fit, theta) + family.score(theta)) @ axes
+            fit = self._latest = self._refitted(theta) if moves.any() else first
+            slope = self._slope(fit, theta) + family.score(theta)
+            return level - self._height(fit, theta), -slope @ axes
 
-        bounded = np.isfinite(low)
-        found = optimize.minimize(
-            loss,
-            np.zeros(len(start)),
-            method="SLSQP",
-            jac=True,
-            constraints=optimize.LinearConstraint(
-                axes[bounded], *([low, high] - start)[:, bounded]
-            ),
-            options={"ftol": 1e-5, "maxiter": _MAX_STEPS},
-        )
-        best = np.clip(start + axes @ found.x, low, high)
-        if np.any(best <= floor + 1e-9):
+        found = optimize.minimize(loss, np.zeros(len(start)), jac=True, options=options, **how)
+        return np.clip(start + axes @ found.x, low, high), found.nit
+
+    def _maximise(self, start: Array) -> Array:
+        floor = self._family.floor(start, _LEAST_SCALE)
+        low, ends = np.maximum(self._family.bounds[:, 0], floor), []
+        if self.whole.n_pairs < _FEW_PAIRS:
+            ends.append(self._climb(start, low, whitened=False))
+            self._latest = self._refitted(start)
+        best, steps = self._climb(start, low, whitened=True)
+        if ends:
+            ends.append((best, steps))
+            best, steps = max(ends, key=lambda end: self._height(self._refitted(end[0]), end[0]))
+        if np.any(best <= floor + 1e-2):
             warnings.warn(
                 f"The likelihood was still rising when the kernel's scale had shrunk to "
                 f"{_LEAST_SCALE:.0%} of what the pairs give, so the search stopped there. There "
@@ -136,7 +153,7 @@ class KernelTrials:
                 ConvergenceWarning,
                 stacklevel=2,
             )
-        elif found.nit >= _MAX_STEPS:
+        elif steps >= _MAX_STEPS:
             warnings.warn(
                 f"The kernel's arguments were still moving after {_MAX_STEPS} steps. Its family "
                 "probably does not suit the data: use estimator='assisted'.",
