@@ -192,3 +192,25 @@ def test_the_band_allows_for_an_uneven_share_of_pairs(design):
     res = res.pooled() if "by" in design else res
     band = res.cdf_band()
     assert (band["upper"] - band["cdf"]).max() > 2.3 * res.bse.iloc[0]
+
+
+def test_a_difference_of_rates_allows_for_one_more_misjudged_unit_in_each_group():
+    cells = pd.MultiIndex.from_product([["a", "b"], [0, 1], [0, 1, None]], names=["g", "x", "z"])
+    table = cells.to_frame().assign(n=[10, 0, 400, 1, 39, 1600, 14, 1, 500, 0, 25, 1500])
+    res = UpgradedMixture.from_formula(
+        "x ~ z", table, kernels.Misclassification(), by="g", freq_weights="n"
+    ).fit("z")
+    sizes = np.array([50, 40])
+    spreads = np.sqrt((res.bse.to_numpy() ** 2 + 1 / sizes**2) * sizes)
+    welch = stats.ttest_ind_from_stats(
+        *np.column_stack([res.params, spreads, sizes]).ravel(), equal_var=False
+    )
+    test, difference = res.t_test("z[a] = z[b]"), res.transform(lambda p: p["z[a]"] - p["z[b]"])
+    for found in (test, res.wald_test("z[a] = z[b]"), res.f_test("z[a] = z[b]")):
+        assert found.pvalue == pytest.approx(welch.pvalue)
+    assert difference.pvalues.item() == pytest.approx(welch.pvalue)
+    assert_allclose(difference.conf_int(), test.conf_int())
+    assert 0 in difference.conf_int(welch.pvalue).round(8).to_numpy()
+    assert_allclose(res.transform(lambda p: p).conf_int(), res.conf_int())
+    total = res.groups["a"].functional("z + I(1 - z)").transform(np.sum)
+    assert_allclose(total.conf_int(), 1, atol=1e-7)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import patsy
+from scipy import special
 from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.stats.contrast import ContrastResults
 from statsmodels.tools.sm_exceptions import ValueWarning
@@ -54,8 +55,15 @@ class ArrayResults(LikelihoodModelResults):
     def tvalues(self) -> Array:
         return self.params / np.where(self.bse > 0, self.bse, np.nan)
 
+    @cached_property
+    def pvalues(self) -> Array:
+        """Those of `t_test`, which allow for a small sample."""
+        added, df = self._estimates.allowance.T
+        spreads = np.hypot(self.bse, np.sqrt(added))
+        return 2 * special.stdtr(df, -np.abs(self.params) / np.where(spreads > 0, spreads, np.nan))
+
     def conf_int(self, alpha: float = 0.05) -> Array:
-        """Return the plain Wald intervals."""
+        """Return the intervals that invert `t_test`."""
         return self.t_test(np.eye(len(self.params))).conf_int(alpha)
 
     def _finite(self) -> LikelihoodModelResults:
@@ -75,6 +83,10 @@ class ArrayResults(LikelihoodModelResults):
         variances = np.vecdot(matrix @ covariance, matrix)
         rounding = 1e-14 * np.square(matrix) @ covariance.diagonal()
         return np.sqrt(np.where(variances > rounding, variances, 0.0))
+
+    def _allowance(self, matrix: Array, cov_p: Any) -> Array:
+        """Return each row's added variance and degrees of freedom; none for a user's ``cov_p``."""
+        return self._estimates.allowance_of(matrix * (cov_p is None)).T
 
     def cov_params(
         self,
@@ -100,6 +112,12 @@ class ArrayResults(LikelihoodModelResults):
         with np.errstate(invalid="ignore"):
             test = self._finite().t_test((matrix, constants), cov_p=cov_p, use_t=use_t)
         test.sd = self._spreads(matrix, cov_p).reshape(np.shape(test.sd))
+        added, df = self._allowance(matrix, cov_p)
+        if np.isfinite(df).any():
+            sd = np.sqrt(np.ravel(test.sd) ** 2 + added)
+            t = (np.ravel(test.effect) - constants) / np.where(sd > 0, sd, np.nan)
+            df = np.minimum(df, self.df_resid)
+            test = ContrastResults(t=t, sd=sd, effect=test.effect, df_denom=df)
         spoiled = self._spoiled(matrix, cov_p)
         test.effect = np.where(
             np.any(matrix[:, np.isnan(self.params)] != 0, axis=1), np.nan, test.effect
@@ -127,14 +145,29 @@ class ArrayResults(LikelihoodModelResults):
     ) -> ContrastResults:
         matrix, constants = read_constraints(r_matrix, self._estimates.names)
         finite = self._finite()
+        options = cov_p, invcov, use_f, df_constraints, scalar
+        if invcov is not None:
+            return finite.wald_test((matrix, constants), *options)
         spreads = self._spreads(matrix, cov_p)
-        if invcov is None and (self._spoiled(matrix, cov_p).any() or not spreads.any()):
+        if self._spoiled(matrix, cov_p).any() or not spreads.any():
             return self._undefined_test(matrix, bool(use_f))
-        if invcov is None:
-            # In unequal units the pseudo-inverse would silently drop the small constraints.
-            spreads[spreads == 0] = 1.0
-            matrix, constants = matrix / spreads[:, None], constants / spreads
-        return finite.wald_test((matrix, constants), cov_p, invcov, use_f, df_constraints, scalar)
+        # In unequal units the pseudo-inverse would silently drop the small constraints.
+        spreads[spreads == 0] = 1.0
+        matrix, constants = matrix / spreads[:, None], constants / spreads
+        added, df = self._allowance(matrix, cov_p)
+        if np.isinf(df).all():
+            return finite.wald_test((matrix, constants), *options)
+        # To shrink each gap is to widen its error, and keeps the rank of the covariance.
+        constants += (matrix @ finite.params - constants) * (1 - (1 + added) ** -0.5)
+        finite.df_resid = df.min()
+        test = finite.wald_test((matrix, constants), None, None, True, df_constraints, scalar)
+        if use_f:
+            return test
+        scaled = ContrastResults(
+            statistic=test.fvalue * test.df_num, df_denom=test.df_num, distribution="chi2"
+        )
+        scaled.distribution, scaled.pvalue = "scaled F", test.pvalue
+        return scaled
 
     def _undefined_test(self, matrix: Array, use_f: bool) -> ContrastResults:
         self.warn_undefined(matrix)

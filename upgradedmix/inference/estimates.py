@@ -63,17 +63,33 @@ class Estimates(ABC):
     def leeway(self) -> Array:
         """The (p, 2) error that no resample shows, in each direction; NaN if it has no bound."""
 
+    @property
+    def allowance(self) -> Array:
+        """For a small sample: the (p, 2) variance to add, and the degrees of freedom of the sum."""
+        return np.tile([0.0, np.inf], (len(self.names), 1))
+
+    def allowance_of(self, matrix: Array) -> Array:
+        """Return the `allowance` of ``matrix @ values``."""
+        (added, df), covariance = self.allowance.T, np.nan_to_num(self.covariance)
+        squares = np.square(matrix)
+        # A sum that cannot vary, as of the shares of all classes, needs none.
+        varies = np.vecdot(matrix @ covariance, matrix) >= 1e-14 * squares @ covariance.diagonal()
+        parts = squares * (covariance.diagonal() + added)
+        # The errors of the parts' variances are taken to move together.
+        return np.column_stack([varies * (squares @ added), pooled_df(parts, df, 1)])
+
     def default_method(self, index: int) -> str:
         """Return the name of the interval that "auto" gives this parameter."""
         return "wald"
 
     def interval(self, index: int, alpha: float, method: str) -> tuple[float, float]:
         """Return the interval by "wald", "profile" or the parameter's `default_method`."""
-        if method != "wald":
+        if method == "profile":
             raise ValueError(
                 "These parameters have no profile likelihood. Use method='wald' or 'bootstrap'."
             )
-        half_width = critical_value(alpha) * np.sqrt(self.covariance[index, index])
+        added, df = (0.0, np.inf) if method == "wald" else self.allowance[index]
+        half_width = critical_value(alpha, df) * np.sqrt(self.covariance[index, index] + added)
         low, high = np.clip(
             self.values[index] + np.array([-half_width, half_width]), *self.limits[index]
         )
@@ -84,8 +100,15 @@ class Estimates(ABC):
         raise ValueError("These parameters have no profile likelihood. Use wald_test.")
 
 
-def critical_value(alpha: float) -> float:
-    return float(-special.ndtri(alpha / 2))
+def critical_value(alpha: float, df: float = np.inf) -> float:
+    return float(-special.ndtri(alpha / 2) if df == np.inf else -special.stdtrit(df, alpha / 2))
+
+
+def pooled_df(variances: Array, df: Array, power: int) -> Array:
+    """Return the degrees of freedom of each row's sum: with a ``power`` of 2, Welch's."""
+    with np.errstate(all="ignore"):
+        shares = np.nan_to_num(variances / variances.sum(axis=1, keepdims=True))
+        return 1 / np.sum(shares**power / df, axis=1)
 
 
 class FunctionalEstimates(Estimates):

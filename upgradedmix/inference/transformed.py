@@ -66,6 +66,13 @@ class TransformedEstimates(Estimates):
             found.append(next(iter(inherited), default) if np.isnan(variance) else None)
         return found
 
+    @cached_property
+    def allowance(self) -> Array:
+        return self.base.allowance_of(np.nan_to_num(self._jacobian, posinf=0, neginf=0))
+
+    def default_method(self, index: int) -> str:
+        return "student" if self.allowance[index, 1] < np.inf else "wald"
+
     @property
     def leeway(self) -> Array:
         slopes = np.nan_to_num(self._jacobian)[:, :, None]

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from functools import cached_property, partial
 
 import numpy as np
-from scipy import special
 
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution, mixed
-from upgradedmix.inference.estimates import FunctionalEstimates
+from upgradedmix.inference.estimates import FunctionalEstimates, critical_value
 from upgradedmix.inference.estimator import Estimator
 from upgradedmix.inference.linear import Function, Functional, Linear
 from upgradedmix.inference.quantile import Quantile
@@ -134,25 +133,38 @@ class AveragedEstimates(FunctionalEstimates):
     def default_method(self, index: int) -> str:
         return "woodruff" if self.functionals[index].is_step else "student"
 
+    @cached_property
+    def _influence_allowance(self) -> Array:
+        estimator, found = self.estimator, super().allowance
+        for j, linear in enumerate(self.linears):
+            if linear.reason or estimator.no_standard_errors:
+                continue
+            if linear.probability is None:
+                # Satterthwaite's degrees of freedom, from the variance of the variance.
+                fourth = estimator.fourth_moment(linear.influence) or np.inf
+                df = 2 * self.influence_covariance[j, j] ** 2 / fourth
+                # A small sample understates its own kurtosis.
+                found[j, 1] = np.clip(df, 1, 2 + estimator.n_direct / 10)
+            else:
+                # Few units are near enough to the threshold to be misjudged: allow for one more.
+                unit = 1.0 if self.functionals[j].is_step else np.ptp(linear.limits)
+                found[j] = estimator.error_variance * unit**2, max(estimator.n_direct - 1, 1)
+        return found
+
+    @cached_property
+    def allowance(self) -> Array:
+        added, df = self._influence_allowance.T
+        return np.column_stack([added * np.nan_to_num(self._factors.diagonal()), df])
+
     def interval(self, index: int, alpha: float, method: str) -> tuple[float, float]:
         linear = self.linears[index]
         if method in ("wald", "profile") or linear.reason or self.estimator.no_standard_errors:
             return super().interval(index, alpha, method)
-        variance = self.influence_covariance[index, index]
-        is_quantile = self.functionals[index].is_step
-        if linear.probability is None:
-            # Satterthwaite's degrees of freedom, from the variance of the variance.
-            df = 2 * variance**2 / (self.estimator.fourth_moment(linear.influence) or np.inf)
-            # A small sample understates its own kurtosis.
-            df = min(df, 2 + self.estimator.n_direct / 10)
-        else:
-            # Few units are near enough to the threshold to be misjudged: allow for one more.
-            unit = 1.0 if is_quantile else np.ptp(linear.limits)
-            variance += self.estimator.error_variance * unit**2
-            df = self.estimator.n_direct - 1
-        half_width = -special.stdtrit(max(df, 1.0), alpha / 2) * np.sqrt(variance)
+        added, df = self._influence_allowance[index]
+        variance = self.influence_covariance[index, index] + added
+        half_width = critical_value(alpha, df) * np.sqrt(variance)
         low, high = np.clip(linear.interval(half_width), *linear.limits)
-        if is_quantile and (level := linear.probability):
+        if self.functionals[index].is_step and (level := linear.probability):
             # The data put no bound on a quantile at a level beyond 0 or 1.
             low, high = np.where([level, 1 - level] < half_width, linear.limits, (low, high))
         return float(low), float(high)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from upgradedmix._typing import Array
-from upgradedmix.inference.estimates import Estimates
+from upgradedmix.inference.estimates import Estimates, pooled_df
 
 
 class GroupedEstimates(Estimates):
@@ -57,6 +57,16 @@ class GroupedEstimates(Estimates):
     @property
     def leeway(self) -> Array:
         return np.concatenate([part.leeway for part in self.parts])
+
+    @cached_property
+    def allowance(self) -> Array:
+        return np.concatenate([part.allowance for part in self.parts])
+
+    def allowance_of(self, matrix: Array) -> Array:
+        blocks = list(zip(self.parts, np.split(matrix, self._starts[1:-1], axis=1), strict=True))
+        added, df = np.transpose([part.allowance_of(rows) for part, rows in blocks])
+        plain = [np.vecdot(rows @ np.nan_to_num(part.covariance), rows) for part, rows in blocks]
+        return np.column_stack([added.sum(axis=1), pooled_df(np.transpose(plain) + added, df, 2)])
 
     def resampled(self, rng: np.random.Generator) -> "GroupedEstimates":
         return GroupedEstimates(self.labels, [part.resampled(rng) for part in self.parts])
