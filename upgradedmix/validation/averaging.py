@@ -2,22 +2,22 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
-from scipy import special
 
 from upgradedmix._typing import Array
-from upgradedmix.inference.distribution import Distribution
-from upgradedmix.inference.estimates import FunctionalEstimates
+from upgradedmix.inference.distribution import Distribution, mixed
+from upgradedmix.inference.estimates import FunctionalEstimates, critical_value
 from upgradedmix.inference.estimator import Estimator
 from upgradedmix.inference.linear import Function, Functional, Linear
 from upgradedmix.inference.quantile import Quantile
+from upgradedmix.inference.smooth import Smooth
 from upgradedmix.inference.variables import scalar_function
 from upgradedmix.routes.samples import distinct, spaced
+from upgradedmix.validation.design import as_columns
 
-_FILL = 2000
+_FILL, _MISSED = 2000, 5
 
 
 class Averaging(Estimator):
@@ -59,13 +59,23 @@ class Averaging(Estimator):
                 return functional.linearise(self.distribution)
             variable = scalar_function(functional.of, self.anchor.names)
             return Quantile(functional.p).linearise(self._distribution_of(variable)).of(variable)
-        linear = functional.linearise(self.anchor)
-        if linear.reason:
-            return linear
-        value = float(np.clip(linear.value + self.means([linear.influence])[0], *linear.limits))
-        return replace(
-            linear, value=value, probability=None if linear.probability is None else value
-        )
+        anchor = self._with_tails if isinstance(functional, Smooth) else self.anchor
+        return functional.stepped(anchor, lambda function: self.means([function])[0])
+
+    @cached_property
+    def _with_tails(self) -> Distribution:
+        """The anchor, and the fit beyond it: a numerical influence is known only at atoms."""
+        anchor, fit = self.anchor, self.reference
+        if not self.n_indirect or anchor.support.dtype.kind not in "fiu":
+            return anchor
+        inside = np.clip(fit.support, anchor.support.min(axis=0), anchor.support.max(axis=0))
+        beyond = as_columns(inside != fit.support).any(axis=1)
+        if not (mass := fit.weights[beyond].sum()):
+            return anchor
+        tails = Distribution(fit.support[beyond], fit.weights[beyond] / mass)
+        # A wrong kernel may put more there than so many exact values could have missed.
+        share = min(mass, _MISSED / (self.n_direct + _MISSED))
+        return mixed([anchor, tails], np.array([1 - share, share]))
 
     @cached_property
     def distribution(self) -> Distribution:  # type: ignore[override]
@@ -123,25 +133,38 @@ class AveragedEstimates(FunctionalEstimates):
     def default_method(self, index: int) -> str:
         return "woodruff" if self.functionals[index].is_step else "student"
 
+    @cached_property
+    def _influence_allowance(self) -> Array:
+        estimator, found = self.estimator, super().allowance
+        for j, linear in enumerate(self.linears):
+            if linear.reason or estimator.no_standard_errors:
+                continue
+            if linear.probability is None:
+                # Satterthwaite's degrees of freedom, from the variance of the variance.
+                fourth = estimator.fourth_moment(linear.influence) or np.inf
+                df = 2 * self.influence_covariance[j, j] ** 2 / fourth
+                # A small sample understates its own kurtosis.
+                found[j, 1] = np.clip(df, 1, 2 + estimator.n_direct / 10)
+            else:
+                # Few units are near enough to the threshold to be misjudged: allow for one more.
+                unit = 1.0 if self.functionals[j].is_step else np.ptp(linear.limits)
+                found[j] = estimator.error_variance * unit**2, max(estimator.n_direct - 1, 1)
+        return found
+
+    @cached_property
+    def allowance(self) -> Array:
+        added, df = self._influence_allowance.T
+        return np.column_stack([added * np.nan_to_num(self._factors.diagonal()), df])
+
     def interval(self, index: int, alpha: float, method: str) -> tuple[float, float]:
         linear = self.linears[index]
         if method in ("wald", "profile") or linear.reason or self.estimator.no_standard_errors:
             return super().interval(index, alpha, method)
-        variance = self.influence_covariance[index, index]
-        is_quantile = self.functionals[index].is_step
-        if linear.probability is None:
-            # Satterthwaite's degrees of freedom, from the variance of the variance.
-            df = 2 * variance**2 / (self.estimator.fourth_moment(linear.influence) or np.inf)
-            # A small sample understates its own kurtosis.
-            df = min(df, 2 + self.estimator.n_direct / 10)
-        else:
-            # Few units are near enough to the threshold to be misjudged: allow for one more.
-            unit = 1.0 if is_quantile else np.ptp(linear.limits)
-            variance += self.estimator.error_variance * unit**2
-            df = self.estimator.n_direct - 1
-        half_width = -special.stdtrit(max(df, 1.0), alpha / 2) * np.sqrt(variance)
+        added, df = self._influence_allowance[index]
+        variance = self.influence_covariance[index, index] + added
+        half_width = critical_value(alpha, df) * np.sqrt(variance)
         low, high = np.clip(linear.interval(half_width), *linear.limits)
-        if is_quantile and (level := linear.probability):
+        if self.functionals[index].is_step and (level := linear.probability):
             # The data put no bound on a quantile at a level beyond 0 or 1.
             low, high = np.where([level, 1 - level] < half_width, linear.limits, (low, high))
         return float(low), float(high)
