@@ -94,6 +94,7 @@ def _numbers(estimates: Any, intervals: Intervals) -> State:
         "covariance": encode(estimates.covariance),
         "direct_covariance": _attempt(lambda: estimates.direct_covariance),
         "reasons": encode(estimates.reasons),
+        "allowance": encode(estimates.allowance),
         "limits": encode(estimates.limits),
         "methods": [estimates.default_method(j) for j in range(len(estimates.names))],
     }

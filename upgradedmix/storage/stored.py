@@ -124,6 +124,11 @@ class StoredEstimates(Estimates):
     def limits(self) -> Array:
         return decode(self.saved["limits"])
 
+    @cached_property
+    def allowance(self) -> Array:
+        saved = decode(self.saved.get("allowance"))
+        return np.tile([0.0, np.inf], (len(self.names), 1)) if saved is None else saved
+
     def default_method(self, index: int) -> str:
         return self.saved["methods"][index]
 
@@ -131,7 +136,7 @@ class StoredEstimates(Estimates):
         for name in [method] + ["auto"] * (method == self.default_method(index)):
             if (alpha, name) in self._intervals:
                 return tuple(self._intervals[alpha, name][index])
-        if method == "wald":
+        if method == "wald" or "base" in self.saved:
             return super().interval(index, alpha, method)
         return self._live.interval(index, alpha, method)
 
