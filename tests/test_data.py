@@ -307,6 +307,7 @@ def test_predict_transforms_raw_columns(state):
     [
         ("np.log(reported)", pd.Series([1.0], name="reported"), "to_frame"),
         ("I(reported > 1)", {"reported": [1, None]}, "reported is missing in row 1"),
+        ("np.log(reported)", {"reported": [1e-3]}, "taken as raw"),
         ("I(reported / factor)", {"reported": [1]}, "needs 'factor'"),
         ("center(reported)", {"reported": [1]}, "needs 'center'"),
         ("I(reported - reported.mean())", {"reported": [1]}, "needs 'reported.mean'"),

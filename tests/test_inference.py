@@ -140,3 +140,11 @@ def test_a_quantile_beside_twin_atoms_is_still_more_precise_than_from_z_alone():
     res = UpgradedMixture(kernel.rvs(z[30:], rng), z[:30], kernel).fit("z", method="newton")
     alone = np.sqrt(levels * (1 - levels) / 30) / stats.norm.pdf(stats.norm.ppf(levels))
     assert np.all(res.quantile(levels).bse < alone)
+
+
+def test_a_tail_quantile_keeps_its_error_beside_two_faint_atoms():
+    rng = np.random.default_rng(18)
+    z, true, _ = rng.gamma(4, size=20), rng.gamma(4, size=3000), rng.normal(size=3000)
+    res = UpgradedMixture(true + rng.laplace(0, 0.5, 3000), z, kernels.Laplace(0.5)).fit("z")
+    tail = res.quantile(0.01)
+    assert abs(tail.params.item() - stats.gamma(4).ppf(0.01)) < 2 * tail.bse.item()

@@ -164,13 +164,40 @@ def logistic(x, z):
         lambda x, z: stats.norm.logpdf(x, 0, z),
         lambda x, z: stats.norm.logpdf(x, 0, np.exp(z)),
         lambda x, z: np.where(x == 0, -np.log(abs(z**2 - 2)) / 2, 0) - abs(x - z),
-        logistic,
     ],
-    ids=["line", "scale", "log scale", "pole", "limit"],
+    ids=["line", "scale", "log scale", "pole"],
 )
 def test_a_likelihood_that_keeps_rising_is_refused(logpdf):
     with pytest.raises(ValueError, match=r"x = 0.0 the .* keeps rising.*support="):
         UpgradedMixture([0, 2, 3], [1.0], kernels.Custom(logpdf)).fit()
+
+
+def test_a_rise_to_a_limit_is_refused_only_if_mass_runs_off():
+    with pytest.raises(ValueError, match=r"runs off to z = -.*support="):
+        UpgradedMixture([0, 0, 0, 0, 3], [1.0], kernels.Custom(logistic)).fit()
+    x, z = [0, 2, 3, 5], np.linspace(-3, 3, 9)
+    expected = llf(x, special.expit(z), kernels.Binomial(5))
+    assert llf(x, z, kernels.Custom(logistic)) == pytest.approx(expected)
+
+
+def test_current_status_data_fit_as_intervals_do():
+    rng = np.random.default_rng(1)
+    times = np.linspace(-3, 3, 40)
+    before = rng.normal(size=40) <= times
+    kernel = kernels.Custom(lambda x, z: np.log((z <= x[..., 0]) == (x[..., 1] == 1)), x_dim=2)
+    intervals = np.c_[np.where(before, -np.inf, times), np.where(before, times, np.inf)]
+    expected = llf(intervals, None, kernels.Censored())
+    assert llf(np.c_[times, before], None, kernel) == pytest.approx(expected)
+
+
+def test_atoms_on_a_ridge_stay_near_the_direct_values():
+    rng = np.random.default_rng(1)
+    z = rng.normal([70, 1.7], [10, 0.1], (70, 2))
+    x = rng.normal(z[20:, 0] / z[20:, 1] ** 2)
+    kernel = kernels.Custom(lambda x, z: -((x - z[..., 0] / z[..., 1] ** 2) ** 2) / 2, dim=2)
+    res = UpgradedMixture(x, z[:20], kernel).fit(method="newton")
+    assert res.converged
+    assert np.all(np.abs(res.distribution.support - [70, 1.7]) < [60, 0.6])
 
 
 def test_a_support_or_a_grid_ends_the_rise():

@@ -103,7 +103,10 @@ class Quantile(OfOneVariable):
         """Of the two steps beside the quantile take the nearer to p, unless it splits twins."""
         narrower = atom - 1 + int(np.diff(ordered.support[atom - 1 : atom + 2]).argmin())
         # Only the rows part two free atoms, and barely if those are close.
-        if not ordered.counts[narrower : narrower + 2].any():
+        are_twins = not ordered.counts[narrower : narrower + 2].any()
+        # In a tail the other step may hold far less mass than p, and so have far less error.
+        other = ordered.cumulative[2 * atom - 1 - narrower]
+        if are_twins and 2 * other * (1 - other) > self.p * (1 - self.p):
             return narrower == atom
         return bool(self.p - ordered.cumulative[atom - 1] < ordered.cumulative[atom] - self.p)
 

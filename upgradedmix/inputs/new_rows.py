@@ -9,12 +9,16 @@ import pandas as pd
 from patsy import EvalEnvironment
 
 from upgradedmix._messages import listing, refuse_rows
+from upgradedmix._typing import Array
 from upgradedmix.inputs.columns import as_numbers, is_partitioned
 from upgradedmix.inputs.table import named_column
 from upgradedmix.inputs.terms import Factor, names_in
+from upgradedmix.kernels import Kernel
 
 
-def by_formula(x: Any, terms: list[str], categorical: bool, environment: EvalEnvironment) -> Any:
+def by_formula(
+    x: Any, terms: list[str], kernel: Kernel, atoms: Array, environment: EvalEnvironment
+) -> Any:
     """Return the ``terms`` of x from a table that has their columns, and any other x as it is."""
     needs = {term: _names(term) for term in terms}
     raw = {name for names in needs.values() for name in names}
@@ -38,12 +42,26 @@ def by_formula(x: Any, terms: list[str], categorical: bool, environment: EvalEnv
         _require_repeatable(term, table, environment)
         data = {name: named_column(table, name, "The formula") for name in names}
         for name, column in data.items():
-            if not (categorical or "'" in term.replace('"', "'").replace(f"'{name}'", "")):
+            if not (kernel.categorical or "'" in term.replace('"', "'").replace(f"'{name}'", "")):
                 data[name] = column = pd.Series(as_numbers(f"Column {name!r}", column), table.index)
             # A comparison would quietly turn a missing value into False.
             refuse_rows(column.isna().to_numpy(), table.index, f"{name} is missing", "Fill it in.")
         values[term] = Factor(term, environment.namespace, data)(data)
+        if kernel.located and not kernel.per_row and len(data) == 1:
+            fitted = kernel.place(atoms).reshape(len(atoms), -1)[:, terms.index(term)]
+            _require_raw(term, data[names[0]], values[term], fitted)
     return pd.DataFrame(values, table.index)
+
+
+def _require_raw(term: str, given: pd.Series, transformed: Any, fitted: Array) -> None:
+    """Refuse a column that seems transformed already, as ``np.log(table)`` keeps the names."""
+    if len(given) and pd.api.types.is_numeric_dtype(given):
+        ends = fitted.min(), fitted.max()
+        if given.between(*ends).all() and not pd.Series(transformed).between(*ends).any():
+            raise ValueError(
+                f"A table is taken as raw, but its values lie in the fitted range of {term}, and "
+                "none does once transformed. Pass x on the model's scale, as an array."
+            )
 
 
 def _as_table(x: Any, raw: set[str]) -> pd.DataFrame | None:

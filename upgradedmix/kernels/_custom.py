@@ -5,13 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from upgradedmix._typing import Array
+from upgradedmix._typing import Array, Bounds
 from upgradedmix.kernels._arguments import function
 from upgradedmix.kernels._base import Kernel
+from upgradedmix.kernels._natural import hull_margin
+from upgradedmix.routes.samples import Direct, Rows
 
 
 class Custom(Kernel):
     """Any log-density. No smoothness is assumed, so every row meets every direct value.
+
+    If x has fewer coordinates than z, the default support is a box around the direct values.
 
     Parameters
     ----------
@@ -56,6 +60,18 @@ class Custom(Kernel):
                 f"returned shape {logs.shape}, not {expected}."
             )
         return np.fmax(logs, -np.inf)
+
+    def default_support(self, rows: Rows, direct: Direct, stated: Bounds) -> Bounds:
+        if self.x_dim >= self.dim or not (len(rows) and len(direct)):
+            return stated
+        # x leaves ridges in z, along which an atom could stand anywhere.
+        hull = np.array([direct.points.min(axis=0), direct.points.max(axis=0)])
+        lengths = hull[1] - hull[0]
+        box = hull + np.outer([-1, 1], lengths) * hull_margin(direct)
+        low, high = np.where(
+            np.isinf(stated).reshape(2, -1) & (lengths > 0), box, np.reshape(stated, (2, -1))
+        )
+        return low, high
 
 
 def _read_only(values: Array) -> Array:

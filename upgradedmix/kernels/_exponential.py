@@ -12,6 +12,7 @@ from upgradedmix.kernels._natural import (
     Function,
     Natural,
     ScalarNatural,
+    hull_margin,
     proved_reach,
     quietly,
     widened,
@@ -87,15 +88,13 @@ class ExponentialFamily(Kernel):
                 "a finite support=, or direct values that differ, whose range then sets it."
             )
         hull = np.array([direct.points.min(axis=0), direct.points.max(axis=0)])
-        m, n = rows.counts.sum(), direct.counts.sum()
         if self.dim == 1:
             # By Chernoff's bound, chance takes one row in 20 m this far from its own z.
-            drop, length = np.log(20 * m), hull[1] - hull[0]
+            drop, length = np.log(20 * rows.counts.sum()), hull[1] - hull[0]
             statistic = quietly(self.statistic, rows.x)
             hull[0] = proved_reach(self._natural, statistic.min(), hull[0], -length, drop)
             hull[1] = proved_reach(self._natural, statistic.max(), hull[1], length, drop)
-        # The rule is tried in benchmarks/heavy_tails.py.
-        box = widened(self.log_partition, hull.reshape(2, -1), min(2 / np.sqrt(n), 0.5))
+        box = widened(self.log_partition, hull.reshape(2, -1), hull_margin(direct))
         low, high = np.where(np.isfinite(stated), stated, box.reshape(hull.shape))
         return low, high
 

@@ -9,6 +9,7 @@ from scipy import optimize
 
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.kernels._base import Kernel
+from upgradedmix.routes.samples import Direct
 from upgradedmix.routes.scan import box_grid
 
 Function = Callable[[Array], Any]
@@ -120,6 +121,12 @@ def proved_reach(
     if loss(0.0) <= best.fun + drop:
         return start
     return start + step * optimize.brentq(lambda t: loss(t) - best.fun - drop, 0, best.x[0])
+
+
+def hull_margin(direct: Direct) -> float:
+    """Return the share of their range by which a default support reaches past direct values."""
+    # The rule is tried in benchmarks/heavy_tails.py.
+    return min(2 / np.sqrt(direct.counts.sum()), 0.5)
 
 
 def widened(log_partition: Function, hull: Array, share: float) -> Array:

@@ -5,22 +5,28 @@ import numpy as np
 from upgradedmix._messages import listing
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.routes.modes import CLEAR, slack_of
-from upgradedmix.routes.samples import Rows, distinct
+from upgradedmix.routes.samples import Rows, distinct, spaced
 
-_BISECTIONS = 70
+_BISECTIONS, _FAR_POINTS = 70, 100
 # A log-density of one coordinate that only a scale near the least float gives.
 _HUGE = 300
 
 
-def levels_off(rows: Rows, homes: Array, tops: Array, size: Array, bounds: Bounds) -> Array:
-    """Mark the rows that stay at their tops as z runs off, then those that reach them smoothly."""
-    marks, level = np.zeros((2, len(rows)), dtype=bool), tops - slack_of(tops, CLEAR)
+def levels_off(
+    rows: Rows, homes: Array, tops: Array, size: Array, bounds: Bounds
+) -> tuple[Array, Array]:
+    """Mark the rows that stay at their tops whichever way z runs off.
+
+    Also return some points far out on the levels that rows reach without a jump.
+    """
+    marks, far, level = [], [homes[:0]], tops - slack_of(tops, CLEAR)
     for axis in np.concatenate([np.eye(rows.kernel.dim), -np.eye(rows.kernel.dim)]):
         axis = axis.reshape(homes.shape[1:])
         if np.isfinite(np.where(axis > 0, bounds[1], bounds[0])[axis != 0]).all():
             continue
         out = np.multiply.outer([0.3, 1, np.pi], (size + np.abs(homes)) * axis)
         flat = np.flatnonzero((rows.kernel.logpdf(rows.x, homes + out) > level).all(axis=0))
+        marks.append(np.zeros(len(rows), dtype=bool))
         if len(flat):
             some, limit = rows.take(flat), level[flat]
             ends = (np.clip(homes + times * out[-1], *bounds)[flat] for times in (-1, 1e9))
@@ -28,11 +34,13 @@ def levels_off(rows: Rows, homes: Array, tops: Array, size: Array, bounds: Bound
                 some.kernel.logpdf(some.x, _border(some, homes[flat], end, limit)[1])
                 for end in ends
             )
-            marks[0, flat] |= beyond > limit
+            marks[-1][flat] = beyond > limit
             # A wide top ends in a slope, and a formula that overflows in a cliff.
             is_endless = (beyond > limit) | (beyond == -np.inf)
-            marks[1, flat] |= is_endless & (tops[flat] - 1e-3 < before) & (before <= limit)
-    return marks
+            rising = flat[is_endless & (tops[flat] - 1e-3 < before) & (before <= limit)]
+            points = distinct((homes + out[-1])[rising])
+            far.append(points[spaced(len(points), _FAR_POINTS)])
+    return np.all(marks or [np.zeros(len(rows))], axis=0), np.concatenate(far)
 
 
 def are_poles(rows: Rows, modes: Array, bounds: Bounds) -> Array:

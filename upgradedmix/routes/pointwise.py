@@ -148,6 +148,8 @@ class PointwiseRoute(Route):
         return PointwiseRoute(Search.of(rows, sample, self.bounds, self.grid), sample)
 
     def certify(self, program: Program, weights: Array, peaks: Peaks) -> Certificate:
+        if len(self.search.far):
+            self.search.refuse_escape(self.dual(program, weights), self.total)
         return super().certify(program, weights, self._completed(program, weights, peaks))
 
     def _completed(self, program: Program, weights: Array, peaks: Peaks) -> Peaks:

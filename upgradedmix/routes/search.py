@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from upgradedmix._messages import listing
 from upgradedmix._records import record
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
@@ -29,6 +30,7 @@ _CLEAR_GAP = 1e-7
 _HIGH = 0.96
 # The least share of a normal peak's height at 1.2 widths from it, and on a filled lattice.
 _RAISED, _BESIDE_A_PEAK = 0.48, 0.84
+_ESCAPING = 1e-6
 _FEW_ENTRIES, _STEPS = 1e5, 40
 
 
@@ -44,6 +46,8 @@ class Search:
     """An allowed point at which each row is at, or near, its likeliest."""
     edges: Array
     """Points at which a likelihood was found to end."""
+    far: Array
+    """Points that stand for an infinite z."""
     use: Use
 
     @classmethod
@@ -52,7 +56,7 @@ class Search:
         if kernel.located:
             homes = np.clip(kernel.locate(rows.x), *bounds)
             seeds, widths = kernel.search_seeds(rows.x, bounds)
-            lattice, edges = Lattice.around(seeds, widths, bounds), homes[:0]
+            lattice, edges, far = Lattice.around(seeds, widths, bounds), homes[:0], homes[:0]
         else:
             hull = bounds
             if grid is not None:
@@ -60,7 +64,7 @@ class Search:
                 allowed = np.concatenate([grid, direct.points])
                 hull = allowed.min(axis=0), allowed.max(axis=0)
             found = survey(rows, direct.points, hull)
-            homes, edges = found.homes, found.edges
+            homes, edges, far = found.homes, found.edges, found.far
             lattice = Lattice.around(found.seeds, found.widths, bounds)
             if kernel.dim == 1:
                 probes = distinct(np.concatenate([lattice.points[::4], direct.points]))
@@ -69,7 +73,7 @@ class Search:
             allowed = np.concatenate([lattice.points, direct.points])
             homes = allowed[likeliest(kernel, rows.x, allowed)[1]]
         use = Use(rows.counts.sum() + direct.counts.sum(), direct.points, probes=probes)
-        return cls(rows, bounds, grid is not None, lattice, homes, edges, use)
+        return cls(rows, bounds, grid is not None, lattice, homes, edges, far, use)
 
     def for_rows(self, rows: Rows, *, rough: bool = False) -> "Search":
         """Return this search for another rule of the same smooth rows."""
@@ -220,6 +224,15 @@ class Search:
 
         steps = _STEPS if tilt is None else 4
         return Peaks(*newton_climb(expand, starts, widths, bounds, total, steps))
+
+    def refuse_escape(self, dual: Array, total: float) -> None:
+        """Raise if the optimum with this ``dual`` has mass that could stand at any far z."""
+        escapes = self.columns.weighted_sums(self.far, dual) > (1 - _ESCAPING) * total
+        if escapes.any():
+            raise ValueError(
+                f"The likelihood keeps rising, or stays level, as some of the mass runs off to z = "
+                f"{listing(self.far[escapes][:1])} and beyond. Bound z with support=."
+            )
 
     @cached_property
     def corners(self) -> Corners:

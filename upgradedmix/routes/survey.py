@@ -21,6 +21,8 @@ class Survey:
     widths: Array
     edges: Array
     """The modes in a scalar z, and the last values at which some row is still possible."""
+    far: Array
+    """Points that stand for an infinite z, where some likelihood has levelled off at its top."""
 
 
 def survey(rows: Rows, direct: Array, bounds: Bounds) -> Survey:
@@ -47,8 +49,7 @@ def survey(rows: Rows, direct: Array, bounds: Bounds) -> Survey:
     highest = np.flatnonzero(heights == best[owners])[::-1]
     homes[owners[highest]] = modes[highest]
     size = _probes([direct, homes], bounds)[1]
-    is_level, rises = levels_off(rows, homes, best, size, bounds)
-    refuse_rising(rows, homes, rises)
+    is_level, far = levels_off(rows, homes, best, size, bounds)
     if is_level.all() and not len(direct):
         raise ValueError(
             "No peak was found in the likelihood of any x, and it stays level as z runs off. Say "
@@ -74,7 +75,7 @@ def survey(rows: Rows, direct: Array, bounds: Bounds) -> Survey:
     widths = np.concatenate([widths, steep[skewed], np.full(filler.shape, coarse)])
     # The lattice is laid from the middle seed, and far from that it loses digits.
     turn = len(seeds) // 2 - widths.reshape(len(seeds), -1)[:, 0].argmin()
-    return Survey(homes, np.roll(seeds, turn, axis=0), np.roll(widths, turn, axis=0), edges)
+    return Survey(homes, np.roll(seeds, turn, axis=0), np.roll(widths, turn, axis=0), edges, far)
 
 
 def _probes(parts: list[Array], bounds: Bounds) -> tuple[Array, Array]:
