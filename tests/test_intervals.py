@@ -394,3 +394,13 @@ def test_the_profile_of_a_mean_may_move_censored_mass_to_either_end_of_its_inter
     res = UpgradedMixture([[1, 3]] * 20, exact, kernels.Censored()).fit(fn.Mean())
     ends = [DescStatUV(np.append(exact, [end] * 20)).ci_mean() for end in (1, 3)]
     np.testing.assert_allclose(res.conf_int(method="profile").iloc[0], np.diag(ends), rtol=1e-3)
+
+
+def test_constraints_that_together_empty_a_class_have_the_closed_form():
+    matrix, counts = 0.1 + 0.7 * np.eye(3), [200, 100, 40]
+    x, z = np.repeat([0, 1, 2], counts), np.repeat([0, 1], [20, 10])
+    res = UpgradedMixture(x, z, kernels.Misclassification(matrix)).fit()
+    null = np.log([0.6, 0.4, 0] @ matrix) @ counts + np.log([0.6, 0.4]) @ [20, 10]
+    with pytest.warns(Warning, match="no mass"):
+        test = res.lr_test("P(0) = 0.6, P(1) = 0.4")
+    assert test.statistic == pytest.approx(2 * (res.llf - null), abs=1e-3)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
+from scipy import optimize
 
 from upgradedmix._records import record
 from upgradedmix._typing import Array
@@ -12,6 +13,7 @@ from upgradedmix.inference.estimator import Deviance, Estimator, with_mean
 from upgradedmix.inference.linear import Function, Functional, Linear, like
 from upgradedmix.inference.roots import interval_end
 from upgradedmix.inference.tilting import tilted_shifts
+from upgradedmix.routes.samples import distinct
 
 # Moving the mean lowers a variance by the square of the move. One start is enough while the
 # variance of the mean is under this share of the standard error of the variance.
@@ -106,6 +108,7 @@ class LikelihoodRatio:
                     "with another parameter use wald_test."
                 )
 
+        coefficients, constants = self._with_implied(coefficients, constants)
         held: dict[int, Function] = {}
 
         def restrictions(distribution: Distribution) -> list[Function]:
@@ -126,6 +129,30 @@ class LikelihoodRatio:
             return statistic * (statistic > _ROUNDING), np.nan
         fitted = self.estimator.placed
         return statistic, min(df, _independent(restrictions(fitted), fitted.support))
+
+    def _with_implied(self, coefficients: Array, constants: Array) -> tuple[Array, Array]:
+        """Add the sum of constraints that empties a set, as "P(a) = 0.6, P(b) = 0.4" does."""
+        table = np.column_stack([coefficients, constants])
+        events = table[[self._of_events(row) for row in coefficients]]
+        if len(events) < 2:
+            return coefficients, constants
+        fitted = self.estimator.placed
+        places = np.concatenate([fitted.support, self.estimator.possible()])
+        excesses = np.zeros((len(places), table.shape[1]))
+        excesses[:, -1] = -1
+        for j in np.flatnonzero(events[:, :-1].any(axis=0)):
+            excesses[:, j] = self.functionals[j].excess(fitted, 0.0)(places)
+        values = distinct(excesses @ events.T)
+        met = optimize.linprog(
+            np.zeros(len(values)),
+            A_eq=np.vstack([values.T, np.ones(len(values))]),
+            b_eq=np.eye(len(events) + 1)[-1],
+        )
+        one_signed = optimize.LinearConstraint(values, 0, 1)
+        found = optimize.milp(-values.sum(axis=0), constraints=one_signed, bounds=(-1e3, 1e3))
+        if met.success and found.success and found.fun < -0.5:
+            table = np.vstack([table, np.round(found.x @ events, 12)])
+        return table[:, :-1], table[:, -1]
 
     def _of_events(self, row: Array) -> bool:
         used = np.flatnonzero(row)
