@@ -15,8 +15,8 @@ from upgradedmix.routes.scan import box_grid
 Function = Callable[[Array], Any]
 
 _TABLE_SIZE = 2048
-# From this size, rounding leaves a log-likelihood under eleven digits.
-_CANCELS, _ROUNDING = 1e5, 1e-13
+# From these sizes, rounding leaves a log-likelihood under nine digits, and under eleven.
+_CANCELS, _ROUGH, _ROUNDING = 1e7, 1e5, 1e-13
 _WIDTHS, _NODES = 10, chebyshev.chebpts1(9)
 _POWERS = np.linalg.inv(np.vander(_NODES, increasing=True))
 
@@ -72,7 +72,7 @@ class ScalarNatural(Natural):
     def _smoothed(self, x: Array, z: Array, logs: Array) -> Array:
         """Make ``logs`` a polynomial near the peak of each row whose rounding would roughen D."""
         centres = self.locate(x)
-        if not np.any(rough := np.abs(x * centres) > _CANCELS):
+        if not np.any(rough := np.abs(x * centres) > _ROUGH):
             return logs
         radii = np.maximum(_WIDTHS * self.spread(x), 1e-3 * np.abs(centres))
         around = quietly(self._log_partition, centres + np.multiply.outer(_NODES, radii))
