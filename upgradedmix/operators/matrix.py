@@ -15,6 +15,8 @@ from upgradedmix.operators.tiled import Tile, TiledOperator
 _BEYOND_CACHE = 2e7
 # Multiply-adds per entry from which a thinner factor pays for some conjugate gradients.
 _THINNED_FROM = 200
+# Multiply-adds that an exact factor may always take.
+_AFFORDABLE = 5e8
 _MANY_LINES, _RUN = 1500, 128
 _MAX_PIVOTED = 2000
 
@@ -65,7 +67,8 @@ class MatrixOperator(TiledOperator):
             return self._dense_inverse(curvature)
         blocks = [(lines, block, curvature.rows[rows]) for lines, rows, block in self._filled]
         # With more lines than rows the curvature is nearly singular, and a thinned one no guide.
-        if self.factor_cost < _THINNED_FROM * self.entries or self.size > len(self.log_scale):
+        is_singular = self.size > len(self.log_scale)
+        if self.factor_cost < max(_THINNED_FROM * self.entries, is_singular * _AFFORDABLE):
             return frontal_inverse(blocks, curvature.columns), True
         return frontal_inverse(thinned(blocks, curvature.columns), curvature.columns), False
 

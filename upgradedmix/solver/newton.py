@@ -21,7 +21,7 @@ _LONG = 20_000
 _LOST = 12
 _SHRINK = 0.01
 """Least factor by which one step may multiply a positive quantity."""
-_STRANDED, _SHORT = 1e-6, 0.2
+_STRANDED, _STARVED, _SHORT = 1e-6, 1e-100, 0.2
 _NO_SIDES = np.empty((0, 0))
 _LENGTHS = [0.4**power for power in range(10)]
 
@@ -113,6 +113,8 @@ def ascend(
         # Rounding can put the goal just out of reach, and leaves slopes fewer digits still.
         stalled |= 0.3 * errors[-2] < error and still < min(100 * goal, 1e-11) and slope < 1e-6
         stalled |= moving and len(errors) > _LOST and errors[-1] == errors[-_LOST]
+        # A constraint that can barely be met starves some row until its curvature overflows.
+        stalled |= len(sides) > 0 and point.density.min(initial=1.0) < _STARVED
         if error <= goal or stalled or point.steps >= steps or (suffices and suffices(point)):
             break
         crawling = len(errors) > 4 and errors[-1] > 0.3 * errors[-3]
