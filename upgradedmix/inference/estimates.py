@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import special
@@ -95,7 +94,7 @@ class Estimates(ABC):
         )
         return float(low), float(high)
 
-    def deviance(self, coefficients: Array, constants: Array) -> tuple[float, Any]:
+    def deviance(self, coefficients: Array, constants: Array) -> tuple[float, float]:
         """Return the deviance, and its df or NaN, of ``coefficients @ values = constants``."""
         raise ValueError("These parameters have no profile likelihood. Use wald_test.")
 

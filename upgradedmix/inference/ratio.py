@@ -1,7 +1,7 @@
 """Likelihood-ratio tests of functionals, and the intervals that invert them."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import optimize
@@ -130,14 +130,18 @@ class LikelihoodRatio:
         fitted = self.estimator.placed
         return statistic, min(df, _independent(restrictions(fitted), fitted.support))
 
+    @cached_property
+    def _places(self) -> Array:
+        """The fitted atoms, and other values that z could take."""
+        return np.concatenate([self.estimator.placed.support, self.estimator.possible()])
+
     def _with_implied(self, coefficients: Array, constants: Array) -> tuple[Array, Array]:
         """Add the sum of constraints that empties a set, as "P(a) = 0.6, P(b) = 0.4" does."""
         table = np.column_stack([coefficients, constants])
         events = table[[self._of_events(row) for row in coefficients]]
         if len(events) < 2:
             return coefficients, constants
-        fitted = self.estimator.placed
-        places = np.concatenate([fitted.support, self.estimator.possible()])
+        fitted, places = self.estimator.placed, self._places
         excesses = np.zeros((len(places), table.shape[1]))
         excesses[:, -1] = -1
         for j in np.flatnonzero(events[:, :-1].any(axis=0)):
@@ -148,9 +152,11 @@ class LikelihoodRatio:
             A_eq=np.vstack([values.T, np.ones(len(values))]),
             b_eq=np.eye(len(events) + 1)[-1],
         )
+        if not met.success:
+            return coefficients, constants
         one_signed = optimize.LinearConstraint(values, 0, 1)
         found = optimize.milp(-values.sum(axis=0), constraints=one_signed, bounds=(-1e3, 1e3))
-        if met.success and found.success and found.fun < -0.5:
+        if found.success and found.fun < -0.5:
             table = np.vstack([table, np.round(found.x @ events, 12)])
         return table[:, :-1], table[:, -1]
 
@@ -167,8 +173,7 @@ class LikelihoodRatio:
             return False
         if not others:
             return constant / row[first] in self.linears[first].limits
-        places = np.concatenate([fitted.support, self.estimator.possible()])
-        values = self._restriction(fitted, row, constant)(places)
+        values = self._restriction(fitted, row, constant)(self._places)
         return bool(values.any() and 0 in (values.min(), values.max()))
 
     def _restriction(self, distribution: Distribution, row: Array, constant: float) -> Function:

@@ -1,6 +1,5 @@
 """Splits a table into indirect rows, direct rows and pairs, by a formula ``x ~ z``."""
 
-import ast
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +23,14 @@ from upgradedmix.inputs.table import (
     refuse_totals,
     rows_of,
 )
-from upgradedmix.inputs.terms import Factor, inverse, names_in, parse, plain_variable
+from upgradedmix.inputs.terms import (
+    Factor,
+    compares_with_text,
+    inverse,
+    names_in,
+    parse,
+    plain_variable,
+)
 from upgradedmix.kernels import Kernel, MultivariateNormal
 
 
@@ -183,7 +189,7 @@ def _evaluate(
     columns = {name: named_column(table, name, "The formula") for name in _columns_in(codes, table)}
     for name, column in columns.items():
         title, uses = f"Column {name!r}", [code for code in codes if name in names_in(code)]
-        if not (categorical or any(map(_compares_with_text, uses))):
+        if not (categorical or any(map(compares_with_text, uses))):
             columns[name] = pd.Series(as_numbers(title, column), table.index, copy=False)
         elif column.dtype.kind not in "fiub":
             positions, seen = pd.factorize(column)
@@ -231,15 +237,6 @@ def _evaluate(
         )
         values[plain_variable(code) or code] = series.array
     return _Side(present, pd.DataFrame(values, index, copy=False), data)
-
-
-def _compares_with_text(code: str) -> bool:
-    return any(
-        isinstance(node, ast.Constant)
-        and isinstance(node.value, str)
-        and node.value not in names_in(code)
-        for node in ast.walk(ast.parse(code.strip()))
-    )
 
 
 def _own_scales(

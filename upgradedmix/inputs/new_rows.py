@@ -12,7 +12,7 @@ from upgradedmix._messages import listing, refuse_rows
 from upgradedmix._typing import Array
 from upgradedmix.inputs.columns import as_numbers, is_partitioned
 from upgradedmix.inputs.table import named_column
-from upgradedmix.inputs.terms import Factor, names_in
+from upgradedmix.inputs.terms import Factor, compares_with_text, names_in
 from upgradedmix.kernels import Kernel
 
 
@@ -42,7 +42,7 @@ def by_formula(
         _require_repeatable(term, table, environment)
         data = {name: named_column(table, name, "The formula") for name in names}
         for name, column in data.items():
-            if not (kernel.categorical or "'" in term.replace('"', "'").replace(f"'{name}'", "")):
+            if not (kernel.categorical or compares_with_text(term)):
                 data[name] = column = pd.Series(as_numbers(f"Column {name!r}", column), table.index)
             # A comparison would quietly turn a missing value into False.
             refuse_rows(column.isna().to_numpy(), table.index, f"{name} is missing", "Fill it in.")

@@ -99,6 +99,15 @@ def names_in(code: str | ast.AST) -> list[str]:
     return list(dict.fromkeys(name for name in found if name is not None))
 
 
+def compares_with_text(code: str) -> bool:
+    return any(
+        isinstance(node, ast.Constant)
+        and isinstance(node.value, str)
+        and node.value not in names_in(code)
+        for node in ast.walk(ast.parse(code.strip()))
+    )
+
+
 def plain_variable(code: str) -> str | None:
     """Return the variable that ``code`` is, if it transforms nothing."""
     return _variable(_tree(code).body)

@@ -108,9 +108,7 @@ class Additive(LocationKernel):
         logs = np.pad(self._noise_logpdf(probes), 1, constant_values=-np.inf)
         starts = probes[(logs[1:-1] > logs[:-2]) & (logs[1:-1] >= logs[2:])]
         steps = np.full(len(starts), spread / 100)
-        modes, tops = compass_climb(
-            lambda noise, _: self._noise_logpdf(noise), starts, steps, tuple(self._limits)
-        )
+        modes, tops = compass_climb(self._noise_logpdf, starts, steps, tuple(self._limits))
         if tops.max() > np.log(1e4 / spread):
             raise ValueError(
                 f"The density of noise is unbounded at {modes[tops.argmax()]:.4g}, so every x "

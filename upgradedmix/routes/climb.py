@@ -47,19 +47,19 @@ def newton_climb(
 
 
 def compass_climb(
-    surface: Callable[[Array, Array], Array], starts: Array, steps: Array, bounds: Bounds
+    surface: Callable[[Array], Array], starts: Array, steps: Array, bounds: Bounds
 ) -> tuple[Array, Array]:
-    """Climb without derivatives; ``surface(points, owners)`` also gets each point's start."""
+    """Climb without derivatives."""
     shape = starts.shape[1:]
     best = starts.reshape(len(starts), -1).copy()
     steps = steps.reshape(best.shape)
     moves = np.concatenate([directions(best.shape[1]), -directions(best.shape[1])])
     active = np.arange(len(best))
-    heights, scale = surface(starts, active), np.ones(len(best))
+    heights, scale = surface(starts), np.ones(len(best))
     for _ in range(120):
         stride = steps[active] * scale[active, None]
         points = np.clip(best[active] + moves[:, None] * stride, *bounds)
-        values = surface(points.reshape(-1, *shape), np.tile(active, len(moves)))
+        values = surface(points.reshape(-1, *shape))
         values = np.fmax(values.reshape(len(moves), -1), -np.inf)
         choice = values.argmax(axis=0), np.arange(len(active))
         better = values[choice] > heights[active]

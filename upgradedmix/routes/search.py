@@ -209,7 +209,7 @@ class Search:
         if not len(starts):
             return Peaks(starts, np.empty(0))
 
-        def surface(points: Array, _: Array) -> Array:
+        def surface(points: Array) -> Array:
             heights = self.columns.weighted_sums(points, dual)
             return heights if tilt is None else heights - tilt.cost(points)
 

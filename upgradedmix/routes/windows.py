@@ -134,7 +134,7 @@ class WindowRoute(CandidateRoute):
         summits = 1 + np.flatnonzero((rises[:-1] > 0) & (rises[1:] <= 0))
         if len(summits):
             steps, ends = (probes[summits + 1] - probes[summits - 1]) / 2, (probes[0], probes[-1])
-            parts.append(compass_climb(lambda z, _: height(z), probes[summits], steps, ends)[0])
+            parts.append(compass_climb(height, probes[summits], steps, ends)[0])
         points = np.sort(np.concatenate(parts or [low, high]), kind="stable")
         return points[run_starts(points)]
 

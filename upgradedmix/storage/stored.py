@@ -127,7 +127,7 @@ class StoredEstimates(Estimates):
     @cached_property
     def allowance(self) -> Array:
         saved = decode(self.saved.get("allowance"))
-        return np.tile([0.0, np.inf], (len(self.names), 1)) if saved is None else saved
+        return super().allowance if saved is None else saved
 
     def default_method(self, index: int) -> str:
         return self.saved["methods"][index]
