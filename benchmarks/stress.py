@@ -21,7 +21,7 @@ from pathlib import Path
 import numpy as np
 from scipy import special
 
-from upgradedmix import UpgradedMixture
+from upgradedmix import UpgradedMixture, kernels
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from kernel_audit import audit
@@ -31,7 +31,7 @@ SECONDS = 30
 TOL = 1e-8
 SIZES = {0: 2, 1: 1, 2: 1, 5: 2, 20: 5, 60: 5, 200: 3, 500: 1, 4000: 0.15}
 NOISES = {1e-4: 1, 0.02: 1, 0.3: 2, 1.0: 6, 4.0: 2, 100.0: 1}
-# With --wide: smooth kernels on rows so many, and so spread out, that the fast operators serve.
+# With --wide: rows so many, and so spread out, that the fast operators serve.
 WIDE_SIZES = {0: 1, 5: 1, 60: 1, 700: 4, 1500: 3, 3500: 1}
 WIDE_NOISES = {1e-4: 1, 0.003: 2, 0.02: 3, 0.1: 3, 0.3: 1}
 SHAPES = {
@@ -184,7 +184,8 @@ def main() -> int:
         if options.kernel not in list(CASES)[seed % len(CASES)]:
             continue
         trial, began = make_trial(seed, options.wide), time.process_time()
-        if options.wide and not trial.case.kernel.smooth:
+        kernel = trial.case.kernel
+        if options.wide and not (kernel.smooth or isinstance(kernel, kernels.Additive)):
             continue
         signal.setitimer(signal.ITIMER_VIRTUAL, SECONDS)
         try:

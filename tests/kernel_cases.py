@@ -294,6 +294,7 @@ CASES = {
     "lognormal noise": lambda s, u: additive(stats.lognorm(0.3, scale=s), 0.9 * s),
     "triangular": lambda s, u: additive(stats.triang(0.25, -s / 2, 2 * s), -s / 2, 0, 1.5 * s),
     "exponential noise": lambda s, u: additive(stats.expon(scale=0.5 * s), 0),
+    "gamma noise": lambda s, u: additive(stats.gamma(2.5, scale=0.3 * s), 0.45 * s),
     "uniform noise": lambda s, u: additive(stats.uniform(-s / 2, s), -0.499999 * s, 0.499999 * s),
     "bimodal": lambda s, u: bimodal(s),
     "poisson": lambda s, u: poisson(1 / s),

@@ -64,7 +64,7 @@ class OrderedOperator(Operator):
 
     def _runs(self) -> Array:
         """Return where each run of nearly equal columns begins."""
-        return graded_starts(self._size, min(_GROUPS, self._size // 16))
+        return graded_starts(self._size, min(_GROUPS, self._size // 16 + 1))
 
     @property
     @abstractmethod

@@ -210,4 +210,7 @@ class Route(ABC):
         The functions are smooth but at the sorted ``cuts``; with None, perhaps nowhere.
         """
         program = self.program(solved.atoms)
-        return program.information(program.weights(solved)).inverse_form(functions(program.points))
+        weights = program.weights(solved)
+        return program.information(weights, program.operator.dot(weights)).inverse_form(
+            functions(program.points)
+        )

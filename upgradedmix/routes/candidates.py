@@ -89,13 +89,26 @@ class CandidateRoute(Route):
     ) -> Array:
         program = self.program(solved.atoms)
         weights = program.weights(solved)
+        density = program.operator.dot(weights)
+        if len(program.free) > 1:
+            # Twins can share one atom's mass in a way that the data cannot fix, so one takes it.
+            labels, kept = self._twins(program, density), np.zeros(len(program.free), dtype=bool)
+            heaviest = np.lexsort((-solved.masses, labels))
+            kept[heaviest[run_starts(labels[heaviest])]] = True
+            if not kept.all():
+                masses = np.bincount(labels, solved.masses)[labels]
+                program = self.keeping(program, kept)
+                weights = program.arrange(solved.direct, masses[kept])
         if len(weights) > _MANY_POINTS:
-            density = program.operator.dot(weights)
             pooled = pool(self, program, weights, density, _COUPLING)
             form = None if pooled is None else pooled.inverse_form(weights, density, functions)
             if form is not None:
                 return form
-        return program.information(weights).inverse_form(functions(program.points))
+        return program.information(weights, density).inverse_form(functions(program.points))
+
+    def _twins(self, program: Program, density: Array) -> Array:
+        """Label the free atoms, so that those which the rows cannot tell apart share a label."""
+        return np.arange(len(program.free))
 
     def stages(self) -> list[Route]:
         rows, direct = self.rows, self.direct

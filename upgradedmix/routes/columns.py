@@ -169,7 +169,7 @@ class Columns:
 def likeliest(kernel: Density, x: Array, points: Array) -> tuple[Array, Array]:
     """Return each row's largest log-density over ``points``, and the index of that point."""
     if len(points) * len(x) > _FEW_ENTRIES and kernel.has_one_peak:
-        best = _nearest(kernel, x, points)
+        best = nearest(kernel, x, points)
     else:
         refuse_above(MAX_ENTRIES, len(x), len(points))
         size = max(_PIECE_ENTRIES // max(len(points), 1), 64)
@@ -180,7 +180,7 @@ def likeliest(kernel: Density, x: Array, points: Array) -> tuple[Array, Array]:
     return kernel.logpdf(x, points[best]), best
 
 
-def _nearest(kernel: Density, x: Array, points: Array) -> Array:
+def nearest(kernel: Density, x: Array, points: Array) -> Array:
     """Return for each row the index of the likeliest point, for a unimodal likelihood."""
     centres = kernel.locate(x)
     if points.ndim > 1:

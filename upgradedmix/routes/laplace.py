@@ -7,22 +7,22 @@ import numpy as np
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.laplace import LaplaceOperator, Sweep
-from upgradedmix.operators.panels import Panels, ranges
-from upgradedmix.operators.runs import among, middles_of, union
-from upgradedmix.routes.base import SKETCH_SIZE, Functions, Route
-from upgradedmix.routes.candidates import CandidateRoute, count_below
-from upgradedmix.routes.motion import COLLISION, groups_within, pooled
-from upgradedmix.routes.program import Measure, Program
-from upgradedmix.routes.reduction import STEP
-from upgradedmix.routes.samples import Direct, Rows, taken, tally
+from upgradedmix.operators.panels import Panels
+from upgradedmix.operators.runs import union
+from upgradedmix.routes.base import Route
+from upgradedmix.routes.candidates import count_below
+from upgradedmix.routes.motion import COLLISION, groups_within
+from upgradedmix.routes.program import Program
+from upgradedmix.routes.samples import Direct, Rows, tally
+from upgradedmix.routes.shift import MANY_DIRECT, ShiftRoute
 
 _STAGE_WIDTHS = (1 / 64, 1 / 8)
-_MANY_DIRECT = 20_000
-_PANEL_ROWS, _MANY_PANELS = 4096, 200
 
 
-class LaplaceRoute(CandidateRoute):
+class LaplaceRoute(ShiftRoute):
     """For the density ``exp(-|x - z| / scale) / (2 scale)``."""
+
+    _width = 1.0
 
     def __init__(
         self, scale: float, rows: Rows, sample: Direct, bounds: Bounds, grid: Array | None
@@ -40,17 +40,11 @@ class LaplaceRoute(CandidateRoute):
         self._x = self.rows.x / scale
         self._cells = count_below(sample.points, self.rows.x)
         self.candidates = self.rows.x if grid is None else np.unique(grid)
-        self._last_rule = [np.array([-1]), np.zeros(1), np.zeros(1)]
-        """For each node: the start and size of its panel as one key, its place and its weight."""
 
     def _between(self, x: Array, scaled: Array, cells: Array) -> LaplaceOperator:
         return LaplaceOperator(
             x, scaled, cells, rescale=self.grid is not None, constant=self._log_scale
         )
-
-    @cached_property
-    def _panels(self) -> Panels:
-        return Panels.of_width(self._x, STEP)
 
     @cached_property
     def _sweep(self) -> Sweep:
@@ -61,52 +55,15 @@ class LaplaceRoute(CandidateRoute):
         if 20 * len(points) > len(counts) or 20 * len(self._panels.starts) > len(counts):
             cells = self._cells + count_below(atoms, self.rows.x) if len(atoms) else self._cells
             return self._between(self._x, scaled, cells), counts
-        nodes, weights = self._rule(scaled)
+        nodes, weights = self._rule(np.searchsorted(self._x, scaled))
         return self._between(nodes, scaled, count_below(scaled, nodes)), weights
-
-    def _rule(self, scaled: Array) -> tuple[Array, Array]:
-        """Return Gauss nodes and weights between support points, where the likelihood is smooth.
-
-        Most panels are those of the last support, and keep their rule.
-        """
-        size, cuts = len(self._x), np.searchsorted(self._x, scaled)
-        starts = union(self._panels.starts, np.arange(0, size, _PANEL_ROWS), cuts[cuts < size])
-        sizes = np.diff(starts, append=size)
-        keys, last = starts * _PANEL_ROWS + sizes, self._last_rule
-        parts = [each[among(last[0], keys)] for each in last]
-        if (new := ~among(keys, last[0])).any():
-            rows, sizes = ranges(starts[new], sizes[new]), sizes[new]
-            pieces = Panels(self._x[rows], np.cumsum(sizes) - sizes)
-            rule = pieces.rule(taken(self.rows.counts, rows))
-            found = keys[new][rule.panel], rule.nodes, rule.weights
-            parts = [np.concatenate(each) for each in zip(parts, found, strict=True)]
-        order = np.argsort(parts[0], kind="stable")
-        self._last_rule = _, nodes, weights = [each[order] for each in parts]
-        return nodes, weights
-
-    @cached_property
-    def _is_wide(self) -> bool:
-        """Whether atoms abound: the rows fill many widths, and the direct values are few."""
-        is_thin = self.grid is None and len(self.direct) <= _MANY_DIRECT
-        return is_thin and len(self._panels.starts) > _MANY_PANELS
-
-    def admitted(self, measure: Measure) -> Measure:
-        if len(measure.masses) > SKETCH_SIZE or not self._is_wide:
-            return super().admitted(measure)
-        # From a sketch each round would only double the atoms.
-        starts = Panels.of_width(self._x, 2 * STEP).starts
-        middles, counts = (
-            middles_of(starts, len(self._x)),
-            np.add.reduceat(self.rows.counts, starts),
-        )
-        return Measure(self.direct.counts / self.total, self.rows.x[middles], counts / self.total)
 
     def stages(self) -> list[Route]:
         if self._is_wide:
             return []
         # Gauss rules on short panels keep the sparse tails, where the atoms stand, as they are.
         rows, direct = self.rows, self.direct
-        for width in _STAGE_WIDTHS if len(direct) > _MANY_DIRECT else ():
+        for width in _STAGE_WIDTHS if len(direct) > MANY_DIRECT else ():
             panels = [Panels.of_width(v, width * self._scale) for v in (rows.x, direct.points)]
             if 20 * sum(len(each.starts) for each in panels) < len(rows) + len(direct):
                 x, z = panels[0].rule(rows.counts), panels[1].rule(direct.counts)
@@ -184,14 +141,9 @@ class LaplaceRoute(CandidateRoute):
         from_left += from_right
         return np.subtract(from_left, dual, out=from_left), at_extra
 
-    def inverse_information(
-        self, solved: Measure, weights: Array, functions: Functions, cuts: Array | None
-    ) -> Array:
-        # Neighbouring values of x can share one atom's mass, in a way that the data cannot fix.
-        if len(solved.atoms) > 1:
-            widths = np.full(len(solved.atoms), self._scale)
-            solved = pooled(solved, groups_within(solved.atoms, widths, COLLISION))
-        return super().inverse_information(solved, weights, functions, cuts)
+    def _twins(self, program: Program, density: Array) -> Array:
+        atoms = program.points[program.free]
+        return groups_within(atoms, np.full(len(atoms), self._scale), COLLISION)
 
     def restated(self, rows: Rows, sample: Direct) -> "LaplaceRoute":
         return LaplaceRoute(self._scale, rows, sample, self.bounds, self.grid)
