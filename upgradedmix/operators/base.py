@@ -9,21 +9,12 @@ import numpy as np
 
 from upgradedmix._records import record
 from upgradedmix._typing import Array
+from upgradedmix.operators.grams import KeptGrams
 
 LinearMap = Callable[[Array], Array]
 
 _MAX_CG_STEPS = 1000
 _STACK_ENTRIES = 200_000
-
-
-class KeptGrams:
-    """Gram matrices at the weights ``rows``: of some direct lines, and of those and free ones."""
-
-    direct: "Operator | None" = None
-    free: "Operator | None" = None
-    rows: Array
-    of_direct: Array
-    of_both: Array
 
 
 @record

@@ -20,17 +20,8 @@ _SLIGHT = 1e-4
 
 Block = tuple[Array, Array, Array]
 """Some lines, their entries across some rows, and the weights of those rows."""
-
-
-def gram_of(block: Array, rows: Array) -> Array:
-    """Return ``block diag(rows) blockᵀ``."""
-    # NumPy halves the work of a product with its own transpose.
-    root = block * np.sqrt(np.abs(rows))
-    gram = root @ root.T
-    if rows.min() < 0:
-        negative = root.compress(rows < 0, axis=1)
-        gram -= 2 * (negative @ negative.T)
-    return gram
+Gram = tuple[Array, Array]
+"""Some lines, and their Gram matrix on some rows."""
 
 
 def dense_inverse(gram: Array, diagonal: Array) -> LinearMap:
@@ -101,8 +92,8 @@ def thinned(blocks: list[Block], diagonal: Array) -> list[Block]:
     ]
 
 
-def frontal_inverse(blocks: list[Block], diagonal: Array) -> LinearMap:
-    """Factor the sum of the Gram matrices of ``blocks``.
+def frontal_inverse(blocks: list[Gram], diagonal: Array) -> LinearMap:
+    """Factor the sum of ``blocks``.
 
     A line is eliminated as soon as its last block is in, so the cost follows the local overlap,
     which a band would set by the worst one. SuperLU takes ten times as long.
@@ -113,9 +104,7 @@ def frontal_inverse(blocks: list[Block], diagonal: Array) -> LinearMap:
     order = np.lexsort((first, last))
     ranks = np.argsort(order)
     untouched, *finished = np.cumsum(np.bincount(last + 1, minlength=len(blocks) + 1))
-    fronts = _fronts(
-        [(ranks[lines], entries, rows) for lines, entries, rows in blocks], untouched, finished
-    )
+    fronts = _fronts([(ranks[lines], gram) for lines, gram in blocks], untouched, finished)
     diagonal, own = diagonal[order] + TINY, np.zeros(len(order))
     for front in fronts:
         own[front.lines] += front.gram.diagonal()
@@ -138,18 +127,18 @@ def frontal_inverse(blocks: list[Block], diagonal: Array) -> LinearMap:
     return inverse
 
 
-def _fronts(blocks: list[Block], done: int, finished: list[int]) -> list[_Front]:
+def _fronts(blocks: list[Gram], done: int, finished: list[int]) -> list[_Front]:
     """Group ``blocks``, whose lines are numbered in the order in which they are ``finished``."""
     fronts, waiting, carried = [], [], np.empty(0, dtype=int)
     for index, (block, ready) in enumerate(zip(blocks, finished, strict=True)):
         waiting.append(block)
         if ready - done < _PIVOTS and index + 1 < len(blocks):
             continue
-        in_play = np.unique(np.concatenate([carried, *(lines for lines, _, _ in waiting)]))
+        in_play = np.unique(np.concatenate([carried, *(lines for lines, _ in waiting)]))
         gram = np.zeros((len(in_play), len(in_play)))
-        for lines, entries, rows in waiting:
+        for lines, own in waiting:
             order = lines.argsort()
-            gram[_square(in_play.searchsorted(lines[order]))] += gram_of(entries[order], rows)
+            gram[_square(in_play.searchsorted(lines[order]))] += own[order].take(order, axis=1)
         fronts.append(_Front(in_play, ready - done, gram))
         waiting, carried, done = [], in_play[ready - done :], ready
     return fronts

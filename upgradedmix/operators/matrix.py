@@ -9,7 +9,15 @@ from scipy.linalg import lapack
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap, Operator
 from upgradedmix.operators.buffers import empty_blocks
-from upgradedmix.operators.factor import DEPENDENT, dense_inverse, frontal_inverse, gram_of, thinned
+from upgradedmix.operators.factor import (
+    DEPENDENT,
+    Block,
+    Gram,
+    dense_inverse,
+    frontal_inverse,
+    thinned,
+)
+from upgradedmix.operators.grams import gram_of
 from upgradedmix.operators.tiled import Tile, TiledOperator
 
 _BEYOND_CACHE = 2e7
@@ -69,19 +77,21 @@ class MatrixOperator(TiledOperator):
         # With more lines than rows the curvature is nearly singular, and a thinned one no guide.
         is_singular = self.size > len(self.log_scale)
         if self.factor_cost < max(_THINNED_FROM * self.entries, is_singular * _AFFORDABLE):
-            return frontal_inverse(blocks, curvature.columns), True
-        return frontal_inverse(thinned(blocks, curvature.columns), curvature.columns), False
+            grams = [(each[0], curvature.kept.of(k, *each[1:])) for k, each in enumerate(blocks)]
+            return frontal_inverse(grams, curvature.columns), True
+        return frontal_inverse(_grams(thinned(blocks, curvature.columns)), curvature.columns), False
 
     def _dense_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
+        lines, rows, block = self.tiles[0]
         if self.size > _MANY_LINES:
             # So many atoms stand far apart, and each has its curvature in a few runs of rows.
-            lines, rows, block = self.tiles[0]
             runs = [slice(start, start + _RUN) for start in range(0, len(rows), _RUN)]
             blocks = [(lines, block[:, run], curvature.rows[run]) for run in runs]
             blocks = thinned(blocks, curvature.columns)
             if max(len(each[0]) for each in blocks) < self.size / 3:
-                return frontal_inverse(blocks, curvature.columns), False
-        return dense_inverse(self.gram(curvature.rows), curvature.columns), True
+                return frontal_inverse(_grams(blocks), curvature.columns), False
+        gram = curvature.kept.of(0, block, curvature.rows)
+        return dense_inverse(gram.copy(), curvature.columns), True
 
     def gram(self, weights: Array) -> Array:
         """Return ``Kᵀ diag(weights) K`` as a dense array."""
@@ -140,6 +150,10 @@ class MatrixOperator(TiledOperator):
             for (upper, lower), block in zip(pairs, empty_blocks(shapes), strict=True)
         ]
         return MatrixOperator(tiles, size + other.size, self.log_scale)
+
+
+def _grams(blocks: list[Block]) -> list[Gram]:
+    return [(lines, gram_of(entries, rows)) for lines, entries, rows in blocks]
 
 
 class SinglePrecision(Operator):

@@ -95,5 +95,6 @@ class OrderedOperator(Operator):
         variances = 1 / np.maximum(curvature.columns, 1e-14 * curvature.bound)
         totals = np.add.reduceat(variances, starts)
         coarse, rows = merge(curvature.rows)
-        between, _ = coarse._direct_inverse(Curvature(rows, 1 / totals, curvature.bound[starts]))
+        pooled = Curvature(rows, 1 / totals, curvature.bound[starts], curvature.kept)
+        between, _ = coarse._direct_inverse(pooled)
         return two_level_inverse(variances, starts, between)

@@ -1,5 +1,7 @@
 """Joins the columns of the direct points to those of the free atoms, and chooses how to solve."""
 
+from functools import cached_property
+
 import numpy as np
 
 from upgradedmix._typing import Array
@@ -49,6 +51,23 @@ class StackedOperator(Operator):
         return inverse, False
 
 
+class _Joined(StackedOperator):
+    """Two large matrices, which are copied into one only to be factored."""
+
+    _direct: MatrixOperator
+    _free: MatrixOperator
+
+    @cached_property
+    def _whole(self) -> MatrixOperator:
+        return self._direct.above(self._free)
+
+    def rough(self) -> Operator:
+        return self._whole.rough()
+
+    def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
+        return self._whole.approximate_inverse(curvature)
+
+
 class _KeptGram(StackedOperator):
     """Dense columns, factored at earlier row weights for as long as those stay close."""
 
@@ -88,5 +107,6 @@ def join(direct: Operator, size: int, free: Lines, stiffness: float) -> Operator
         if direct.factor_cost <= steps * step_cost or size <= free.size:
             if direct.is_dense and direct.factor_cost > 5 * step_cost:
                 return _KeptGram(direct, size, free)
-            return direct.above(free)
+            is_large = direct.entries + free.entries > _STEP_OVERHEAD / 2
+            return _Joined(direct, size, free) if is_large else direct.above(free)
     return StackedOperator(direct, size, free)

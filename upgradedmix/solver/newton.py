@@ -11,7 +11,8 @@ import numpy as np
 
 from upgradedmix._records import record
 from upgradedmix._typing import Array
-from upgradedmix.operators.base import Curvature, Information, KeptGrams
+from upgradedmix.operators.base import Curvature, Information
+from upgradedmix.operators.grams import KeptGrams
 from upgradedmix.routes.base import Route
 from upgradedmix.routes.motion import Motion
 from upgradedmix.routes.program import Measure, Program
@@ -126,8 +127,11 @@ def ascend(
         if before is not None and not moving and 0.4 < errors[-1] / errors[-2] < 0.6:
             duals.slack[free[_is_tied(point, excess, before)]] *= _SHRINK
         barrier = centring * (weights[free] @ duals.slack[free]) / max(len(free), 1)
+        rtol = max(min(0.03, error), 0.1 * goal / error)
+        # Moving atoms change every entry. Under constraints no step is solved any closer.
+        kept.tolerance = 0.0 if motion else 0.03 if len(sides) else min(rtol, 0.03)
         step = _Step(route, point, duals, gradient, barrier, sides, motion, kept)
-        step.aim(excess, pull, rtol=max(min(0.03, error), 0.1 * goal / error))
+        step.aim(excess, pull, rtol)
         taken = step.search()
         # Rough products have small jumps of their own, on which an atom can catch.
         if taken is None or (is_rough and moving and error < 50 * goal and taken[1] < _SHORT):
