@@ -427,3 +427,33 @@ def test_with_few_pairs_the_kernel_is_the_best_of_several_maxima():
     known = UpgradedMixture(x[15:], z[:15], rival, support=res.support_limits)
     pairs = stats.t.logpdf(x[:15], 12, 1.08 * z[:15] - 0.245, 0.57).sum()
     assert res.llf > known.fit("z", method="newton").llf + pairs - 0.02
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_skewed_mean_has_halls_interval_on_its_long_side_and_students_on_the_other(sign):
+    z = sign * np.random.default_rng(0).lognormal(size=200)
+    res = UpgradedMixture.from_formula(
+        "x ~ z", pd.DataFrame({"x": z, "z": z}), TRUE, selection_prob=np.ones(200)
+    ).fit("z", estimator="direct")
+    skewness = abs(stats.skew(z)) / np.sqrt(200)
+    critical = stats.t.ppf(0.975, 400 / stats.kurtosis(z, fisher=False))
+    short, long = sign * (res.conf_int().to_numpy()[0, ::sign] - z.mean()) / stats.sem(z, ddof=0)
+    assert short == pytest.approx(-stats.t.ppf(0.975, 2 + 200 / 10))
+    cubic = np.polyval([skewness**2 / 27, skewness / 3, 1, skewness / 6], -long)
+    assert cubic == pytest.approx(-critical)
+    assert_allclose(res.transform(lambda p: -2 * p).conf_int(), -2 * res.conf_int()[[1, 0]])
+
+
+def test_the_std_of_a_long_tail_is_covered_and_saved_results_keep_that_interval():
+    eta, covered = stats.lognorm(1.5), []
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        z = eta.rvs(400, rng)
+        x = z + rng.normal(0, 0.5, 400)
+        res = fit(x[40:], x[:40], z[:40], functionals=fn.Std(), tol=1e-2)
+        covered.append(res.conf_int().iloc[0, 1] > eta.std())
+    # Student's interval covers 26 of these.
+    assert sum(covered) >= 34
+    expected = res.transform(np.log).conf_int()
+    res.remove_data()
+    assert_allclose(res.transform(np.log).conf_int(), expected)

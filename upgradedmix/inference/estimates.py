@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from upgradedmix._typing import Array
 from upgradedmix.inference.estimator import Estimator
 from upgradedmix.inference.linear import Function, Functional, Linear
 from upgradedmix.inference.ratio import LikelihoodRatio
+from upgradedmix.inference.student import SIDES, critical_value, pooled_df, student_shifts
 
 # With equally likely values this many standard errors away, a Wald interval would miss too often.
 _SLIGHT_LEEWAY = 0.25
@@ -77,6 +77,11 @@ class Estimates(ABC):
         # The errors of the parts' variances are taken to move together.
         return np.column_stack([varies * (squares @ added), pooled_df(parts, df, 1)])
 
+    @property
+    def shapes(self) -> Array:
+        """The (p, 2) skewness and excess kurtosis of each estimate; 0 if its interval uses none."""
+        return np.zeros((len(self.names), 2))
+
     def default_method(self, index: int) -> str:
         """Return the name of the interval that "auto" gives this parameter."""
         return "wald"
@@ -87,27 +92,18 @@ class Estimates(ABC):
             raise ValueError(
                 "These parameters have no profile likelihood. Use method='wald' or 'bootstrap'."
             )
-        added, df = (0.0, np.inf) if method == "wald" else self.allowance[index]
-        half_width = critical_value(alpha, df) * np.sqrt(self.covariance[index, index] + added)
-        low, high = np.clip(
-            self.values[index] + np.array([-half_width, half_width]), *self.limits[index]
-        )
+        if method == "wald":
+            shifts = critical_value(alpha) * np.sqrt(self.covariance[index, index]) * SIDES
+        else:
+            added, df = self.allowance[index]
+            variance = self.covariance[index, index] + added
+            shifts = student_shifts(alpha, variance, df, *self.shapes[index])
+        low, high = np.clip(self.values[index] + shifts, *self.limits[index])
         return float(low), float(high)
 
     def deviance(self, coefficients: Array, constants: Array) -> tuple[float, float]:
         """Return the deviance, and its df or NaN, of ``coefficients @ values = constants``."""
         raise ValueError("These parameters have no profile likelihood. Use wald_test.")
-
-
-def critical_value(alpha: float, df: float = np.inf) -> float:
-    return float(-special.ndtri(alpha / 2) if df == np.inf else -special.stdtrit(df, alpha / 2))
-
-
-def pooled_df(variances: Array, df: Array, power: int) -> Array:
-    """Return the degrees of freedom of each row's sum: with a ``power`` of 2, Welch's."""
-    with np.errstate(all="ignore"):
-        shares = np.nan_to_num(variances / variances.sum(axis=1, keepdims=True))
-        return 1 / np.sum(shares**power / df, axis=1)
 
 
 class FunctionalEstimates(Estimates):

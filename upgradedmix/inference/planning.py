@@ -10,7 +10,7 @@ from scipy import special, stats
 from upgradedmix._messages import listing
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
-from upgradedmix.inference.estimates import Estimates, critical_value
+from upgradedmix.inference.estimates import Estimates
 from upgradedmix.inference.expected import (
     expected_covariance,
     expected_rows,
@@ -19,6 +19,7 @@ from upgradedmix.inference.expected import (
 from upgradedmix.inference.functionals import Mean
 from upgradedmix.inference.linear import Functional, Linear
 from upgradedmix.inference.smooth import Smooth
+from upgradedmix.inference.student import critical_value
 from upgradedmix.kernels import Kernel
 from upgradedmix.routes.samples import ones, tally
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.inference.estimates import Estimates
+from upgradedmix.inference.student import combined_shapes
 
 
 class TransformedEstimates(Estimates):
@@ -68,7 +69,16 @@ class TransformedEstimates(Estimates):
 
     @cached_property
     def allowance(self) -> Array:
-        return self.base.allowance_of(np.nan_to_num(self._jacobian, posinf=0, neginf=0))
+        return self.base.allowance_of(self._finite_jacobian)
+
+    @cached_property
+    def shapes(self) -> Array:
+        covariance = np.nan_to_num(self.base.covariance)
+        return combined_shapes(self._finite_jacobian, covariance, self.base.shapes)
+
+    @cached_property
+    def _finite_jacobian(self) -> Array:
+        return np.nan_to_num(self._jacobian, posinf=0, neginf=0)
 
     def default_method(self, index: int) -> str:
         return "student" if self.allowance[index, 1] < np.inf else "wald"

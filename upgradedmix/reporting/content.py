@@ -11,7 +11,7 @@ _INTERVALS = {
     "wald": ("Wald", "estimate +/- critical value x std err"),
     "profile": ("profile", "the values that a likelihood-ratio test does not reject"),
     "woodruff": ("Woodruff", "the Wald interval of the distribution function, inverted"),
-    "student": ("t", "Student's interval, allowing for a variance that rests on few large errors"),
+    "student": ("t", "Student's interval, allowing for errors that are skewed, or few and large"),
 }
 _MOST_KERNEL_ROWS = 12
 

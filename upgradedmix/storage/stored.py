@@ -129,6 +129,11 @@ class StoredEstimates(Estimates):
         saved = decode(self.saved.get("allowance"))
         return super().allowance if saved is None else saved
 
+    @cached_property
+    def shapes(self) -> Array:
+        saved = decode(self.saved.get("shapes"))
+        return np.zeros((len(self.names), 2)) if saved is None else saved
+
     def default_method(self, index: int) -> str:
         return self.saved["methods"][index]
 

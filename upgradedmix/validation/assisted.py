@@ -201,9 +201,12 @@ class Assisted(Averaging):
         parts = self._contributions(influences)
         return np.sum([(errors * counts) @ errors.T for errors, counts in parts], axis=0)
 
-    def fourth_moment(self, influence: Function) -> float:
-        parts = self._contributions([influence])
-        return float(sum(np.square(errors[0] ** 2) @ counts for errors, counts in parts))
+    def higher_moments(self, influence: Function) -> Array:
+        moments = np.zeros(2)
+        for (errors,), counts in self._contributions([influence]):
+            cubes = counts * errors * errors * errors
+            moments += cubes.sum(), cubes @ errors
+        return moments
 
     @property
     def error_variance(self) -> float:

@@ -8,11 +8,12 @@ import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution, mixed
-from upgradedmix.inference.estimates import FunctionalEstimates, critical_value
+from upgradedmix.inference.estimates import FunctionalEstimates
 from upgradedmix.inference.estimator import Estimator
 from upgradedmix.inference.linear import Function, Functional, Linear
 from upgradedmix.inference.quantile import Quantile
 from upgradedmix.inference.smooth import Smooth
+from upgradedmix.inference.student import kurtosis_df, student_shifts
 from upgradedmix.inference.variables import scalar_function
 from upgradedmix.routes.samples import distinct, spaced
 from upgradedmix.validation.design import as_columns
@@ -27,8 +28,8 @@ class Averaging(Estimator):
     def means(self, functions: Sequence[Function]) -> Array: ...
 
     @abstractmethod
-    def fourth_moment(self, influence: Function) -> float:
-        """Return the sum of the fourth powers of the units' contributions to the error."""
+    def higher_moments(self, influence: Function) -> Array:
+        """Return the sums of the third and fourth powers of the units' parts in the error."""
 
     @property
     @abstractmethod
@@ -134,17 +135,24 @@ class AveragedEstimates(FunctionalEstimates):
         return "woodruff" if self.functionals[index].is_step else "student"
 
     @cached_property
+    def shapes(self) -> Array:
+        found = super().shapes
+        for j, linear in enumerate(self.linears):
+            # An event has an allowance of its own.
+            if linear.probability is None and (variance := self.influence_covariance[j, j]) > 0:
+                third, fourth = self.estimator.higher_moments(linear.influence) / variance
+                found[j] = third / np.sqrt(variance), fourth / variance
+        return found
+
+    @cached_property
     def _influence_allowance(self) -> Array:
         estimator, found = self.estimator, super().allowance
         for j, linear in enumerate(self.linears):
             if linear.reason or estimator.no_standard_errors:
                 continue
             if linear.probability is None:
-                # Satterthwaite's degrees of freedom, from the variance of the variance.
-                fourth = estimator.fourth_moment(linear.influence) or np.inf
-                df = 2 * self.influence_covariance[j, j] ** 2 / fourth
                 # A small sample understates its own kurtosis.
-                found[j, 1] = np.clip(df, 1, 2 + estimator.n_direct / 10)
+                found[j, 1] = min(kurtosis_df(self.shapes[j, 1]), 2 + estimator.n_direct / 10)
             else:
                 # Few units are near enough to the threshold to be misjudged: allow for one more.
                 unit = 1.0 if self.functionals[j].is_step else np.ptp(linear.limits)
@@ -162,9 +170,11 @@ class AveragedEstimates(FunctionalEstimates):
             return super().interval(index, alpha, method)
         added, df = self._influence_allowance[index]
         variance = self.influence_covariance[index, index] + added
-        half_width = critical_value(alpha, df) * np.sqrt(variance)
-        low, high = np.clip(linear.interval(half_width), *linear.limits)
+        shifts = student_shifts(alpha, variance, df, *self.shapes[index])
+        ends = linear.value + shifts
         if self.functionals[index].is_step and (level := linear.probability):
             # The data put no bound on a quantile at a level beyond 0 or 1.
-            low, high = np.where([level, 1 - level] < half_width, linear.limits, (low, high))
+            is_open = [level, 1 - level] < shifts[1]
+            ends = np.where(is_open, linear.limits, linear.interval(shifts[1]))
+        low, high = np.clip(ends, *linear.limits)
         return float(low), float(high)

@@ -9,7 +9,8 @@ import numpy as np
 from scipy import linalg
 
 from upgradedmix._typing import Array
-from upgradedmix.inference.estimates import Estimates, pooled_df
+from upgradedmix.inference.estimates import Estimates
+from upgradedmix.inference.student import pooled_df
 
 
 class GroupedEstimates(Estimates):
@@ -67,6 +68,10 @@ class GroupedEstimates(Estimates):
         added, df = np.transpose([part.allowance_of(rows) for part, rows in blocks])
         plain = [np.vecdot(rows @ np.nan_to_num(part.covariance), rows) for part, rows in blocks]
         return np.column_stack([added.sum(axis=1), pooled_df(np.transpose(plain) + added, df, 2)])
+
+    @cached_property
+    def shapes(self) -> Array:
+        return np.concatenate([part.shapes for part in self.parts])
 
     def resampled(self, rng: np.random.Generator) -> "GroupedEstimates":
         return GroupedEstimates(self.labels, [part.resampled(rng) for part in self.parts])
