@@ -457,3 +457,15 @@ def test_the_std_of_a_long_tail_is_covered_and_saved_results_keep_that_interval(
     expected = res.transform(np.log).conf_int()
     res.remove_data()
     assert_allclose(res.transform(np.log).conf_int(), expected)
+
+
+@pytest.mark.parametrize("of", [None, "z ** 2"])
+def test_precise_reports_give_the_gini_of_all_rows_however_few_the_pairs(of):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        z = rng.lognormal(sigma=0.7, size=1000)
+        x = z + rng.normal(0, 0.005, 1000)
+        res = fit(x[20:], x[:20], z[:20], functionals=fn.Gini(of), tol=1e-2)
+        values = z if of is None else z**2
+        gini = np.abs(values - values[:, None]).mean() / (2 * values.mean())
+        assert res.params.item() == pytest.approx(gini, abs=0.004)

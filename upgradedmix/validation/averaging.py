@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -10,15 +11,18 @@ from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution, mixed
 from upgradedmix.inference.estimates import FunctionalEstimates
 from upgradedmix.inference.estimator import Estimator
+from upgradedmix.inference.functionals import Gini
 from upgradedmix.inference.linear import Function, Functional, Linear
 from upgradedmix.inference.quantile import Quantile
 from upgradedmix.inference.smooth import Smooth
 from upgradedmix.inference.student import kurtosis_df, student_shifts
-from upgradedmix.inference.variables import scalar_function
+from upgradedmix.inference.variables import as_floats, scalar_function
 from upgradedmix.routes.samples import distinct, spaced
 from upgradedmix.validation.design import as_columns
 
 _FILL, _MISSED = 2000, 5
+# Levels of the fit that stand in for the tails, of which a few exact values can miss a third.
+_TAILS = np.append([1e-4, 1e-3], np.geomspace(2e-3, 0.35, 30))
 
 
 class Averaging(Estimator):
@@ -56,12 +60,27 @@ class Averaging(Estimator):
 
     def linearise(self, functional: Functional) -> Linear:
         if isinstance(functional, Quantile):
-            if functional.of is None and len(self.anchor.names) == 1:
-                return functional.linearise(self.distribution)
             variable = scalar_function(functional.of, self.anchor.names)
             return Quantile(functional.p).linearise(self._distribution_of(variable)).of(variable)
+        if isinstance(functional, Gini):
+            return self._gini(functional)
         anchor = self._with_tails if isinstance(functional, Smooth) else self.anchor
         return functional.stepped(anchor, lambda function: self.means([function])[0])
+
+    def _gini(self, functional: Gini) -> Linear:
+        """Step from the estimated distribution.
+
+        A step overshoots by the square of its length: from a few exact values, by more than the
+        standard error that precise reports leave.
+        """
+        limits = functional.linearise(self.anchor).limits
+        variable = scalar_function(functional.of, self.anchor.names)
+        linear = Gini().stepped(
+            self._distribution_of(variable), lambda h: self.means([lambda z: h(variable(z))])[0]
+        )
+        return replace(
+            linear.of(variable), value=float(np.clip(linear.value, *limits)), limits=limits
+        )
 
     @cached_property
     def _with_tails(self) -> Distribution:
@@ -83,24 +102,27 @@ class Averaging(Estimator):
         """For a scalar z, the estimated distribution function, rearranged so that it rises."""
         if self.anchor.support.ndim > 1 or self.anchor.support.dtype.kind not in "fiu":
             return self.anchor
-        return self._distribution_of(scalar_function(None, self.anchor.names))
+        return self._rearranged(as_floats)
 
     def _distribution_of(self, variable: Function) -> Distribution:
+        return self.distribution if variable is as_floats else self._rearranged(variable)
+
+    def _rearranged(self, variable: Function) -> Distribution:
         exact = self.anchor.mapped(variable)
-        support = exact.support
+        support, tails = exact.support, exact.support[:0]
         size = int(np.clip(6 * np.sqrt(self.n_direct), 32, 128))
         # Unless z is discrete, the estimate also rises between the exact values.
         if np.count_nonzero(exact.counts == 1) > 0.2 * self.n_direct:
             fitted = self.reference.mapped(variable)
             levels = np.linspace(0.25 / self.n_direct, 1 - 0.25 / self.n_direct, _FILL)
             middles = exact.cumulative - exact.weights / 2
-            tails = fitted.ppf(np.array([1e-4, 1e-3, 5e-3, 0.995, 0.999, 0.9999]))
+            tails = fitted.ppf(np.append(_TAILS, 1 - _TAILS))
             tails = tails[np.isfinite(tails) & ((tails < support[0]) | (tails > support[-1]))]
             support = distinct(
                 np.concatenate([support, np.interp(levels, middles, support), tails])
             )
         ends = np.r_[:4, -4:0] % len(support)
-        knots = support[np.union1d(spaced(len(support), size), ends)]
+        knots = np.union1d(support[np.union1d(spaced(len(support), size), ends)], tails)
         estimates = self.means([partial(_at_most, variable, knot) for knot in knots])
         # What the other rows add to the steps of the exact ones changes slowly.
         steps = np.cumsum(self._exact_shares(variable, support))
