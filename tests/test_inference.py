@@ -148,3 +148,24 @@ def test_a_tail_quantile_keeps_its_error_beside_two_faint_atoms():
     res = UpgradedMixture(true + rng.laplace(0, 0.5, 3000), z, kernels.Laplace(0.5)).fit("z")
     tail = res.quantile(0.01)
     assert abs(tail.params.item() - stats.gamma(4).ppf(0.01)) < 2 * tail.bse.item()
+
+
+def test_a_tail_quantile_of_few_direct_values_has_no_error_far_above_its_spread():
+    kernel, found = kernels.Laplace(0.5), []
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        z = rng.gamma(4, size=3020)
+        model = UpgradedMixture(kernel.rvs(z[20:], rng), z[:20], kernel)
+        res = model.fit([fn.Quantile(0.01), fn.Quantile(0.25)], method="newton")
+        found.append([res.params["q1"], *res.bse])
+    estimates, errors, central = np.transpose(found)
+    assert not np.any(errors > 3 * estimates.std()) and np.isfinite(central).all()
+
+
+def test_a_quantile_with_under_three_values_beyond_it_has_an_interval_but_no_error():
+    z = normal_scores(100)
+    res = UpgradedMixture(None, z, KERNEL).fit().quantile([0.001, 0.02, 0.1, 0.985])
+    assert list(res.nan_reasons.index) == ["q0.1", "q2", "q98.5"]
+    assert res.nan_reasons.str.contains("too few observations").all()
+    assert res.conf_int().notna().all(axis=None)
+    assert res.bse["q10"] == pytest.approx(0.03 / stats.norm.pdf(stats.norm.ppf(0.1)), rel=0.1)

@@ -146,13 +146,15 @@ class FunctionalEstimates(Estimates):
 
     @cached_property
     def _scaling(self) -> tuple[Array, list[str | None]]:
-        found = []
+        found: list[tuple[float, str | None]] = []
         for linear, variance in zip(
             self.linears, self.influence_covariance.diagonal(), strict=True
         ):
-            reason = linear.reason or self.estimator.no_standard_errors
-            factor, reason = (np.nan, reason) if reason else linear.factor(np.sqrt(variance))
-            if np.abs(linear.leeway).max() > abs(factor) * np.sqrt(variance):
+            if reason := linear.reason or self.estimator.no_standard_errors:
+                found.append((np.nan, reason))
+                continue
+            factor, reason = linear.factor(np.sqrt(variance))
+            if np.abs(linear.leeway).max() > np.nan_to_num(abs(factor)) * np.sqrt(variance):
                 factor, reason = np.nan, _HIDDEN
             elif linear.unseen > _SLIGHT_UNSEEN * factor**2 * variance:
                 factor, reason = np.nan, _THIN

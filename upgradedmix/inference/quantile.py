@@ -16,6 +16,9 @@ from upgradedmix.inference.variables import (
     scalar_function,
 )
 
+# The standard errors by which a tail's mass must exceed 0: a one-sided test at 5%.
+_CLEAR_OF_ZERO = 1.645
+
 
 @dataclass(frozen=True)
 class _QuantileLinear(Linear):
@@ -36,11 +39,15 @@ class _QuantileLinear(Linear):
             return np.nan, ONE_POINT
         if ordered.counts[atom] > 1 and ordered.weights[atom] > 4 * spread:
             return np.nan, "z is heavily tied at this quantile, which has no normal limit there"
+        tail = min(self.level, 1 - self.level)
+        # The density is a slope across the level, and needs resolved mass on both sides of it.
+        if _CLEAR_OF_ZERO * spread > tail or ordered.weights[atom] / 2 > tail:
+            return np.nan, "too few observations lie beyond this quantile to estimate the density"
         # Hall and Sheather's bandwidth, for the sample size that would give this spread.
         score = special.ndtri(self.level)
         shape = 1.5 * np.exp(-(score**2)) / (2 * np.pi) / (2 * score**2 + 1)
         bandwidth = np.cbrt(3.84 * shape * spread**2 / (self.level * (1 - self.level)))
-        bandwidth = max(min(bandwidth, self.level / 2, (1 - self.level) / 2), spread)
+        bandwidth = max(min(bandwidth, tail / 2), spread)
         # Interpolating the mid-distribution keeps the slope above 0 within a large atom.
         first, last = ordered.rank(np.clip([self.level - bandwidth, self.level + bandwidth], 0, 1))
         near = slice(max(first - 1, 0), last + 2)
