@@ -7,6 +7,7 @@ from scipy import stats
 
 from upgradedmix import UpgradedMixture, efficient_variance, kernels
 from upgradedmix import functionals as fn
+from upgradedmix.inference import planning
 
 NORMAL = stats.norm(), kernels.Normal(scale=0.5)
 UNIFORM = stats.beta(2, 1), kernels.UniformScale()
@@ -76,3 +77,13 @@ def test_a_vector_has_the_variance_of_its_tails():
     assert found == pytest.approx(0.038212, rel=2e-3)
     with pytest.raises(ValueError, match="too heavy"):
         efficient_variance(fn.Mean(0), [stats.cauchy(), stats.norm()], noise, 0, 1)
+
+
+def test_coarse_cauchy_tails_leave_the_variances(monkeypatch):
+    eta, kernel, wanted = stats.cauchy(), kernels.Laplace(0.5), [fn.Quantile(0.5), "np.arctan(z)"]
+    # So far out, the noise moves next to no value across the threshold.
+    tail = efficient_variance(fn.Sf(1000), eta, kernel, 1000, 100)
+    assert tail == pytest.approx(eta.sf(1000) * eta.cdf(1000) / 1100, rel=3e-3)
+    quick = efficient_variance(wanted, eta, kernel, 1000, 100)
+    monkeypatch.setattr(planning, "_COARSE_SHARE", 0)
+    np.testing.assert_allclose(quick, efficient_variance(wanted, eta, kernel, 1000, 100), rtol=1e-4)

@@ -21,6 +21,8 @@ from upgradedmix.inference.linear import Functional, Linear
 from upgradedmix.inference.smooth import Smooth
 from upgradedmix.inference.student import critical_value
 from upgradedmix.kernels import Kernel
+from upgradedmix.operators.panels import run_starts
+from upgradedmix.operators.runs import middles_of
 from upgradedmix.routes.samples import ones, tally
 
 _CELLS, _DENSE_CELLS = 40_000, 6_000
@@ -31,6 +33,8 @@ _VECTOR_DRAWS, _FINE_DRAWS, _WIDER = 4096, 1 << 18, 1.7
 # share of a variance, so may the rest.
 _SCORE, _TAIL_SHARE = 7.0, 0.05
 _USUAL_SCORE, _SLIGHT_SHARE = 5.5, 1e-3
+# Tails with under this share of every variance get cells so many normal scores wide.
+_COARSE_SHARE, _COARSE_CELL = 0.005, 0.02
 _FIRST_SIZE, _LARGEST_STUDY = 1000, 10**13
 _CLOSE = 1e-4
 
@@ -117,14 +121,15 @@ def efficient_variances(
         return np.array([linear.influence(z) for linear in linears]).reshape(len(linears), len(at))
 
     squares = np.square(influences(points)) * weights
-    is_draws = isinstance(eta, Distribution)
+    alone, is_draws = squares.sum(axis=1), isinstance(eta, Distribution)
     if not is_draws and kernel.z_labels is None:
         names = np.array([each.label(["z"]) for each in functionals])
         _refuse_heavy_tails(names[_beyond(_SCORE - 0.5, squares, weights)[1] > _TAIL_SHARE])
         # Far tails cost the most nodes in x, and seldom matter.
         outer, shares = _beyond(_USUAL_SCORE, squares, weights)
         if shares.max() < _SLIGHT_SHARE:
-            points, weights = points[~outer], weights[~outer]
+            points, weights, squares = points[~outer], weights[~outer], squares[:, ~outer]
+        points, weights = _with_coarse_tails(points, weights, squares)
     kernel, m, n = _informative(kernel, m, n)
     if m:
         size = len(next(iter(kernel.per_row.values()), ()))
@@ -137,10 +142,10 @@ def efficient_variances(
             rows, points, weights, (low, high), m, n, influences
         ).diagonal()
     else:
-        variances = squares.sum(axis=1) / n
+        variances = alone / n
     # A quantile's density is read across as many atoms as make it smooth.
     draws = max(counts.sum(), len(points)) if is_draws else 2.5e7
-    return variances * _squared_factors(linears, np.sqrt(squares.sum(axis=1) / draws))
+    return variances * _squared_factors(linears, np.sqrt(alone / draws))
 
 
 def _of_a_vector(
@@ -174,6 +179,20 @@ def _beyond(score: float, squares: Array, weights: Array) -> tuple[Array, Array]
     """Mark the atoms beyond a normal ``score``, and return their share of each variance."""
     outer = np.minimum(np.cumsum(weights), np.cumsum(weights[::-1])[::-1]) < special.ndtr(-score)
     return outer, squares[:, outer].sum(axis=1) / np.maximum(squares.sum(axis=1), 1e-300)
+
+
+def _with_coarse_tails(points: Array, weights: Array, squares: Array) -> tuple[Array, Array]:
+    """Merge neighbours in the tails that hold little of any variance.
+
+    In a long tail the atoms stand far apart, and each needs its own nodes in x.
+    """
+    parts = np.vstack([weights, squares])
+    below, above = parts.cumsum(axis=1), parts[:, ::-1].cumsum(axis=1)[:, ::-1]
+    slight = _COARSE_SHARE * below[:, -1:]
+    is_outer = (below <= slight).all(axis=0) | (above <= slight).all(axis=0)
+    cells = special.ndtri(np.minimum(below[0], above[0]).clip(max=0.5)) // _COARSE_CELL
+    starts = run_starts(np.where(is_outer, cells, np.arange(len(points))))
+    return points[middles_of(starts, len(points))], np.add.reduceat(weights, starts)
 
 
 def _refuse_heavy_tails(names: Array) -> None:
