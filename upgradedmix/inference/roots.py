@@ -12,6 +12,8 @@ from upgradedmix.inference.linear import Jumps
 _MAX_TRIALS = 50
 # More than these in a narrow bracket are as good as a slope, and not worth a fit each.
 _FEW_JUMPS = 8
+# Interpolation crawls along a flat step, so each trial cuts off this share of the jumps left.
+_LEAST_CUT = 0.3
 
 
 class _Tolerance(NamedTuple):
@@ -136,7 +138,7 @@ def _jumping_end(bracket: _Bracket, jumps: Jumps) -> float:
         jumps.minor[(bracket.inner.at <= jumps.minor) & (jumps.minor < bracket.outer.at)]
     )
     if len(minor) <= _FEW_JUMPS or not bracket.is_narrow:
-        _close_on_a_gap(bracket, minor, np.linspace(0, 2 * bracket.critical, 2 * len(minor)))
+        _close_among(bracket, minor)
     last = bracket.inner
     if bracket.outer.at == np.nextafter(last.at, np.inf):
         return last.at
@@ -154,8 +156,7 @@ def _jumping_end(bracket: _Bracket, jumps: Jumps) -> float:
 
 def _close_on_a_gap(bracket: _Bracket, jumps: Array, scores: Array) -> None:
     """Narrow the bracket until it lies between two jumps, or just holds one."""
-    places = np.column_stack([jumps, np.nextafter(jumps, np.inf)]).ravel()
-    critical = bracket.critical
+    places, critical = _either_side(jumps), bracket.critical
     low = int(places.searchsorted(bracket.inner.at, "right"))
     high = int(places.searchsorted(bracket.outer.at))
     # The root is far more nearly linear in the score than in z.
@@ -174,6 +175,18 @@ def _close_on_a_gap(bracket: _Bracket, jumps: Array, scores: Array) -> None:
             above, high = _Trial(scores[k], trial.root), k
         goal = _secant(below, above if np.isfinite(above.root) else _Trial(0.0, 0.0), critical)
         goal = goal if np.isfinite(goal) else below.at + critical
+
+
+def _close_among(bracket: _Bracket, jumps: Array) -> None:
+    """Do the job of `_close_on_a_gap` where a few ``jumps``, of unknown sizes, hold most of the rise."""
+    places = _either_side(jumps)
+    while len(places := places[(bracket.inner.at < places) & (places < bracket.outer.at)]):
+        share = (bracket.critical - bracket.inner.root) / (bracket.outer.root - bracket.inner.root)
+        bracket.tried(float(places[int(len(places) * np.clip(share, _LEAST_CUT, 1 - _LEAST_CUT))]))
+
+
+def _either_side(jumps: Array) -> Array:
+    return np.column_stack([jumps, np.nextafter(jumps, np.inf)]).ravel()
 
 
 def _secant(first: _Trial, second: _Trial, critical: float) -> float:
