@@ -404,3 +404,14 @@ def test_constraints_that_together_empty_a_class_have_the_closed_form():
     with pytest.warns(Warning, match="no mass"):
         test = res.lr_test("P(0) = 0.6, P(1) = 0.4")
     assert test.statistic == pytest.approx(2 * (res.llf - null), abs=1e-3)
+
+
+def test_idle_atoms_of_earlier_trials_do_not_hide_a_better_fit():
+    rng, kernel = np.random.default_rng(0), kernels.Censored()
+    x = kernel.rvs(rng.gamma(3, 0.5, 2000), rng)
+    res = UpgradedMixture(x, rng.gamma(3, 0.5, 30), kernel).fit("z", method="newton")
+    trials = res._estimates.estimator.profile(linear=True)
+    for t in (1.909678549876793, 1.7961657830939548, 1.796165783093955, 1.8496754435033413):
+        warm = trials(lambda near, t=t: [fn.Quantile(0.75).restriction(near, t)], CRITICAL)
+    fresh = res.quantile(0.75).lr_test(f"q75 = {t}").statistic
+    assert warm == pytest.approx(fresh, abs=0.03)

@@ -160,7 +160,9 @@ def _gains(point: Iterate, peaks: Peaks, least: float, total: float) -> tuple[Ar
     In a far tail a peak can be high and yet worth nothing, for want of mass to move there.
     """
     high = peaks.heights > least
-    places, points, weights = peaks.points[high], point.program.points, point.weights
+    # Idle atoms, such as earlier trials leave, would hide the mass just beyond them.
+    held = point.weights * total > _LITTLE
+    places, points, weights = peaks.points[high], point.program.points[held], point.weights[held]
     if not len(places) or len(points) <= _DRAWN:
         return places, peaks.heights[high] - total
     if points.ndim == 1:
