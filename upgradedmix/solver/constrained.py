@@ -26,6 +26,8 @@ from upgradedmix.solver.start import carried
 _SOLVED, _SEARCHED = 5e-3, 0.03
 # A new atom draws at most so many times the mass of so many of its neighbours in each coordinate.
 _DRAWN, _NEIGHBOURS = 30, 6
+# Nearly always it draws far less, which serves to judge a trial well off the level sought.
+_USUALLY_DRAWN = 2
 # What a search finds grows with the square of the change in the cost of mass since the last one.
 _SAME_COST = 0.02
 # A fit may stop once its error is this share of the deviance's distance from the level sought.
@@ -121,9 +123,9 @@ def fit_restricted(
         peaks = route.peaks(point.program, point.weights, tilt)
         # More atoms lower the deviance by at most twice their gain, and cannot raise it.
         rough = 0.0 if level is None else max(0.4 * (deviance - level), 4 * (level - deviance))
-        points, gains = _gains(point, peaks, total + slack, total)
-        searched = None if np.any(gains > slack) else cost
-        better = distinct(points[gains > max(slack, rough)])
+        points, (most, usual) = _gains(point, peaks, total + slack, total)
+        searched = None if np.any(most > slack) else cost
+        better = distinct(points[(most > slack) & (usual > rough)])
         if solved and not len(better):
             break
         measure = _pruned(point, sides, total).adding(better, 0.1 / total)
@@ -155,7 +157,7 @@ def _is_like(cost: Array, other: Array) -> bool:
 
 
 def _gains(point: Iterate, peaks: Peaks, least: float, total: float) -> tuple[Array, Array]:
-    """Return the ``peaks`` above ``least``, and the most that an atom at each could gain.
+    """Return the ``peaks`` above ``least``, and the most and the usual gain of an atom at each.
 
     In a far tail a peak can be high and yet worth nothing, for want of mass to move there.
     """
@@ -163,8 +165,9 @@ def _gains(point: Iterate, peaks: Peaks, least: float, total: float) -> tuple[Ar
     # Idle atoms, such as earlier trials leave, would hide the mass just beyond them.
     held = point.weights * total > _LITTLE
     places, points, weights = peaks.points[high], point.program.points[held], point.weights[held]
+    excess = peaks.heights[high] - total
     if not len(places) or len(points) <= _DRAWN:
-        return places, peaks.heights[high] - total
+        return places, np.array([excess, excess])
     if points.ndim == 1:
         order = np.argsort(points, kind="stable")
         beside = np.searchsorted(points, places, sorter=order)[:, None] - _NEIGHBOURS // 2
@@ -173,8 +176,8 @@ def _gains(point: Iterate, peaks: Peaks, least: float, total: float) -> tuple[Ar
         scale = np.where(points.std(axis=0) > 0, points.std(axis=0), 1.0)
         tree = KDTree(points / scale, balanced_tree=False)
         nearest = tree.query(places / scale, _NEIGHBOURS * len(scale))[1]
-    drawn = np.minimum(_DRAWN * weights[nearest].sum(axis=1), 1.0)
-    return places, (peaks.heights[high] - total) * drawn
+    drawn = np.outer([_DRAWN, _USUALLY_DRAWN], weights[nearest].sum(axis=1))
+    return places, excess * np.minimum(drawn, 1.0)
 
 
 def _optimum_on(route: Route, solution: Fit) -> Iterate:
