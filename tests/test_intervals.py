@@ -408,7 +408,7 @@ def test_constraints_that_together_empty_a_class_have_the_closed_form():
 
 def test_idle_atoms_of_earlier_trials_do_not_hide_a_better_fit():
     rng, kernel = np.random.default_rng(0), kernels.Censored()
-    x = kernel.rvs(rng.gamma(3, 0.5, 2000), rng)
+    x = kernel.rvs(rng.gamma(3, 0.5, 2000), 0)
     res = UpgradedMixture(x, rng.gamma(3, 0.5, 30), kernel).fit("z", method="newton")
     trials = res._estimates.estimator.profile(linear=True)
     for t in (1.909678549876793, 1.7961657830939548, 1.796165783093955, 1.8496754435033413):
