@@ -137,9 +137,8 @@ class UpgradedMixture(LikelihoodModel):
         if split.grouping is not None:
             split.grouping.require_exact(model._study.exact)
         scales = {name: condensed(scale) for name, scale in split.own_scales.items()}
-        scales |= model._variables.own_scales
         names = model._study.z_names or list(split.z.columns)
-        model._variables = Variables(names, scales, model._study.x_names)
+        model._variables = replace(model._variables, names=names, own_scales=scales)
         model.data.ynames = ", ".join(names)
         return model
 

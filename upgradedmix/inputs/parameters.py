@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import wraps
 from itertools import combinations
 from typing import Any
@@ -32,13 +32,12 @@ class Variables:
 
     names: list[str]
     """One per coordinate."""
-    own_scales: dict[str, Scale] = field(default_factory=dict)
-    """For columns that the model transformed, what gives each back from ``z``.
-
-    The order of z's labels, if they have one, is under "z".
-    """
+    own_scales: dict[str, Scale]
+    """For columns that the model transformed, what gives each back from ``z``."""
     x_names: list[str] | None = None
     """The user's names for the coordinates of x."""
+    label_order: dict[str, Any] | None = None
+    """If z's labels have an order, the keywords of their Categorical."""
 
     @classmethod
     def of(
@@ -50,12 +49,7 @@ class Variables:
     ) -> "Variables":
         """The first of the user's ``samples`` that orders the labels of z sets their order."""
         order = declared_order(kernel.z_labels, *samples, kernel.z_labels)
-        return cls(names or list(kernel.coordinate_names), {"z": order} if order else {}, x_names)
-
-    @property
-    def label_order(self) -> dict[str, Any] | None:
-        scale = self.own_scales.get("z")
-        return scale if isinstance(scale, dict) else None
+        return cls(names or list(kernel.coordinate_names), {}, x_names, order)
 
     @property
     def orders(self) -> tuple[Names, Names]:

@@ -9,6 +9,7 @@ from patsy import EvalEnvironment
 
 from upgradedmix._typing import Array
 from upgradedmix.inputs.columns import rounded
+from upgradedmix.operators.panels import run_starts
 
 Scale = str | tuple[str, int, Array, Array] | dict[str, Any]
 """An expression in ``z``. For a transformed column: that, its coordinate, and some values of the
@@ -34,7 +35,7 @@ def condensed(scale: Scale) -> Scale:
         return scale
     expression, axis, z, values = scale
     order = np.argsort(values)
-    starts = np.flatnonzero(np.diff(values[order], prepend=np.nan))
+    starts = run_starts(values[order])
     counts = np.diff(starts, append=len(values))
     commonest = order[starts[np.argsort(-counts, kind="stable")[:_MAX_LISTED]]]
     # Values that a transform merges take the commoner one.

@@ -9,12 +9,11 @@ from statsmodels.base.model import LikelihoodModel
 
 from upgradedmix._typing import Array
 from upgradedmix.inputs.columns import Column
-from upgradedmix.inputs.parameters import Variables
 from upgradedmix.inputs.study import Reduced, Sample, Study
 from upgradedmix.inputs.table import Grouping
 from upgradedmix.kernels import Kernel
 from upgradedmix.routes.samples import are_ones
-from upgradedmix.storage.plain import Lost, State, decode, encode
+from upgradedmix.storage.plain import Lost, State, decode, encode, scales_of, variables_in
 
 REMOVED = "remove_data() dropped them"
 _FACTS = ("dim", "x_shape", "z_labels", "x_labels", "categorical", "random_sample")
@@ -76,7 +75,7 @@ def of_model(model: Any, study: Study | None, grouping: Grouping | None) -> Stat
         "formula": model.formula,
         "names": encode(variables.names),
         "x_names": encode(variables.x_names),
-        "own_scales": encode(variables.own_scales),
+        "own_scales": encode(scales_of(variables)),
         "kernel": of_kernel(model.kernel if study is None else study.kernel, study is not None),
         "data": None if study is None else _of_data(study, grouping),
     }
@@ -115,7 +114,7 @@ def rebuilt(saved: State) -> Any:
             UpgradedMixture, kernel, {k: decode(v) for k, v in saved["data"].items()}
         )
     model.formula, model.data.ynames = saved["formula"], ", ".join(names)
-    model._variables = Variables(names, decode(saved["own_scales"]), saved.get("x_names"))
+    model._variables = variables_in(names, decode(saved["own_scales"]), saved.get("x_names"))
     return model
 
 

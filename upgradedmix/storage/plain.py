@@ -129,6 +129,16 @@ def _module(name: str) -> ModuleType:
         raise Lost(f"the module {name} cannot be imported") from error
 
 
+def scales_of(variables: Variables) -> State:
+    """A file holds the order of z's labels among the scales, under "z"."""
+    return variables.own_scales | ({"z": variables.label_order} if variables.label_order else {})
+
+
+def variables_in(names: list[str], scales: State, x_names: list[str] | None = None) -> Variables:
+    order = scales.pop("z", None)
+    return Variables(names, scales, x_names, order if isinstance(order, dict) else None)
+
+
 _DECODERS: dict[str, Any] = {
     "tuple": lambda *items: items,
     "dict": lambda keys, values: dict(zip(keys, values, strict=True)),
@@ -149,7 +159,7 @@ _DECODERS: dict[str, Any] = {
     "functional": lambda name, arguments: getattr(functionals, name)(**arguments),
     "is_label": IsLabel,
     "formula": lambda codes, variables, constants: Expression(
-        codes, Variables(["z"], variables), patsy.EvalEnvironment([constants])
+        codes, variables_in(["z"], variables), patsy.EvalEnvironment([constants])
     ),
     "scipy": lambda name, args, keywords: getattr(stats, name)(*args, **keywords),
     "code": _revived,
