@@ -178,7 +178,7 @@ def _close_on_a_gap(bracket: _Bracket, jumps: Array, scores: Array) -> None:
 
 
 def _close_among(bracket: _Bracket, jumps: Array) -> None:
-    """Do the job of `_close_on_a_gap` where a few ``jumps``, of unknown sizes, hold most of the rise."""
+    """Do the job of `_close_on_a_gap` for ``jumps`` of unknown and very unequal sizes."""
     places = _either_side(jumps)
     while len(places := places[(bracket.inner.at < places) & (places < bracket.outer.at)]):
         share = (bracket.critical - bracket.inner.root) / (bracket.outer.root - bracket.inner.root)
