@@ -452,7 +452,7 @@ def test_the_std_of_a_long_tail_is_covered_and_saved_results_keep_that_interval(
         x = z + rng.normal(0, 0.5, 400)
         res = fit(x[40:], x[:40], z[:40], functionals=fn.Std(), tol=1e-2)
         covered.append(res.conf_int().iloc[0, 1] > eta.std())
-    # Student's interval covers 26 of these.
+    # Student's interval covers 24 of these.
     assert sum(covered) >= 34
     expected = res.transform(np.log).conf_int()
     res.remove_data()

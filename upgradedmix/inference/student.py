@@ -29,7 +29,7 @@ def student_shifts(
     """Return how far below and above the estimate its interval ends.
 
     A sample short of a long tail has both too low an estimate and too small a variance. Hall's
-    (1992) cubic takes that skewness out of the t statistic. A few terms can mistake its sign, so
+    cubic takes that skewness out of the t statistic. A few terms can mistake its sign, so
     it only ever lengthens a side.
     """
     reach = np.full(2, critical_value(alpha, df))
