@@ -2,22 +2,27 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution, mixed
-from upgradedmix.inference.estimates import FunctionalEstimates, critical_value
+from upgradedmix.inference.estimates import FunctionalEstimates
 from upgradedmix.inference.estimator import Estimator
+from upgradedmix.inference.functionals import Gini
 from upgradedmix.inference.linear import Function, Functional, Linear
 from upgradedmix.inference.quantile import Quantile
 from upgradedmix.inference.smooth import Smooth
-from upgradedmix.inference.variables import scalar_function
+from upgradedmix.inference.student import kurtosis_df, student_shifts
+from upgradedmix.inference.variables import as_floats, scalar_function
 from upgradedmix.routes.samples import distinct, spaced
 from upgradedmix.validation.design import as_columns
 
 _FILL, _MISSED = 2000, 5
+# Levels of the fit that stand in for the tails, of which a few exact values can miss a third.
+_TAILS = np.append([1e-4, 1e-3], np.geomspace(2e-3, 0.35, 30))
 
 
 class Averaging(Estimator):
@@ -27,8 +32,8 @@ class Averaging(Estimator):
     def means(self, functions: Sequence[Function]) -> Array: ...
 
     @abstractmethod
-    def fourth_moment(self, influence: Function) -> float:
-        """Return the sum of the fourth powers of the units' contributions to the error."""
+    def higher_moments(self, influence: Function) -> Array:
+        """Return the sums of the third and fourth powers of the units' parts in the error."""
 
     @property
     @abstractmethod
@@ -55,12 +60,27 @@ class Averaging(Estimator):
 
     def linearise(self, functional: Functional) -> Linear:
         if isinstance(functional, Quantile):
-            if functional.of is None and len(self.anchor.names) == 1:
-                return functional.linearise(self.distribution)
             variable = scalar_function(functional.of, self.anchor.names)
             return Quantile(functional.p).linearise(self._distribution_of(variable)).of(variable)
+        if isinstance(functional, Gini):
+            return self._gini(functional)
         anchor = self._with_tails if isinstance(functional, Smooth) else self.anchor
         return functional.stepped(anchor, lambda function: self.means([function])[0])
+
+    def _gini(self, functional: Gini) -> Linear:
+        """Step from the estimated distribution.
+
+        A step overshoots by the square of its length: from a few exact values, by more than the
+        standard error that precise reports leave.
+        """
+        limits = functional.linearise(self.anchor).limits
+        variable = scalar_function(functional.of, self.anchor.names)
+        linear = Gini().stepped(
+            self._distribution_of(variable), lambda h: self.means([lambda z: h(variable(z))])[0]
+        )
+        return replace(
+            linear.of(variable), value=float(np.clip(linear.value, *limits)), limits=limits
+        )
 
     @cached_property
     def _with_tails(self) -> Distribution:
@@ -82,24 +102,27 @@ class Averaging(Estimator):
         """For a scalar z, the estimated distribution function, rearranged so that it rises."""
         if self.anchor.support.ndim > 1 or self.anchor.support.dtype.kind not in "fiu":
             return self.anchor
-        return self._distribution_of(scalar_function(None, self.anchor.names))
+        return self._rearranged(as_floats)
 
     def _distribution_of(self, variable: Function) -> Distribution:
+        return self.distribution if variable is as_floats else self._rearranged(variable)
+
+    def _rearranged(self, variable: Function) -> Distribution:
         exact = self.anchor.mapped(variable)
-        support = exact.support
+        support, tails = exact.support, exact.support[:0]
         size = int(np.clip(6 * np.sqrt(self.n_direct), 32, 128))
         # Unless z is discrete, the estimate also rises between the exact values.
         if np.count_nonzero(exact.counts == 1) > 0.2 * self.n_direct:
             fitted = self.reference.mapped(variable)
             levels = np.linspace(0.25 / self.n_direct, 1 - 0.25 / self.n_direct, _FILL)
             middles = exact.cumulative - exact.weights / 2
-            tails = fitted.ppf(np.array([1e-4, 1e-3, 5e-3, 0.995, 0.999, 0.9999]))
+            tails = fitted.ppf(np.append(_TAILS, 1 - _TAILS))
             tails = tails[np.isfinite(tails) & ((tails < support[0]) | (tails > support[-1]))]
             support = distinct(
                 np.concatenate([support, np.interp(levels, middles, support), tails])
             )
         ends = np.r_[:4, -4:0] % len(support)
-        knots = support[np.union1d(spaced(len(support), size), ends)]
+        knots = np.union1d(support[np.union1d(spaced(len(support), size), ends)], tails)
         estimates = self.means([partial(_at_most, variable, knot) for knot in knots])
         # What the other rows add to the steps of the exact ones changes slowly.
         steps = np.cumsum(self._exact_shares(variable, support))
@@ -134,17 +157,24 @@ class AveragedEstimates(FunctionalEstimates):
         return "woodruff" if self.functionals[index].is_step else "student"
 
     @cached_property
+    def shapes(self) -> Array:
+        found = super().shapes
+        for j, linear in enumerate(self.linears):
+            # An event has an allowance of its own.
+            if linear.probability is None and (variance := self.influence_covariance[j, j]) > 0:
+                third, fourth = self.estimator.higher_moments(linear.influence) / variance
+                found[j] = third / np.sqrt(variance), fourth / variance
+        return found
+
+    @cached_property
     def _influence_allowance(self) -> Array:
         estimator, found = self.estimator, super().allowance
         for j, linear in enumerate(self.linears):
             if linear.reason or estimator.no_standard_errors:
                 continue
             if linear.probability is None:
-                # Satterthwaite's degrees of freedom, from the variance of the variance.
-                fourth = estimator.fourth_moment(linear.influence) or np.inf
-                df = 2 * self.influence_covariance[j, j] ** 2 / fourth
                 # A small sample understates its own kurtosis.
-                found[j, 1] = np.clip(df, 1, 2 + estimator.n_direct / 10)
+                found[j, 1] = min(kurtosis_df(self.shapes[j, 1]), 2 + estimator.n_direct / 10)
             else:
                 # Few units are near enough to the threshold to be misjudged: allow for one more.
                 unit = 1.0 if self.functionals[j].is_step else np.ptp(linear.limits)
@@ -162,9 +192,11 @@ class AveragedEstimates(FunctionalEstimates):
             return super().interval(index, alpha, method)
         added, df = self._influence_allowance[index]
         variance = self.influence_covariance[index, index] + added
-        half_width = critical_value(alpha, df) * np.sqrt(variance)
-        low, high = np.clip(linear.interval(half_width), *linear.limits)
+        shifts = student_shifts(alpha, variance, df, *self.shapes[index])
+        ends = linear.value + shifts
         if self.functionals[index].is_step and (level := linear.probability):
             # The data put no bound on a quantile at a level beyond 0 or 1.
-            low, high = np.where([level, 1 - level] < half_width, linear.limits, (low, high))
+            is_open = [level, 1 - level] < shifts[1]
+            ends = np.where(is_open, linear.limits, linear.interval(shifts[1]))
+        low, high = np.clip(ends, *linear.limits)
         return float(low), float(high)
