@@ -12,8 +12,8 @@ STAGE_TOL = 1e-4
 """The gap to which a fit is taken that only starts another."""
 
 # In kernel widths.
-_STEP, _BOX = 1.5, 0.6
-_MANY_ROWS, _MANY_DIRECT = 5000, 500
+_STEP, _BOX, _CROSS = 1.5, 0.6, 1.0
+_FEW_ROWS, _MANY_ROWS, _MANY_DIRECT = 1000, 5000, 500
 
 
 def rough_samples(given: Rows, rows: Rows, direct: Direct, step: float) -> tuple[Rows, Direct]:
@@ -28,16 +28,44 @@ def rough_samples(given: Rows, rows: Rows, direct: Direct, step: float) -> tuple
         centres, counts = _pooled(kernel, kernel.locate(given.x), given.counts)
         direct = Direct(*_pooled(kernel, direct.points, direct.counts))
         return Rows(kernel, kernel.place(centres), counts), direct
+    if kernel.normal_precision is not None and 4 * len(rows) > len(given) > _FEW_ROWS:
+        return _crosses(given), direct
     if len(rows) >= _MANY_ROWS and is_mostly_rows:
         return reduce_rows(rows, 2 * step), direct
     return rows, direct
 
 
-def _pooled(kernel: Density, points: Array, counts: Array) -> tuple[Array, Array]:
-    """Return the mean and the total count of the ``points`` of z in each small box."""
-    boxes = box_labels(np.floor(kernel.stabilise(points).T / _BOX))
-    boxes = np.unique(boxes, return_inverse=True)[1]
+def _boxes(kernel: Density, points: Array, side: float) -> Array:
+    """Number the ``points`` of z by the box, ``side`` widths across, that holds each."""
+    labels = box_labels(np.floor(kernel.stabilise(points).T / side))
+    return np.unique(labels, return_inverse=True)[1]
+
+
+def _means(boxes: Array, values: Array, counts: Array) -> tuple[Array, Array]:
+    """Return the mean of the (rows, k) ``values`` in each box, and its total count."""
     totals = np.bincount(boxes, counts)
-    return np.column_stack(
-        [np.bincount(boxes, counts * axis) / totals for axis in points.T]
-    ), totals
+    sums = np.column_stack([np.bincount(boxes, counts * column) for column in values.T])
+    return sums / totals[:, None], totals
+
+
+def _pooled(kernel: Density, points: Array, counts: Array) -> tuple[Array, Array]:
+    return _means(_boxes(kernel, points, _BOX), points, counts)
+
+
+def _crosses(rows: Rows) -> Rows:
+    """Replace the rows of each crowded box by two on each axis, with their mean and covariance."""
+    kernel, dim = rows.kernel, rows.kernel.dim
+    centres, unit = kernel.locate(rows.x), kernel.spread(rows.x)
+    boxes = _boxes(kernel, centres, _CROSS)
+    means, totals = _means(boxes, centres, rows.counts)
+    apart = (centres - means[boxes]) / unit
+    products = (apart[:, None] * apart[:, :, None]).reshape(len(apart), -1)
+    crowded = np.bincount(boxes) > 2 * dim
+    covariances = _means(boxes, products, rows.counts)[0][crowded].reshape(-1, dim, dim)
+    variances, axes = np.linalg.eigh(covariances)
+    arms = np.sqrt(dim * variances.clip(0))[..., None] * axes.mT * unit
+    nodes = (means[crowded, None] + np.concatenate([arms, -arms], axis=1)).reshape(-1, dim)
+    kept, shares = rows.take(~crowded[boxes]), totals[crowded].repeat(2 * dim) / (2 * dim)
+    return Rows(
+        kernel, np.concatenate([kernel.place(nodes), kept.x]), np.append(shares, kept.counts)
+    )
