@@ -91,7 +91,8 @@ class FitFacts:
             A function of z, a formula, or a list or dict of these. By default z itself, or for
             categories the indicator of each. Several give a DataFrame.
         kernel : Kernel, optional
-            For new rows under a kernel with per-row arguments: the kernel with theirs.
+            For new rows under a kernel with per-row arguments: the kernel with theirs, which may
+            name columns of ``x``.
         """
         variables = self.model._variables
         if h is not None:

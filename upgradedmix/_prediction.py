@@ -8,7 +8,7 @@ import pandas as pd
 from upgradedmix._messages import refuse_rows
 from upgradedmix._model_fit import ModelFit
 from upgradedmix.inference.prediction import posterior_means
-from upgradedmix.inputs.new_rows import by_formula
+from upgradedmix.inputs.new_rows import by_formula, with_columns
 from upgradedmix.inputs.parameters import Parameters, Variables
 from upgradedmix.inputs.reading import check_kernel, kernel_in_order, read_indirect
 from upgradedmix.inputs.study import Reduced
@@ -29,9 +29,15 @@ def predictions(
         return pd.concat(frames).iloc[np.argsort(np.concatenate(fit.x_rows))]
     if kernel is None:
         kernel = fit.kernel
+        if x is not None and kernel.per_row:
+            name = next(iter(kernel.per_row))
+            raise ValueError(
+                f"The fitted kernel has a {name} for each of its own rows. For new rows, give "
+                "kernel= with theirs: as numbers, or as the name of a column of x."
+            )
     else:
         _check_like(kernel, fit.kernel, x)
-        kernel = kernel_in_order(kernel, variables.x_names, variables.names)
+        kernel = kernel_in_order(with_columns(kernel, x), variables.x_names, variables.names)
     column = fit.study.x.column
     if x is None and isinstance(fit.study.x, Reduced):
         raise ValueError("The rows of Dask data are not kept. Give x, such as one partition of it.")

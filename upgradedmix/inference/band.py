@@ -18,7 +18,7 @@ _OVERSHOOT = 0.5826
 def band_half_width(estimator: Estimator, alpha: float) -> float:
     """Return the ``1 - alpha`` quantile of the largest error of the distribution function."""
     distribution = estimator.distribution
-    distribution.require_scalar("cdf_band")
+    distribution.require_scalar("cdf_band", "For a vector, plot_cdf gives pointwise intervals.")
     if estimator.no_standard_errors is not None:
         return np.nan
     atoms = np.arange(len(distribution.weights))

@@ -46,9 +46,9 @@ class Distribution:
         cumulative /= cumulative[-1]
         return cumulative
 
-    def require_scalar(self, what: str) -> None:
+    def require_scalar(self, what: str, remedy: str = "Choose a coordinate with of=.") -> None:
         if self.support.ndim > 1:
-            raise ValueError(f"{what} needs a scalar z. Choose a coordinate with of=.")
+            raise ValueError(f"{what} needs a scalar z. {remedy}")
         if self.support.dtype.kind not in "fiub":
             raise ValueError(
                 f"{what} needs numbers, and z holds labels. Use a function of the label, such "

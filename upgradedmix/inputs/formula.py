@@ -25,6 +25,7 @@ from upgradedmix.inputs.table import (
 )
 from upgradedmix.inputs.terms import (
     Factor,
+    as_operand,
     compares_with_text,
     inverse,
     names_in,
@@ -187,11 +188,14 @@ def _evaluate(
 ) -> _Side:
     """Evaluate one side on the rows that have it, since transforms mishandle missing values."""
     columns = {name: named_column(table, name, "The formula") for name in _columns_in(codes, table)}
+    as_labels = {}
     for name, column in columns.items():
         title, uses = f"Column {name!r}", [code for code in codes if name in names_in(code)]
         if not (categorical or any(map(compares_with_text, uses))):
             columns[name] = pd.Series(as_numbers(title, column), table.index, copy=False)
-        elif column.dtype.kind not in "fiub":
+            continue
+        as_labels[name] = uses
+        if column.dtype.kind not in "fiub":
             positions, seen = pd.factorize(column)
             # A comparison would quietly turn "?" into False.
             refuse_slips(title, seen.tolist(), () if labels is None else labels)
@@ -210,11 +214,9 @@ def _evaluate(
     )
     rows = _run_of(present)
     index = table.index[rows]
-    # Booleans with blanks are read as objects, of which ~ gives -1 and -2.
-    data = {
-        name: pd.Series(each.array[rows], index, copy=False).infer_objects()
-        for name, each in columns.items()
-    }
+    data = {name: pd.Series(each.array[rows], index, copy=False) for name, each in columns.items()}
+    for name in as_labels:
+        data[name] = as_operand(f"Column {name!r}", data[name], as_labels[name])
     values = {}
     for code in codes:
         factor = Factor(code, environment.namespace, data)

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_string_dtype
 from patsy import EvalEnvironment
 
 from upgradedmix._messages import listing, refuse_rows
 from upgradedmix._typing import Array
 from upgradedmix.inputs.columns import as_numbers, is_partitioned
-from upgradedmix.inputs.table import named_column
-from upgradedmix.inputs.terms import Factor, compares_with_text, names_in
+from upgradedmix.inputs.table import named_column, per_row
+from upgradedmix.inputs.terms import Factor, as_operand, compares_with_text, names_in, orders_text
 from upgradedmix.kernels import Kernel
 
 
@@ -42,15 +43,32 @@ def by_formula(
         _require_repeatable(term, table, environment)
         data = {name: named_column(table, name, "The formula") for name in names}
         for name, column in data.items():
-            if not (kernel.categorical or compares_with_text(term)):
-                data[name] = column = pd.Series(as_numbers(f"Column {name!r}", column), table.index)
+            title, is_labels = f"Column {name!r}", kernel.categorical or compares_with_text(term)
+            if not is_labels:
+                data[name] = column = pd.Series(as_numbers(title, column), table.index)
             # A comparison would quietly turn a missing value into False.
             refuse_rows(column.isna().to_numpy(), table.index, f"{name} is missing", "Fill it in.")
+            if is_labels:
+                data[name] = as_operand(title, column, [term])
+            if orders_text(term) and data[name].dtype != "category" and is_string_dtype(data[name]):
+                raise ValueError(
+                    f"The term {term} needs the order of the labels in {name!r}. Make that column "
+                    "an ordered pd.Categorical, with the order that it had in the fit."
+                )
         values[term] = Factor(term, environment.namespace, data)(data)
         if kernel.located and not kernel.per_row and len(data) == 1:
             fitted = kernel.place(atoms).reshape(len(atoms), -1)[:, terms.index(term)]
             _require_raw(term, data[names[0]], values[term], fitted)
     return pd.DataFrame(values, table.index)
+
+
+def with_columns(kernel: Kernel, x: Any) -> Kernel:
+    """Return ``kernel`` with the columns that it names, if ``x`` is a table."""
+    table = _as_table(x, {*kernel.column_names.values()}) if kernel.column_names else None
+    if table is None:
+        return kernel
+    names, every = kernel.column_names, slice(None)
+    return kernel.with_rows(table.index, **{k: per_row(k, names[k], table, every) for k in names})
 
 
 def _require_raw(term: str, given: pd.Series, transformed: Any, fitted: Array) -> None:

@@ -5,11 +5,12 @@ from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import patsy
 from patsy import EvalEnvironment, EvalFactor, ModelDesc, Term
 from patsy.parse_formula import parse_formula
 
-from upgradedmix.inputs.columns import as_typed
+from upgradedmix.inputs.columns import as_numbers, as_typed
 
 _INVERSES = {
     "log": "np.exp({})",
@@ -108,6 +109,32 @@ def compares_with_text(code: str) -> bool:
     )
 
 
+def orders_text(code: str) -> bool:
+    """Whether ``code`` asks if something comes before or after a piece of text."""
+    return any(
+        isinstance(node, ast.Compare)
+        and any(isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE) for op in node.ops)
+        and compares_with_text(ast.unparse(node))
+        for node in ast.walk(_tree(code))
+    )
+
+
+def as_operand(title: str, column: pd.Series, codes: list[str]) -> pd.Series:
+    """Return a full ``column`` of labels in a type that suits the terms ``codes``."""
+    # Booleans with blanks are read as objects, of which ~ gives -1 and -2.
+    column = column.infer_objects()
+    if all(map(plain_variable, codes)) or column.dtype == "category":
+        return column
+    if column.dtype.kind in "iu":
+        return column.astype(np.int64)
+    nodes = (node for code in codes for node in ast.walk(_tree(code)))
+    has_number = any(type(getattr(node, "value", None)) in (int, float) for node in nodes)
+    if not has_number or column.dtype.kind not in "fOU" or any(map(compares_with_text, codes)):
+        return column
+    is_numeric = pd.to_numeric(column, errors="coerce").notna().all()
+    return pd.Series(as_numbers(title, column), column.index) if is_numeric else column
+
+
 def plain_variable(code: str) -> str | None:
     """Return the variable that ``code`` is, if it transforms nothing."""
     return _variable(_tree(code).body)
@@ -124,6 +151,8 @@ def inverse(code: str, variable: str, value: str) -> str | None:
             if template is None:
                 return None
             node, value = node.args[0], template.format(value)
+        elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+            node, value = node.operand, f"-({value})"
         elif isinstance(node, ast.BinOp) and type(node.op) in _OPERATOR_INVERSES:
             on_right = variable in names_in(node.right)
             inner, other = (node.right, node.left) if on_right else (node.left, node.right)
@@ -136,6 +165,21 @@ def inverse(code: str, variable: str, value: str) -> str | None:
         else:
             return None
     return value
+
+
+class _Counting(ast.NodeTransformer):
+    """Makes a sum of booleans count them, where NumPy would take it for "or"."""
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.BinOp:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.Add | ast.Sub):
+            name = ast.Name(_counted.__name__)
+            node.left, node.right = (ast.Call(name, [side], []) for side in (node.left, node.right))
+        return node
+
+
+def _counted(values: Any) -> Any:
+    return values.astype(int) if getattr(values, "dtype", np.dtype(int)).kind == "b" else values
 
 
 class Factor:
@@ -152,9 +196,10 @@ class Factor:
             for name, value in found.items()
         }
         """Only what the code mentions, so that no caller's frame is kept alive."""
-        environment = EvalEnvironment([self.namespace])
+        environment = EvalEnvironment([self.namespace, {_counted.__name__: _counted}])
+        self._counting = ast.unparse(_Counting().visit(_tree(code)))
         self._state: dict[str, Any] = {}
-        self.passes = EvalFactor(code).memorize_passes_needed(self._state, environment)
+        self.passes = EvalFactor(self._counting).memorize_passes_needed(self._state, environment)
         """How often a stateful transform such as ``center`` must first see the data."""
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -162,7 +207,7 @@ class Factor:
         return Factor, (self.code, self.namespace)
 
     def __call__(self, data: Mapping[str, Any]) -> Any:
-        factor = EvalFactor(self.code)
+        factor = EvalFactor(self._counting)
         try:
             with np.errstate(all="ignore"):
                 for which in range(self.passes):
