@@ -207,3 +207,12 @@ def test_a_support_or_a_grid_ends_the_rise():
     expected = UpgradedMixture(x, None, kernels.Binomial(5)).fit(grid=special.expit(grid)).llf
     res = UpgradedMixture(x, None, kernels.Custom(logistic)).fit(grid=grid)
     assert res.llf == pytest.approx(expected)
+
+
+def test_a_whole_number_z_needs_a_grid():
+    rng = np.random.default_rng(0)
+    z, kernel = rng.poisson(30, 60), kernels.Custom(lambda x, z: stats.binom.logpmf(x, z, 0.5))
+    model = UpgradedMixture(rng.binomial(z[10:], 0.5), z[:10], kernel)
+    with pytest.raises(ValueError, match="grid="):
+        model.fit()
+    assert model.fit(grid=np.arange(100)).converged

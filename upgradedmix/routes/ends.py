@@ -86,3 +86,19 @@ def _border(rows: Rows, inside: Array, outside: Array, level: Array | float) -> 
         above = above.reshape(-1, *[1] * (middle.ndim - 1))
         inside, outside = np.where(above, [middle, outside], [inside, middle])
     return inside, outside
+
+
+def refuse_isolated(rows: Rows, homes: Array) -> None:
+    """Raise if z can take only separate values, among which no climb finds its way."""
+    some = spaced(len(rows), 100)
+    rows, homes = rows.take(some), homes[some]
+    step = 8 * np.spacing(np.abs(homes))
+    beside = rows.kernel.logpdf(rows.x, np.stack([homes - step, homes + step]))
+    if np.any(beside > -np.inf):
+        return
+    # A row that reveals z is possible at one point only, and is no trouble.
+    if np.any(np.sum(rows.kernel.logpdf(rows.x, distinct(homes)[:, None]) > -np.inf, axis=0) > 1):
+        raise ValueError(
+            "The density is 0 or NaN between the values that z can take, as if z were a whole "
+            "number. Give those values to fit(), as in grid=np.arange(1000)."
+        )

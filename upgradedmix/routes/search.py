@@ -14,6 +14,7 @@ from upgradedmix.routes.climb import compass_climb, newton_climb
 from upgradedmix.routes.columns import Columns, Use, likeliest
 from upgradedmix.routes.corners import Corners
 from upgradedmix.routes.derivatives import gradient_near
+from upgradedmix.routes.ends import refuse_isolated
 from upgradedmix.routes.lattice import Lattice
 from upgradedmix.routes.local import Local, differenced
 from upgradedmix.routes.motion import COLLISION, groups_within
@@ -65,6 +66,8 @@ class Search:
                 hull = allowed.min(axis=0), allowed.max(axis=0)
             found = survey(rows, direct.points, hull)
             homes, edges, far = found.homes, found.edges, found.far
+            if grid is None:
+                refuse_isolated(rows, homes)
             lattice = Lattice.around(found.seeds, found.widths, bounds)
             if kernel.dim == 1:
                 probes = distinct(np.concatenate([lattice.points[::4], direct.points]))
