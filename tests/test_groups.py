@@ -214,3 +214,30 @@ def test_a_difference_of_rates_allows_for_one_more_misjudged_unit_in_each_group(
     assert_allclose(res.transform(lambda p: p).conf_int(), res.conf_int())
     total = res.groups["a"].functional("z + I(1 - z)").transform(np.sum)
     assert_allclose(total.conf_int(), 1, atol=1e-7)
+
+
+def test_a_wald_test_of_a_group_with_no_events_is_its_t_test():
+    rng = np.random.default_rng(0)
+    z = np.append(rng.uniform(-2, 2, 200), rng.normal(3, 1, 200))
+    table = pd.DataFrame({"x": z + rng.normal(0, 0.2, 400), "g": np.repeat(["a", "b"], 200)})
+    table["z"] = np.where(np.arange(400) % 5 == 0, z, np.nan)
+    res = UpgradedMixture.from_formula("x ~ z", table, kernels.Normal(), by="g").fit(
+        {"p": "I(z > 4)"}
+    )
+    assert res.bse["p[a]"] == 0
+    for hypothesis in "p[a] = 0.05", "p[a] = p[b]":
+        assert res.wald_test(hypothesis).pvalue == pytest.approx(res.t_test(hypothesis).pvalue)
+
+
+def test_the_pooled_deviance_is_continuous_down_to_0():
+    table = pd.DataFrame(
+        {"x": list("bcabc") + [None] * 3, "z": [None] * 5 + list("bcb"), "g": list("00111001")}
+    )
+    matrix = pd.DataFrame(np.eye(3) * 0.7 + 0.1, list("abc"), list("abc"))
+    design = {"by": "g", "freq_weights": [13, 7, 3, 6, 11, 11, 9, 1]}
+    model = UpgradedMixture.from_formula(
+        "x ~ z", table, kernels.Misclassification(matrix), **design
+    )
+    res = model.fit().pooled()
+    near, nearer = (res.lr_test((np.eye(3)[:1], [p])).statistic for p in (1e-5, 1e-8))
+    assert nearer == pytest.approx(near, abs=0.02) and res.conf_int().iloc[0, 0] == 0

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import linalg, stats
 from statsmodels.tools.numdiff import approx_fprime, approx_hess3
 
 from upgradedmix import kernels
@@ -12,6 +12,7 @@ from upgradedmix.kernels._quadrature import between, edges_around
 from upgradedmix.operators import base
 from upgradedmix.operators.base import Curvature, Information
 from upgradedmix.operators.boxes import box_labels
+from upgradedmix.operators.grams import KeptGrams
 from upgradedmix.operators.laplace import LaplaceOperator
 from upgradedmix.operators.matrix import MatrixOperator
 from upgradedmix.operators.panels import Panels
@@ -275,3 +276,15 @@ def test_very_many_dense_lines_are_solved_through_their_large_entries(monkeypatc
     assert not operator.approximate_inverse(curvature)[1]
     expected = np.linalg.solve(matrix * rows @ matrix.T + np.diag(diagonal), rhs)
     np.testing.assert_allclose(Information(operator, curvature).solve(rhs, 1e-12), expected, 1e-7)
+
+
+def test_a_kept_gram_matrix_follows_the_rows_that_drift():
+    rng, kept = np.random.default_rng(0), KeptGrams()
+    block, rows = rng.random((60, 900)), rng.lognormal(size=900)
+    kept.tolerance, first = 0.03, None
+    for _ in range(5):
+        rows = rows * rng.lognormal(0, 0.002, 900) * np.where(rng.random(900) < 0.05, 7, 1)
+        gram = kept.of(0, block, rows)
+        first = gram if first is None else first
+        ratios = linalg.eigvalsh(gram, block * rows @ block.T)
+        assert gram is first and np.abs(ratios - 1).max() < 0.03

@@ -469,3 +469,12 @@ def test_precise_reports_give_the_gini_of_all_rows_however_few_the_pairs(of):
         values = z if of is None else z**2
         gini = np.abs(values - values[:, None]).mean() / (2 * values.mean())
         assert res.params.item() == pytest.approx(gini, abs=0.004)
+
+
+def test_one_hypothesis_about_two_classes_has_one_p_value():
+    rng = np.random.default_rng(0)
+    z = rng.random(600) < 0.5
+    x = np.where(rng.random(600) < 0.97, z, ~z)
+    res = fit(x[50:], x[:50], z[:50], kernels.Misclassification())
+    share, difference = res.t_test("P(True) = 0.42"), res.t_test("P(False) - P(True) = 0.16")
+    assert share.pvalue == pytest.approx(difference.pvalue)

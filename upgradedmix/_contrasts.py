@@ -148,13 +148,17 @@ class ArrayResults(LikelihoodModelResults):
         options = cov_p, invcov, use_f, df_constraints, scalar
         if invcov is not None:
             return finite.wald_test((matrix, constants), *options)
-        spreads = self._spreads(matrix, cov_p)
+        # The allowance is all the variance that a share of no events has.
+        rigid = (self.bse == 0) * self._estimates.allowance[:, 0] * (cov_p is None)
+        finite.normalized_cov_params = finite.normalized_cov_params + np.diag(rigid)
+        spreads = np.hypot(self._spreads(matrix, cov_p), np.sqrt(np.square(matrix) @ rigid))
         if self._spoiled(matrix, cov_p).any() or not spreads.any():
             return self._undefined_test(matrix, bool(use_f))
         # In unequal units the pseudo-inverse would silently drop the small constraints.
         spreads[spreads == 0] = 1.0
         matrix, constants = matrix / spreads[:, None], constants / spreads
         added, df = self._allowance(matrix, cov_p)
+        added = added - np.square(matrix) @ rigid
         if np.isinf(df).all():
             return finite.wald_test((matrix, constants), *options)
         # To shrink each gap is to widen its error, and keeps the rank of the covariance.

@@ -74,8 +74,12 @@ class Estimates(ABC):
         # A sum that cannot vary, as of the shares of all classes, needs none.
         varies = np.vecdot(matrix @ covariance, matrix) >= 1e-14 * squares @ covariance.diagonal()
         parts = squares * (covariance.diagonal() + added)
+        # What is added may be independent, or go with the estimates, as between two classes.
+        spreads = np.sqrt(covariance.diagonal())
+        loadings = matrix * np.sqrt(added) / np.where(spreads > 0, spreads, np.inf)
+        most = np.maximum(squares @ added, np.vecdot(loadings @ covariance, loadings))
         # The errors of the parts' variances are taken to move together.
-        return np.column_stack([varies * (squares @ added), pooled_df(parts, df, 1)])
+        return np.column_stack([varies * most, pooled_df(parts, df, 1)])
 
     @property
     def shapes(self) -> Array:

@@ -24,7 +24,7 @@ from upgradedmix.validation.averaging import Averaging
 _PROBED_GROUPS, _PASSES, _SETTLED = 8, 6, 3e-3
 _LEAST_DEVIANCE, _IMPOSSIBLE = 1e-4, 1e4
 # The shares of its way to a function's floor by which a group's mean may move.
-_MOVES = np.append(0, special.expit(np.linspace(-13, 13, 600)))
+_MOVES = special.expit(np.r_[-np.inf, np.linspace(-13, 13, 600), 14:30])
 
 
 class Pooled(Estimator):
