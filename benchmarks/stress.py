@@ -185,7 +185,9 @@ def main() -> int:
             continue
         trial, began = make_trial(seed, options.wide), time.process_time()
         kernel = trial.case.kernel
-        if options.wide and not (kernel.smooth or isinstance(kernel, kernels.Additive)):
+        if options.wide and not (
+            kernel.smooth or kernel.shifts or isinstance(kernel, kernels.Additive)
+        ):
             continue
         signal.setitimer(signal.ITIMER_VIRTUAL, SECONDS)
         try:

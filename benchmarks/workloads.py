@@ -62,6 +62,10 @@ WORKLOADS = {
     "Poisson, exposure by row": (lambda rng, m: kernels.Poisson(rng.uniform(0.5, 5, m)), positive),
     "Binomial, trials by row": (lambda rng, m: kernels.Binomial(rng.integers(1, 100, m)), shares),
     "Laplace": (kernels.Laplace(0.35), two_bumps),
+    "Laplace, uniform scales": (
+        lambda rng, m: kernels.Laplace(rng.uniform(0.2, 0.7, m)),
+        two_bumps,
+    ),
     "Additive, triangular": (kernels.Additive(stats.triang(0.5, -1, 2)), two_bumps),
     "Additive, exponential": (kernels.Additive(stats.expon(scale=0.5)), two_bumps),
     "Additive, gamma": (kernels.Additive(stats.gamma(2.5, scale=0.3)), two_bumps),

@@ -262,10 +262,13 @@ def test_quantiles_of_heavily_tied_values_get_an_interval_and_no_zero_error():
     ("kernel", "shape"),
     [
         (kernels.Custom(lambda x, z: -((x - z) ** 2)), (100_000,)),
-        (kernels.Laplace(np.linspace(1, 2, 100_000)), (100_000,)),
+        (
+            kernels.Additive(stats.rv_histogram(([1, 3, 2], [-2, -1, 1, 2]), density=True)()),
+            (100_000,),
+        ),
         (kernels.MultivariateNormal(np.eye(3)), (500_000, 3)),
     ],
-    ids=["custom", "laplace by row", "space"],
+    ids=["custom", "histogram", "space"],
 )
 def test_work_too_large_for_the_dense_path_is_refused_before_it_starts(kernel, shape, monkeypatch):
     x, z = np.random.default_rng(0).normal(size=(2, *shape))

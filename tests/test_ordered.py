@@ -2,11 +2,14 @@
 
 import numpy as np
 import pytest
+from kernel_audit import assert_certified
+from kernel_cases import CASES
 from reference import gap_and_loglike, two_bumps
 from scipy import stats
 
 from upgradedmix import UpgradedMixture, kernels
 from upgradedmix.operators.base import Curvature, Information
+from upgradedmix.operators.interpolated import InterpolatedOperator
 from upgradedmix.operators.laplace import LaplaceOperator
 from upgradedmix.operators.merging import merged, merged_sliding, sorting
 from upgradedmix.operators.runs import Coupling, uncoupled_starts
@@ -304,3 +307,24 @@ def test_a_windows_ends_are_inverted_to_the_last_bit():
     np.testing.assert_allclose([low, high], [z[:, 1:2], z[:, 1:2] + 1], rtol=1e-15)
     low, _ = kernels.Window(-np.inf, lambda x: x, lambda z: 1 / (1 + np.abs(z))).x_range(z)
     np.testing.assert_array_equal(low, np.nextafter(z, -np.inf))
+
+
+@pytest.mark.parametrize("distinct", [3, 3000])
+def test_laplace_rows_of_many_scales_keep_their_digits(distinct):
+    rng = np.random.default_rng(0)
+    scales = rng.choice(np.geomspace(0.05, 0.4, distinct), 3000)
+    x, points = np.append(rng.standard_t(3, 2999), 4e7), np.sort(rng.standard_t(3, 500))
+    operator = kernels.Laplace(scales).operator(x, points)
+    assert isinstance(operator, InterpolatedOperator)
+    matrix = np.exp(-np.abs(x - points[:, None]) / scales - np.log(2 * scales) - operator.log_scale)
+    weights, values = rng.lognormal(size=500), rng.lognormal(size=3000)
+    np.testing.assert_allclose(operator.dot(weights), weights @ matrix, rtol=1e-7)
+    np.testing.assert_allclose(operator.dot(weights)[:-1], weights @ matrix[:, :-1], rtol=1e-11)
+    np.testing.assert_allclose(operator.rough().rdot(values), matrix @ values, rtol=1e-2, atol=1e-3)
+
+
+def test_a_fit_to_laplace_rows_of_many_scales_is_certified():
+    rng = np.random.default_rng(0)
+    case, z = CASES["laplace by row"](1.0, rng.random(1500)), two_bumps(rng, 2000)
+    x = case.law.draw(z[:1500], rng)
+    assert_certified(case, x, z[1500:], UpgradedMixture(x, z[1500:], case.kernel).fit())

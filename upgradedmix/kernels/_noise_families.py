@@ -91,7 +91,8 @@ class Laplace(NoiseKernel):
     """
 
     smooth = has_slopes = False
-    convex, reach = True, 44.0
+    convex = is_laplace = True
+    reach = 44.0
 
     def noise_logpdf(self, noise: Array) -> Array:
         return -np.abs(noise) - np.log(2)

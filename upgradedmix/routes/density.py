@@ -42,6 +42,9 @@ class Density(ABC):
     is_normal: bool = False
     """Whether the likelihood is a normal density in a scalar z, whose deviation is `spread`."""
 
+    is_laplace: bool = False
+    """Whether the likelihood is a Laplace density in a scalar z, whose scale is `spread`."""
+
     holds_mean_and_sd: bool = False
     """Whether x is normal, and z holds its mean and standard deviation."""
 

@@ -8,6 +8,7 @@ from upgradedmix.routes.convolved import convolved
 from upgradedmix.routes.density import Density
 from upgradedmix.routes.gridded import GriddedColumns
 from upgradedmix.routes.octaves import OctaveColumns
+from upgradedmix.routes.rates import RateColumns
 from upgradedmix.routes.separable import SeparableColumns
 from upgradedmix.routes.sieve import SievedColumns
 
@@ -22,6 +23,8 @@ def columns_of(kernel: Density, x: Array, log_scale: Array, homes: Array, use: U
         return SeparableColumns(kernel, x, log_scale, use)
     if kernel.holds_mean_and_sd:
         return OctaveColumns(kernel, x, log_scale)
+    if kernel.is_laplace and len(x) >= _FEW_ROWS:
+        return RateColumns(kernel, x, log_scale)
     if use.probes is not None:
         return SievedColumns(kernel, x, log_scale, homes, use.probes)
     if not (kernel.smooth and kernel.located and kernel.dim == 1):
