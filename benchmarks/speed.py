@@ -36,6 +36,7 @@ BY_ROW = [
     "Binomial, trials by row",
 ]
 ROUGH = ["Laplace", "UniformScale", "ShiftedUniform", "Window"]
+CORNERED = ["Additive, triangular", "Additive, exponential", "Additive, gamma"]
 
 # Kernel, m, n and the target: a multiple of the sort, or for dense kernels seconds.
 KERNEL_TARGETS = [
@@ -43,6 +44,8 @@ KERNEL_TARGETS = [
     *((name, MILLION, MILLION, 40) for name in BY_ROW),
     *((name, MILLION, n, 60) for name in ROUGH for n in (MILLION, 100)),
     ("Censored", MILLION, MILLION, 100),
+    *((name, MILLION, n, "") for name in CORNERED for n in (MILLION, 100)),
+    ("Laplace, uniform scales", 10**5, 10**5, ""),
     ("MultivariateNormal, 2-D", 10**5, 10**5, 1000),
     ("MultivariateNormal, 3-D", 10**4, 10**4, "5 s"),
     ("NormalLocationScale", 10**4, 10**4, "0.4 s"),

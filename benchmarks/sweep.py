@@ -50,8 +50,10 @@ NOISE = {
     ),
 }
 
-# These keep a dense matrix, or nearly so, and take part up to this many rows.
+# These cost the most for each row, and take part up to this many.
 MOST_ROWS = {
+    **dict.fromkeys(["Additive, triangular", "Additive, exponential", "Additive, gamma"], 10**5),
+    "Laplace, uniform scales": 10**4,
     "MultivariateNormal, 2-D": 10**5,
     "MultivariateNormal, 3-D": 10**4,
     "NormalLocationScale": 10**4,

@@ -1,6 +1,6 @@
 """The likelihood of some rows at any points: dense, in tiles or recomputed, as size demands."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import field
 from functools import cached_property
 
@@ -21,6 +21,7 @@ from upgradedmix.operators.stacked import Lines
 from upgradedmix.operators.tiled import Tile, TiledOperator
 from upgradedmix.routes.density import Density
 from upgradedmix.routes.footprints import Footprints
+from upgradedmix.routes.local import Local
 from upgradedmix.routes.samples import spaced
 from upgradedmix.routes.tiling import Tiling
 
@@ -116,6 +117,10 @@ class Columns:
     def weighted_sums(self, points: Array, values: Array) -> Array:
         """Return ``Σ_i values[i] K[i, point]`` at each point."""
         return self.operator(points, store=False).rdot(values)
+
+    def surface(self, dual: Array) -> Callable[[Array, Array], Local] | None:
+        """Return a rough and far quicker expansion of ``Kᵀ dual``, if there is one."""
+        return None
 
     def block(self, points: Array, rows: Array, out: Array | None = None) -> Array:
         """Return the dense (points, rows) part of the matrix."""

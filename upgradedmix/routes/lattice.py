@@ -29,10 +29,17 @@ class Lattice:
 
     @classmethod
     def around(
-        cls, seeds: Array, widths: Array, bounds: Bounds, *, filled: bool = False
+        cls,
+        seeds: Array,
+        widths: Array,
+        bounds: Bounds,
+        *,
+        filled: bool = False,
+        anchor: int | None = None,
     ) -> "Lattice":
         """Cover each seed at a step that follows its width, in powers of two so that they nest.
 
+        It is laid from the seed with the index ``anchor``, or else the middle one.
         A ``filled`` lattice of vectors goes a width out from each, however many points that takes.
         """
         shape = seeds.shape[1:]
@@ -40,7 +47,7 @@ class Lattice:
         widths = widths.reshape(seeds.shape)
         narrowest, dim = widths.min(axis=0), seeds.shape[1]
         widths = narrowest * np.exp2(np.floor(np.log2(widths / narrowest) + 1e-9))
-        origin = seeds[len(seeds) // 2]
+        origin = seeds[len(seeds) // 2 if anchor is None else anchor]
         for step, radius, most in [_FILLED[dim]] if filled else _RESOLUTIONS[dim]:
             cells, sizes = _first_of_each(
                 np.rint((seeds - origin) / (step * widths)) * widths, widths

@@ -21,7 +21,6 @@ from upgradedmix.routes.motion import COLLISION, groups_within
 from upgradedmix.routes.quickest import columns_of
 from upgradedmix.routes.rough import STAGE_TOL
 from upgradedmix.routes.samples import Direct, Rows, distinct
-from upgradedmix.routes.separable import SeparableColumns
 from upgradedmix.routes.survey import survey
 from upgradedmix.routes.twins import towards_twins
 
@@ -68,7 +67,9 @@ class Search:
             homes, edges, far = found.homes, found.edges, found.far
             if grid is None:
                 refuse_isolated(rows, homes)
-            lattice = Lattice.around(found.seeds, found.widths, bounds)
+            # Far from where it is laid a lattice loses digits, which the narrowest peak needs most.
+            sharpest = int(found.widths.reshape(len(found.seeds), -1)[:, 0].argmin())
+            lattice = Lattice.around(found.seeds, found.widths, bounds, anchor=sharpest)
             if kernel.dim == 1:
                 probes = distinct(np.concatenate([lattice.points[::4], direct.points]))
         if grid is not None:
@@ -182,9 +183,8 @@ class Search:
 
     def _approached(self, dual: Array, total: float, starts: Array, atoms: Array) -> Array:
         """Return ``atoms``, and the ``starts`` after a climb on a rough D if there is one."""
-        columns = self.columns
         is_costly = len(starts) * len(dual) > _FEW_ENTRIES
-        surface = is_costly and isinstance(columns, SeparableColumns) and columns.surface(dual)
+        surface = is_costly and self.columns.surface(dual)
         if not surface:
             return np.concatenate([starts, atoms])
         tops, _ = newton_climb(

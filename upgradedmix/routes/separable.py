@@ -106,7 +106,7 @@ class SeparableColumns(Columns):
         return operator
 
     def surface(self, dual: Array) -> Callable[[Array, Array], Local] | None:
-        """Return a rough and far quicker `gradient_near`, which is flat outside the core."""
+        """Return the expansion of a spline, which is flat outside the core."""
         if self._grid is None or not self._factors.all():
             return None
         core, rows = self._grid

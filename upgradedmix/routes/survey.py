@@ -73,9 +73,7 @@ def survey(rows: Rows, direct: Array, bounds: Bounds) -> Survey:
         edges = np.append(modes, edges_of(rows, modes, widths, size, bounds))
     seeds = np.concatenate([modes, modes[skewed], filler])
     widths = np.concatenate([widths, steep[skewed], np.full(filler.shape, coarse)])
-    # The lattice is laid from the middle seed, and far from that it loses digits.
-    turn = len(seeds) // 2 - widths.reshape(len(seeds), -1)[:, 0].argmin()
-    return Survey(homes, np.roll(seeds, turn, axis=0), np.roll(widths, turn, axis=0), edges, far)
+    return Survey(homes, seeds, widths, edges, far)
 
 
 def _probes(parts: list[Array], bounds: Bounds) -> tuple[Array, Array]:
