@@ -71,13 +71,16 @@ def targets(example, eta):
 
 
 def covers(res, functionals, truth):
-    profiled = (res.interval_methods == "profile").to_numpy()
+    methods = res.interval_methods.to_numpy()
+    profiled = np.isin(methods, ["profile", "profile+"])
     inside = np.zeros(len(truth), dtype=bool)
     for j in np.flatnonzero(profiled):
         try:
             inside[j] = res.lr_test((np.eye(len(truth))[j], truth[j])).pvalue > 0.05
         except ValueError:  # no distribution on the fitted support has the true value
             inside[j] = False
+    # The longer interval may yet hold a value that the test rejects.
+    profiled &= inside | (methods == "profile")
     if not profiled.all():
         others = {name: functionals[name] for name in res.params.index[~profiled]}
         inside[~profiled] = holds(res.functional(others).conf_int(), truth[~profiled])

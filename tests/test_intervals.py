@@ -415,3 +415,16 @@ def test_idle_atoms_of_earlier_trials_do_not_hide_a_better_fit():
         warm = trials(lambda near, t=t: [fn.Quantile(0.75).restriction(near, t)], CRITICAL)
     fresh = res.quantile(0.75).lr_test(f"q75 = {t}").statistic
     assert warm == pytest.approx(fresh, abs=0.03)
+
+
+def test_the_default_interval_of_a_skewed_spread_reaches_past_the_profile():
+    rng, truth, hits = np.random.default_rng(0), stats.lognorm(1).std(), []
+    for _ in range(60):
+        res = UpgradedMixture(None, rng.lognormal(size=60), kernels.Normal(1)).fit(fn.Std())
+        (low, high), (least, most) = (res.conf_int(method=m).iloc[0] for m in ("auto", "profile"))
+        assert low == least and high >= most
+        hits.append([low <= truth <= high, least <= truth <= most])
+    default, profile = np.mean(hits, axis=0)
+    assert default > 0.88 and profile < 0.8
+    assert res.interval_methods.item() == "profile+" and "long tail" in res.summary().as_text()
+    np.testing.assert_allclose(res.functional(fn.Var()).conf_int(), res.conf_int() ** 2, rtol=1e-3)

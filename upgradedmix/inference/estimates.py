@@ -10,10 +10,18 @@ from upgradedmix._typing import Array
 from upgradedmix.inference.estimator import Estimator
 from upgradedmix.inference.linear import Function, Functional, Linear
 from upgradedmix.inference.ratio import LikelihoodRatio
-from upgradedmix.inference.student import SIDES, critical_value, pooled_df, student_shifts
+from upgradedmix.inference.student import (
+    SIDES,
+    critical_value,
+    kurtosis_df,
+    pooled_df,
+    student_shifts,
+)
 
 # With equally likely values this many standard errors away, a Wald interval would miss too often.
 _SLIGHT_LEEWAY = 0.25
+# From this skewness of its estimate, a spread's profile interval covers under 94%.
+_SKEWED = 0.15
 _DENORMAL = 1e-320
 _HIDDEN = "it depends on where mass lies within the intervals of x, which censoring hides"
 _THIN = "it depends on the spread within intervals of x that hold only one or two exact values"
@@ -198,8 +206,29 @@ class FunctionalEstimates(Estimates):
                 return True
             return self.reasons[index] == _THIN or self.estimator.prefers_profile(linear)
 
-        pairs = enumerate(self.linears)
-        return ["profile" if needs_profile(j, each) else each.wald_name for j, each in pairs]
+        def name(index: int, linear: Linear) -> str:
+            if not needs_profile(index, linear):
+                return linear.wald_name
+            is_skewed = linear.centred is not None and self._shape(index)[0] > _SKEWED
+            return "profile+" if is_skewed else "profile"
+
+        return [name(j, each) for j, each in enumerate(self.linears)]
+
+    def _shape(self, index: int) -> Array:
+        return self.estimator.shape(self.linears[index], self.covariance[index, index])
+
+    def _ceiling(self, index: int, alpha: float) -> float:
+        """Return the upper end of Student's interval for a skewed variance, or for its root.
+
+        A profile can only weigh the values that were seen, and a long tail has larger ones.
+        """
+        linear, (skewness, kurtosis) = self.linears[index], self._shape(index)
+        assert linear.centred is not None
+        # Both are worked out for the root, so that one interval is the square of the other.
+        unit = 2 * self.estimator.unit_covariance([linear.centred]).item()
+        variance = self.covariance[index, index] / unit / unit
+        rise = student_shifts(alpha, variance, kurtosis_df(kurtosis), skewness, kurtosis)[1]
+        return float(linear.value * (1 + rise) ** (unit / linear.value))
 
     def default_method(self, index: int) -> str:
         return self._default_methods[index]
@@ -211,8 +240,10 @@ class FunctionalEstimates(Estimates):
         if method == "wald":
             return super().interval(index, alpha, method)
         critical = critical_value(alpha)
-        if method == "profile":
+        if method.startswith("profile"):
             low, high = self._ratio.interval(index, critical)
+            if method == "profile+":
+                high = max(high, self._ceiling(index, alpha))
         else:
             half_width = critical * np.sqrt(self.influence_covariance[index, index])
             ends = np.array([each.interval(half_width) for each in (linear, *linear.twins)])

@@ -103,6 +103,10 @@ class Estimator(ABC):
         """Whether the default interval of this parameter is the profile one."""
         return False
 
+    def shape(self, linear: Linear, variance: float) -> Array:
+        """Return the skewness and excess kurtosis of a spread's estimate, or 0 if unknown."""
+        return np.zeros(2)
+
     def _is_rare(self, probability: float) -> bool:
         """Whether too few direct observations fall on one side of an event for a Wald interval."""
         n, m = self.n_direct, self.n_indirect

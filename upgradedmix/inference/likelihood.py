@@ -159,22 +159,26 @@ class MaximumLikelihood(Estimator):
             return True
         if linear.centred is None or self.no_standard_errors:
             return False
-        variance, third = self._moments(linear)
         # Only if z alone would be too skewed is the standard error needed.
-        if abs(third) <= _WALD_SKEWNESS * variance**1.5 * np.sqrt(n):
+        if abs(self.shape(linear)[0]) <= _WALD_SKEWNESS:
             return False
-        spread = np.sqrt(self.covariance([linear.influence])[0, 0])
-        # The estimate is about as skewed as a mean of as many draws as would match its variance.
-        return bool(variance > 0 and abs(third / variance * spread / variance) > _WALD_SKEWNESS)
+        variance = self.covariance([linear.influence])[0, 0]
+        return bool(abs(self.shape(linear, variance)[0]) > _WALD_SKEWNESS)
 
-    def _moments(self, linear: Linear) -> Array:
-        """Return the second and third moments of the influence."""
-        influence, moments = self.placement.on_points([linear.influence]), np.zeros(2)
+    def shape(self, linear: Linear, variance: float | None = None) -> Array:
+        """Take it for a mean of as many draws as match ``variance``, or else as z alone has."""
+        influence, moments = self.placement.on_points([linear.influence]), np.zeros(3)
         for block in blocks(len(self.points)):
-            values = influence(self.points[block])[0]
+            values = influence(self.points[block])[0] / linear.value
             weighted = self.distribution.weights[block] * values * values
-            moments += weighted.sum(), weighted @ values
-        return moments
+            moments += weighted.sum(), weighted @ values, (weighted * values) @ values
+        second, third, fourth = moments
+        if not second > 0:
+            return np.zeros(2)
+        share = 1 / self.n_direct if variance is None else variance / linear.value**2 / second
+        return np.array(
+            [third * np.sqrt(share / second**3), max(fourth / second**2 - 1, 0) * share]
+        )
 
     def profile(self, *, linear: bool) -> Deviance:
         return Profile(self.solution, self.placement, linear)

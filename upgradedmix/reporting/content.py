@@ -10,6 +10,7 @@ from upgradedmix.reporting import digits, facts
 _INTERVALS = {
     "wald": ("Wald", "estimate +/- critical value x std err"),
     "profile": ("profile", "the values that a likelihood-ratio test does not reject"),
+    "profile+": ("profile+", "the profile interval, lengthened upward for a long tail of z"),
     "woodruff": ("Woodruff", "the Wald interval of the distribution function, inverted"),
     "student": ("t", "Student's interval, allowing for errors that are skewed, or few and large"),
 }
