@@ -1,5 +1,7 @@
 """Terms that compute, against columns computed beforehand."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -32,6 +34,7 @@ def test_a_functional_that_adds_events_counts_them():
         "I((z > 0) + (z > 2)) + I((z > 0) - (z > 2))"
     )
     assert_allclose(res.params, [8 / 6, 2 / 6])
+    assert res.functional("I(~((z < 1) + (z > 4) + (z > 3)))").params.item() == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "UInt8", "uint64", "float32", str])
@@ -52,8 +55,11 @@ def test_new_labels_are_not_put_in_alphabetical_order():
         "I(x >= 'mid') ~ I(z >= 'mid')", pd.DataFrame({"x": x, "z": pd.Series(x).where(EXACT)})
     )
     assert_allclose(res.predict({"x": x[:9]}), res.predict(codes[:9] > 0))
-    with pytest.raises(ValueError, match="an ordered"):
-        res.predict({"x": labels})
+    for fitted in res, pickle.loads(pickle.dumps(res)):
+        for new in labels, pd.Categorical(labels, ordered=True):
+            assert_allclose(fitted.predict({"x": new}), res.predict([False, True, True]))
+    with pytest.raises(ValueError, match="new label"):
+        res.predict({"x": ["extreme"]})
 
 
 def test_new_rows_need_their_own_scales():

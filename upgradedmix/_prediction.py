@@ -43,7 +43,7 @@ def predictions(
         raise ValueError("The rows of Dask data are not kept. Give x, such as one partition of it.")
     if x is not None:
         atoms = fit.distribution.support
-        x = by_formula(x, variables.x_names or [], kernel, atoms, caller_environment(2))
+        x = by_formula(x, variables, kernel, atoms, caller_environment(2))
         single = not pd.api.types.is_list_like(x) or np.ndim(x) == len(kernel.x_shape)
         orders = variables.x_names, variables.names
         kernel, sample, _ = read_indirect([x] if single else x, kernel, None, "refuse", *orders)

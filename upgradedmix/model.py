@@ -138,7 +138,9 @@ class UpgradedMixture(LikelihoodModel):
             split.grouping.require_exact(model._study.exact)
         scales = {name: condensed(scale) for name, scale in split.own_scales.items()}
         names = model._study.z_names or list(split.z.columns)
-        model._variables = replace(model._variables, names=names, own_scales=scales)
+        model._variables = replace(
+            model._variables, names=names, own_scales=scales, x_orders=split.x_orders
+        )
         model.data.ynames = ", ".join(names)
         return model
 

@@ -53,6 +53,8 @@ class Split:
     """For the direct rows and then the pairs."""
     grouping: Grouping | None
     """For the indirect rows, the direct rows and then the pairs."""
+    x_orders: dict[str, list[Any]]
+    """The labels of each ordered column behind x."""
 
 
 @dataclass(frozen=True)
@@ -141,6 +143,11 @@ def split_table(
         _own_scales(z_codes, table, z, kernel.categorical),
         selection,
         grouping,
+        {
+            name: column.cat.categories.tolist()
+            for name, column in x.columns.items()
+            if column.dtype == "category" and column.cat.ordered
+        },
     )
 
 

@@ -6,21 +6,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_string_dtype
 from patsy import EvalEnvironment
 
 from upgradedmix._messages import listing, refuse_rows
 from upgradedmix._typing import Array
 from upgradedmix.inputs.columns import as_numbers, is_partitioned
+from upgradedmix.inputs.parameters import Variables
 from upgradedmix.inputs.table import named_column, per_row
-from upgradedmix.inputs.terms import Factor, as_operand, compares_with_text, names_in, orders_text
+from upgradedmix.inputs.terms import Factor, as_operand, compares_with_text, names_in
 from upgradedmix.kernels import Kernel
 
 
 def by_formula(
-    x: Any, terms: list[str], kernel: Kernel, atoms: Array, environment: EvalEnvironment
+    x: Any, variables: Variables, kernel: Kernel, atoms: Array, environment: EvalEnvironment
 ) -> Any:
-    """Return the ``terms`` of x from a table that has their columns, and any other x as it is."""
+    """Return the terms of x from a table that has their columns, and any other x as it is."""
+    terms = variables.x_names or []
     needs = {term: _names(term) for term in terms}
     raw = {name for names in needs.values() for name in names}
     if isinstance(x, pd.Series) and x.name in raw - {*terms}:
@@ -48,13 +49,13 @@ def by_formula(
                 data[name] = column = pd.Series(as_numbers(title, column), table.index)
             # A comparison would quietly turn a missing value into False.
             refuse_rows(column.isna().to_numpy(), table.index, f"{name} is missing", "Fill it in.")
-            if is_labels:
+            if is_labels and (order := variables.x_orders.get(name)):
+                remedy = f"The fit had {listing(order)}."
+                unknown = ~column.isin(order).to_numpy()
+                refuse_rows(unknown, table.index, f"{name} has a new label", remedy, column)
+                data[name] = column.astype(object).astype(pd.CategoricalDtype(order, ordered=True))
+            elif is_labels:
                 data[name] = as_operand(title, column, [term])
-            if orders_text(term) and data[name].dtype != "category" and is_string_dtype(data[name]):
-                raise ValueError(
-                    f"The term {term} needs the order of the labels in {name!r}. Make that column "
-                    "an ordered pd.Categorical, with the order that it had in the fit."
-                )
         values[term] = Factor(term, environment.namespace, data)(data)
         if kernel.located and not kernel.per_row and len(data) == 1:
             fitted = kernel.place(atoms).reshape(len(atoms), -1)[:, terms.index(term)]

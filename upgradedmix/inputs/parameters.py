@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import wraps
 from itertools import combinations
 from typing import Any
@@ -38,6 +38,8 @@ class Variables:
     """The user's names for the coordinates of x."""
     label_order: dict[str, Any] | None = None
     """If z's labels have an order, the keywords of their Categorical."""
+    x_orders: dict[str, list[Any]] = field(default_factory=dict)
+    """The labels, in order, of each ordered column behind x."""
 
     @classmethod
     def of(

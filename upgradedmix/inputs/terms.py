@@ -109,16 +109,6 @@ def compares_with_text(code: str) -> bool:
     )
 
 
-def orders_text(code: str) -> bool:
-    """Whether ``code`` asks if something comes before or after a piece of text."""
-    return any(
-        isinstance(node, ast.Compare)
-        and any(isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE) for op in node.ops)
-        and compares_with_text(ast.unparse(node))
-        for node in ast.walk(_tree(code))
-    )
-
-
 def as_operand(title: str, column: pd.Series, codes: list[str]) -> pd.Series:
     """Return a full ``column`` of labels in a type that suits the terms ``codes``."""
     # Booleans with blanks are read as objects, of which ~ gives -1 and -2.
@@ -170,9 +160,22 @@ def inverse(code: str, variable: str, value: str) -> str | None:
 class _Counting(ast.NodeTransformer):
     """Makes a sum of booleans count them, where NumPy would take it for "or"."""
 
-    def visit_BinOp(self, node: ast.BinOp) -> ast.BinOp:
+    def __init__(self) -> None:
+        self._logical: list[ast.AST] = []
+        """Under ~, & or | a sum of booleans can only be meant as "or"."""
+
+    def _visit_operands(self, node: ast.AST, is_logical: bool) -> None:
+        if is_logical or (node in self._logical and isinstance(getattr(node, "op", None), ast.Add)):
+            self._logical += ast.iter_child_nodes(node)
         self.generic_visit(node)
-        if isinstance(node.op, ast.Add | ast.Sub):
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.UnaryOp:
+        self._visit_operands(node, isinstance(node.op, ast.Invert))
+        return node
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.BinOp:
+        self._visit_operands(node, isinstance(node.op, ast.BitAnd | ast.BitOr | ast.BitXor))
+        if isinstance(node.op, ast.Add | ast.Sub) and node not in self._logical:
             name = ast.Name(_counted.__name__)
             node.left, node.right = (ast.Call(name, [side], []) for side in (node.left, node.right))
         return node

@@ -76,6 +76,7 @@ def of_model(model: Any, study: Study | None, grouping: Grouping | None) -> Stat
         "names": encode(variables.names),
         "x_names": encode(variables.x_names),
         "own_scales": encode(scales_of(variables)),
+        "x_orders": encode(variables.x_orders),
         "kernel": of_kernel(model.kernel if study is None else study.kernel, study is not None),
         "data": None if study is None else _of_data(study, grouping),
     }
@@ -115,6 +116,8 @@ def rebuilt(saved: State) -> Any:
         )
     model.formula, model.data.ynames = saved["formula"], ", ".join(names)
     model._variables = variables_in(names, decode(saved["own_scales"]), saved.get("x_names"))
+    if "x_orders" in saved:
+        model._variables = replace(model._variables, x_orders=decode(saved["x_orders"]))
     return model
 
 
