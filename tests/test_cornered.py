@@ -12,6 +12,11 @@ from upgradedmix.operators.interpolated import InterpolatedOperator
 from upgradedmix.routes.cornered import CorneredRoute
 from upgradedmix.routes.samples import Direct, Rows, ones
 
+
+def histogram(heights, edges):
+    return stats.rv_histogram((heights, edges), density=True)()
+
+
 # Each with the offsets at which a likelihood peaks.
 NOISES = {
     "triangular": (stats.triang(0.3, -1, 2), -0.4),
@@ -21,6 +26,8 @@ NOISES = {
     "gamma": (stats.gamma(2.5, scale=0.3), 0.45),
     "lognormal": (stats.lognorm(0.6), 0.7),
     "heavy-tailed": (stats.lomax(2), 1e-12),
+    "steep root": (stats.gamma(1.1), 1e-4, 1e-3, 0.1),
+    "histogram": (histogram([1, 3, 0, 2], [0, 0.3, 0.7, 0.9, 1.3]), 0.3 + 1e-8, 0.9 + 1e-8, 1e-8),
     "with a corner in a trough": (stats.dgamma(2, scale=0.3), -0.3, 0.3),
 }
 
@@ -48,8 +55,10 @@ def test_products_keep_their_digits(name):
     np.testing.assert_allclose(sums, np.exp(logs[:, possible]) @ values, rtol=1e-9)
 
 
+# Under a histogram the maximiser is not unique, and the plain information has no inverse.
 @pytest.mark.parametrize(
-    ("name", "n"), [*((name, 12) for name in NOISES), ("gamma", 0), ("triangular", 900)]
+    ("name", "n"),
+    [*((name, 12 * (name != "histogram")) for name in NOISES), ("gamma", 0), ("triangular", 900)],
 )
 def test_fits_are_certified(name, n):
     case, (x, z) = additive(*NOISES[name]), sample(NOISES[name][0], 2000, n)
@@ -88,9 +97,30 @@ def test_rows_that_tie_with_a_jump_fall_on_the_side_that_scipy_gives():
     assert_certified(case, x, z, UpgradedMixture(x, z, case.kernel).fit())
 
 
-def test_noise_that_jumps_within_its_range_is_taken_entry_by_entry():
-    noise = stats.rv_histogram(([1, 3, 2], [0, 0.3, 0.7, 1.1]), density=False)()
-    x, z = sample(noise, 1500, 800)
-    operator = kernels.Additive(noise).operator(x, z := np.sort(z))
-    fitted = operator.dot(np.ones(800)) * np.exp(operator.log_scale)
-    np.testing.assert_allclose(fitted, noise.pdf(x - z[:, None]).sum(axis=0), 1e-12, 1e-30)
+def test_the_peaks_at_every_jump_of_a_fine_histogram_are_found():
+    edges = np.linspace(-1, 1, 13)
+    noise = histogram([1, 2, 4, 5, 9, 12, 11, 8, 6, 3, 2, 1], edges)
+    case, (x, z) = additive(noise, *edges - 1e-8, *edges + 1e-8), sample(noise, 100, 10)
+    assert_certified(case, x, z, UpgradedMixture(x, z, case.kernel).fit())
+
+
+def test_a_rare_far_bump_of_the_noise_is_a_mode():
+    laplace = stats.make_distribution(stats.laplace)()
+    kernel = kernels.Additive(stats.Mixture([laplace, laplace + 40], weights=[0.9995, 0.0005]))
+    assert not kernel.has_one_peak and np.abs(kernel.kinks(np.zeros(1)) + 40).min() < 1e-6
+
+
+@pytest.mark.parametrize(("noise", "outlier"), [(stats.expon(), 90), (stats.pareto(5), 1e6)])
+def test_an_outlier_far_beyond_the_support_keeps_the_fit_on_its_route(noise, outlier):
+    case, (x, z) = additive(noise, noise.support()[0] + 1e-12), sample(noise, 1600, 30)
+    x[0] = outlier
+    rows, direct = Rows(case.kernel, x, ones(1600)), Direct(np.sort(z), ones(30))
+    assert isinstance(case.kernel.route(rows, direct, (-9.0, 9.0), None), CorneredRoute)
+    assert_certified(case, x, z, UpgradedMixture(x, z, case.kernel, support=(-9, 9)).fit())
+
+
+def test_equal_columns_under_a_flat_top_take_few_steps():
+    x, z = sample(stats.uniform(scale=0.02), 5000, 50)
+    res = UpgradedMixture(x, z, kernels.Additive(stats.uniform(scale=0.02))).fit("z")
+    assert res.converged and res.mle_retvals["iterations"] < 90
+    assert res.llf == pytest.approx(UpgradedMixture(x, z, kernels.ShiftedUniform(0.02)).fit().llf)

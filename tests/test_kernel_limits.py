@@ -263,7 +263,9 @@ def test_quantiles_of_heavily_tied_values_get_an_interval_and_no_zero_error():
     [
         (kernels.Custom(lambda x, z: -((x - z) ** 2)), (100_000,)),
         (
-            kernels.Additive(stats.rv_histogram(([1, 3, 2], [-2, -1, 1, 2]), density=True)()),
+            kernels.Additive(
+                stats.rv_histogram((range(1, 13), np.linspace(-2, 2, 13)), density=True)()
+            ),
             (100_000,),
         ),
         (kernels.MultivariateNormal(np.eye(3)), (500_000, 3)),

@@ -7,7 +7,7 @@ import numpy as np
 
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.kernels._location import LocationKernel, support_without_outliers
-from upgradedmix.kernels._noise_law import MOST_SHORTFALL, NoiseLaw
+from upgradedmix.kernels._noise_law import NoiseLaw
 from upgradedmix.kernels._quadrature import (
     XRule,
     between,
@@ -31,6 +31,8 @@ _MAX_CORNERS, _BODY = 2000, 50
 _IMPOSSIBLE = 100.0
 # Under these, plain entries are quicker than the sums of noise with corners.
 _MANY_ROWS, _MANY_ENTRIES = 1500, 1e6
+# Those sums cost the square of the corners, and more the further a row is below its peak.
+_MOST_CORNERS, _FAR = 8, 60.0
 
 
 class Additive(LocationKernel):
@@ -113,7 +115,7 @@ class Additive(LocationKernel):
         return z + self._law.mode
 
     def kinks(self, x: Array) -> Array:
-        return self._less(x[:, None], self._law.corners).ravel()
+        return self._less(x[:, None], self._law.kinks).ravel()
 
     def spread(self, x: Array) -> float:
         return self.width
@@ -137,6 +139,12 @@ class Additive(LocationKernel):
         if self.convex:
             return points
         lattice = Lattice.around(*self._seeds(x, pieces.width), bounds)
+        if len(pieces.cusps):
+            # Each gap is then concave up to both its ends, and needs a point inside.
+            at, (low, high) = pieces.cusps[:, None], self._law.limits
+            beyond = (1.0 * (at == low) - (at == high)) * 4 * np.spacing(np.abs(x) + np.abs(at))
+            cusps = np.sort(np.append(points, x - at + beyond))
+            points = np.append(cusps, (cusps[1:] + cusps[:-1]) / 2)
         return np.concatenate([points, lattice.points])
 
     def route(self, rows: Rows, direct: Direct, bounds: Bounds, grid: Array | None) -> Route:
@@ -146,7 +154,8 @@ class Additive(LocationKernel):
             shortfall = law.peak - self.logpdf(ends, np.clip(self.locate(ends), *bounds)).min()
             # A row's density can be as little as 1 / N of its best.
             shortfall += np.log(max(rows.counts.sum() / 1e6, 1))
-            if pieces := law.pieces(np.append(ends, direct.points), shortfall):
+            pieces = law.pieces(np.append(ends, direct.points), shortfall)
+            if pieces and len(pieces.corners) <= _MOST_CORNERS:
                 candidates = partial(self._candidates, pieces)
                 return CorneredRoute(pieces, candidates, rows, direct, bounds)
         return super().route(rows, direct, bounds, grid)
@@ -156,7 +165,7 @@ class Additive(LocationKernel):
         if not (law.is_abrupt and len(x) * len(points) > _MANY_ENTRIES):
             return super().operator(x, points)
         shortfall = law.peak - self.logpdf(x, points[nearest(self, x, points)])
-        is_near = shortfall < MOST_SHORTFALL
+        is_near = shortfall < _FAR
         near, far = np.flatnonzero(is_near), np.flatnonzero(~is_near)
         near = near[sorting(x[near])]
         pieces = law.pieces(np.append(x[near], points), shortfall[near].max(initial=0))

@@ -13,16 +13,16 @@ from upgradedmix.operators.pieces import Pieces
 from upgradedmix.routes.climb import compass_climb
 from upgradedmix.routes.density import NEGLIGIBLE
 
-MOST_SHORTFALL = 60.0
-"""How far below the peak of the log-density a row may be at its best point, for `pieces`."""
-
 _LEVELS = np.linspace(0.001, 0.999, 400)
 _CHEBYSHEV = np.polynomial.chebyshev.chebpts1(12)
 _TAILS = np.geomspace(1e-12, 0.1, 200)
+_RARE = np.geomspace(1e-7, 1e-3, 24, endpoint=False)
 _BESIDE, _FAINT, _MOST_EVEN = np.linspace(-1, 1, 17), 1e-3, 2000
 _PROBED = np.geomspace(1, 1000, 50)
 # The fall in the log-density past which a rough curvature ends.
 _SLIGHT = 7.0
+# A row any further below the peak would overflow its curvature.
+_MOST_SHORTFALL = 250
 
 
 class NoiseLaw:
@@ -63,7 +63,8 @@ class NoiseLaw:
 
     def _find_modes(self, spread: float) -> Array:
         """Return the local modes, the highest first."""
-        probes = np.union1d(self.quantiles, self.ends)
+        tails = self.quantile(np.append(_RARE, 1 - _RARE))
+        probes = np.unique(np.concatenate([self.quantiles, self.ends, tails[np.isfinite(tails)]]))
         logs = np.pad(self.logpdf(probes), 1, constant_values=-np.inf)
         starts = probes[(logs[1:-1] > logs[:-2]) & (logs[1:-1] >= logs[2:])]
         steps = np.full(len(starts), spread / 100)
@@ -123,6 +124,13 @@ class NoiseLaw:
         below = density[1:-1] <= chords * (1 + 1e-11) + 1e-14 * density.max()
         return bool(np.all(below | (piece[2:] != piece[:-2])))
 
+    @cached_property
+    def kinks(self) -> Array:
+        """The ``corners``, and any others that a closer look finds."""
+        is_known = self.smooth or self.convex
+        pieces = None if is_known else self.pieces(self.quantiles, 0.0)
+        return self.corners if pieces is None else np.union1d(self.corners, pieces.peaks)
+
     def distances(self, drop: Array) -> tuple[Array, Array]:
         """Return how far above the mode, and below, the log-density has fallen by ``drop``."""
         distances = np.append(self.width * _PROBED, np.inf)
@@ -142,7 +150,7 @@ class NoiseLaw:
     def pieces(self, places: Array, shortfall: float) -> Pieces | None:
         """Return the density between ``places``, for rows up to ``shortfall`` below its peak."""
         span = 4 * np.abs(np.concatenate([places, self.modes, [self.breadth]])).max()
-        if not (shortfall < MOST_SHORTFALL and span < FARTHEST * self.breadth):
+        if not (shortfall < _MOST_SHORTFALL and span < FARTHEST * self.breadth):
             return None
 
         def within(drop: float) -> Array:
@@ -152,4 +160,4 @@ class NoiseLaw:
 
         ranges = within(NEGLIGIBLE + shortfall), within(_SLIGHT)
         floor = 1e-6 * np.exp(-shortfall)
-        return Pieces.fitted(self._shape, self.breadth, self.corners, self.mode, *ranges, floor)
+        return Pieces.fitted(self._shape, self.breadth, self.modes, self.ends, *ranges, floor)

@@ -58,6 +58,10 @@ class Operator(ABC):
         """Return a cheaper operator that is accurate enough for the curvature."""
         return self
 
+    def solvable(self, curvature: Curvature) -> Curvature:
+        """Return ``curvature`` with any ridge that the rounding of these products demands."""
+        return curvature
+
     def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
         """Return a cheap inverse of the curvature, and whether it is exact."""
         return (lambda rhs: rhs / curvature.columns), False
@@ -67,7 +71,7 @@ class Information:
     """Solves with one curvature matrix: the Newton system and the covariance."""
 
     def __init__(self, operator: Operator, curvature: Curvature) -> None:
-        self._curvature = curvature
+        self._curvature = curvature = operator.solvable(curvature)
         self._inverse, self._exact = operator.approximate_inverse(curvature)
         self.operator = operator if self._exact else operator.rough()
 

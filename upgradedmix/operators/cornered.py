@@ -1,5 +1,6 @@
 """The operator of noise with corners, whose likelihood is smooth between a few for each point."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +17,7 @@ from upgradedmix.operators.runs import middles_of, union
 from upgradedmix.operators.tiled import Tile
 
 _FEW_ENTRIES, _TILE_ROWS = 3e5, 256
+_RIDGE = 1e-10
 # In widths.
 _RUN = _PANEL = 0.25
 
@@ -95,6 +97,12 @@ class CorneredOperator(OrderedOperator):
     def _cheap_runs(self) -> int:
         return self._size // 2000
 
+    def solvable(self, curvature: Curvature) -> Curvature:
+        # Under a flat top two free columns can be equal, and their difference is all rounding.
+        columns = curvature.columns.copy()
+        columns[self.free] += _RIDGE * curvature.bound[self.free]
+        return replace(curvature, columns=columns)
+
     def _direct_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
         if self._is_cheap:
             return self._products.approximate_inverse(curvature)
@@ -162,6 +170,11 @@ class CorneredOperator(OrderedOperator):
         return labels
 
     def _contrasts(self, rows: Array) -> Array:
-        seen, gaps = self.rdot(rows), np.diff(self._points) / self._pieces.width
+        pieces, x, ends = self._pieces, self._x, self._points[[0, -1]]
+        # The entries count squared, which matters for a row in the tail of every point.
+        outside = np.flatnonzero((x < ends[0] + pieces.middle) | (x > ends[1] + pieces.middle))
+        rows = rows.copy()
+        rows[outside] *= pieces.shape(x[outside] - ends[:, None]).max(axis=0)
+        seen, gaps = self.rdot(rows), np.diff(self._points) / pieces.width
         # A jump of one heavy row shows in the difference.
         return (seen[1:] + seen[:-1]) * gaps / 2 + np.abs(np.diff(seen))

@@ -14,16 +14,20 @@ from numpy.polynomial import chebyshev
 from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.operators.chebyshev import chebyshev_table
+from upgradedmix.operators.factor import TINY
 from upgradedmix.operators.falloff import ON_CHILDREN, ORDER, TOLERANCE
 from upgradedmix.operators.runs import middles_of
 
 # In widths: the smallest cell, and that below which only a corner keeps cells open.
 _FINEST, _FINE = 2.0**-32, 2.0**-6
-_MOST_OPEN, _MOST_CORNERS, _BESIDE, _PROBES = 100, 8, 4, 16
+_MOST_OPEN, _BESIDE, _PROBES = 400, 4, 16
+# In widths, twice as far as a corner that is found by trial can be off.
+_ASTRAY = 4e-9
 # A cell is at most a width long, or this share of its distance from the middle of the function.
 _SHARE = 1 / 4
 # So many terms on a small cell are the mark of a power such as 1.5, which is no polynomial.
 _BRANCHING = 9
+_NEARLY = 1e-3
 
 
 class Level(NamedTuple):
@@ -60,18 +64,18 @@ class Pieces:
         cls,
         shape: Callable[[Array], Array],
         width: float,
-        corners: Array,
-        middle: float,
+        modes: Array,
+        ends: Array,
         reach: Array,
         body: Array,
         floor: float,
     ) -> "Pieces | None":
         """Keep ten digits of the value plus ``floor``, or return None if that takes too many cells.
 
-        Corners are found by trial, and moved to any of the exact ``corners`` that is as near.
-        The function may jump only to 0.
+        Corners are found by trial, and moved to any of the ``modes`` or ``ends`` that is as near.
+        The first mode is the highest.
         """
-        cell = 2 ** np.ceil(np.log2(np.abs(reach).max()))
+        cell, middle = 2 ** np.ceil(np.log2(np.abs(reach).max())), modes[0]
         low, high = np.arcsinh((reach - middle) / width)
         spread = np.linspace(low, high, _PROBES + 2)[1:-1]
         probes, parents, order = middle + width * np.sinh(spread), np.arange(-1, 2), ORDER
@@ -94,36 +98,46 @@ class Pieces:
             if len(parents) > _MOST_OPEN:
                 return None
         found, slack = _last_open([each for each in levels if each.cell <= _FINE * width])
-        nearest = corners[np.abs(found[:, None] - corners).argmin(axis=1)]
-        corners = np.unique(np.where(np.abs(found - nearest) <= slack, nearest, found))
-        # Rounding decides on which side of a jump a point falls, and only an end is known exactly.
-        sides = shape(corners + 1e-9 * width * np.array([[-1], [1]]))
-        jumps = sides.all(axis=0) & (np.ptp(sides, axis=0) > 1e-7)
-        if len(corners) > _MOST_CORNERS or jumps.any():
-            return None
+        for known in modes, ends:
+            which, where = np.nonzero(np.abs(found[:, None] - known) <= slack[:, None])
+            found[which] = known[where]
+        # Only an end is known exactly, so any other jump is placed just on its upper side.
+        below, above = shape(found + _ASTRAY * width * np.array([[-1], [1]]))
+        jumps = (
+            (np.abs(above - below) > 1e-7) & (np.maximum(above, below) > 0) & ~np.isin(found, ends)
+        )
+        corners = np.unique(found + jumps * np.sign(above - below) * _ASTRAY * width)
         return cls(shape, width, corners, levels, middle, reach, body)
 
     @cached_property
+    def _powers(self) -> Array:
+        """The power of the distance as which the function sets out from each corner."""
+        steps = np.outer([1e-10, 1e-6], [-1, 1])[..., None] * self.width
+        steps = steps + 4 * np.sign(steps) * np.spacing(np.abs(self.corners))
+        near, far = self.shape(self.corners + steps).max(axis=1) + TINY
+        return np.where(near > TINY, np.log(far / near) / np.log(steps[1, 1] / steps[0, 1]), np.inf)
+
+    @property
     def peaks(self) -> Array:
         """The corners at which a sum can peak, as it cannot where a term only sets out from 0."""
-        steps = np.outer([1e-10, 1e-5], [-1, 1])[..., None] * self.width
-        steps = steps + 4 * np.sign(steps) * np.spacing(np.abs(self.corners))
-        near, far = self.shape(self.corners + steps).max(axis=1)
-        return self.corners[near > far / 2]
+        return self.corners[self._powers < _NEARLY]
+
+    @property
+    def cusps(self) -> Array:
+        """The corners from which the function sets out as a root, whose curvature has no bound."""
+        return self.corners[(self._powers > _NEARLY / 100) & (self._powers < 1 - _NEARLY)]
 
     @cached_property
     def concavity(self) -> float:
-        """About the most that the function curves downward between its corners."""
+        """About the most that the function curves downward between its corners, but at cusps."""
         close = self.width * np.geomspace([1e-4, -1e-4], [1, -1], 60).ravel()
         at = self.middle + self.width * np.sinh(np.linspace(-8, 8, 1000))
-        at = np.append(at, self.peaks[:, None] + close)
-        # A term that sets out as a square root has no bound, but little to hide there.
-        vanishing = np.setdiff1d(self.corners, self.peaks)[:, None]
-        at = at[np.all(np.abs(at - vanishing) > _FINE * self.width, axis=0)]
+        at = np.append(at, self.corners[:, None] + close)
+        at = at[np.all(np.abs(at - self.cusps[:, None]) > self.width / 8, axis=0)]
         steps = np.abs(at - self.corners[:, None]).min(axis=0, initial=self.width / 8) / 2
+        at, steps = at[steps > 1e-5 * self.width], steps[steps > 1e-5 * self.width]
         below, level, above = self.shape(at + np.outer([-1, 0, 1], steps))
-        sags = 2 * level - below - above - 1e-14
-        return float(np.max(sags / np.square(steps + 1e-9 * self.width), initial=0))
+        return float(np.max((2 * level - below - above - 1e-14) / np.square(steps), initial=0))
 
     @cached_property
     def cuts(self) -> Array:
@@ -132,7 +146,8 @@ class Pieces:
         is_branching = graded[-1] <= _FINE * self.width
         steps = graded[(1e-7 * self.width < graded) & (graded < self.width / 2) & is_branching]
         beside = (self.corners[:, None] + np.append(steps, -steps)).ravel()
-        return np.append(self.corners, beside[self.shape(beside) > 0])
+        astray = self.corners[:, None] + 2 * _ASTRAY * self.width * np.array([-1, 1])
+        return np.concatenate([self.corners, astray, beside[self.shape(beside) > 0]], axis=None)
 
 
 def _last_open(levels: list[Level]) -> tuple[Array, Array]:

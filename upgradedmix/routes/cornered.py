@@ -125,14 +125,16 @@ class CorneredRoute(ShiftRoute):
         """Add to the sorted points ``found`` wherever a smooth peak could hide between two."""
         points, heights = found.points, found.heights
         while True:
-            gaps, least = (
-                np.diff(points),
-                max(_SLIGHT, min(heights.max() / self.total - 1, 1) / 100),
-            )
-            bulge = np.minimum(self._pieces.concavity * np.square(gaps) / 2, _MOST_BULGE)
-            tops = np.maximum(heights[1:], heights[:-1]) * (1 + bulge)
+            gaps, higher = np.diff(points), np.maximum(heights[1:], heights[:-1])
+            bulge = higher * np.minimum(self._pieces.concavity * np.square(gaps) / 2, _MOST_BULGE)
+            if len(self._pieces.cusps):
+                bulge = np.maximum(bulge, _under_secants(gaps, heights) - higher)
+            least = np.clip((heights.max() / self.total - 1) / 100, _SLIGHT, 0.01) * self.total
             # The lattice skips only stretches in which no row's likelihood is concave.
-            hiding = np.flatnonzero((tops > self.total) & (bulge > least) & (gaps < self._width))
+            is_split = (gaps < self._width) & (
+                gaps > 1e-10 * self._width + 32 * np.spacing(np.abs(points[1:]))
+            )
+            hiding = np.flatnonzero((higher + bulge > self.total) & (bulge > least) & is_split)
             if not len(hiding):
                 return Peaks(points, heights)
             more = (points[hiding, None] + gaps[hiding, None] * _PARTS).ravel()
@@ -163,3 +165,9 @@ class CorneredRoute(ShiftRoute):
 
     def restated(self, rows: Rows, sample: Direct) -> "CorneredRoute":
         return CorneredRoute(self._pieces, self._candidates, rows.tallied(), sample, self.bounds)
+
+
+def _under_secants(gaps: Array, heights: Array) -> Array:
+    """Bound the height in each gap, if it is concave across that and one of the two beside it."""
+    slopes = np.pad(np.diff(heights) / gaps, 1)
+    return np.maximum(heights[:-1] + slopes[:-2] * gaps, heights[1:] - slopes[2:] * gaps)
