@@ -1,4 +1,4 @@
-"""Many rows under noise with corners, against SciPy's densities and the kernels built for one."""
+"""Rows under noise with corners, against SciPy's densities and the kernels built for one."""
 
 import numpy as np
 import pytest

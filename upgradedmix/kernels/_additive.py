@@ -149,7 +149,9 @@ class Additive(LocationKernel):
 
     def route(self, rows: Rows, direct: Direct, bounds: Bounds, grid: Array | None) -> Route:
         law = self._law
-        if law.is_abrupt and grid is None and len(rows := rows.tallied()) >= _MANY_ROWS:
+        # A climb can miss a peak between corners, so then even a few rows take that route.
+        fewest = _MANY_ROWS if self.smooth or self.convex else 1
+        if law.is_abrupt and grid is None and len(rows := rows.tallied()) >= fewest:
             ends = rows.x[[0, -1]]
             shortfall = law.peak - self.logpdf(ends, np.clip(self.locate(ends), *bounds)).min()
             # A row's density can be as little as 1 / N of its best.

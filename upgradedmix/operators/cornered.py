@@ -2,18 +2,20 @@
 
 from dataclasses import replace
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 
 from upgradedmix._blocks import blockwise
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap, Operator
+from upgradedmix.operators.factor import TINY
 from upgradedmix.operators.halving import HalvedOperator, Halves
 from upgradedmix.operators.matrix import MatrixOperator
 from upgradedmix.operators.ordered import Merge, OrderedOperator
 from upgradedmix.operators.panels import Panels, run_starts
 from upgradedmix.operators.pieces import Pieces
-from upgradedmix.operators.runs import middles_of, union
+from upgradedmix.operators.runs import heaviest, middles_of, union
 from upgradedmix.operators.tiled import Tile
 
 _FEW_ENTRIES, _TILE_ROWS = 3e5, 256
@@ -152,10 +154,10 @@ class CorneredOperator(OrderedOperator):
         coarse = CorneredOperator(self._pieces, self._x[middles_of(rows, len(self._x))], points)
         return starts, lambda values: (coarse, np.add.reduceat(values, rows))
 
-    def twins(self, rows: Array, distance: float) -> Array:
-        """Label the free columns, where neighbours within a relative ``distance`` share a label.
+    def told_apart(self, rows: Array, masses: Array, distance: float) -> Array:
+        """Mark independent free columns, under this curvature of the ``rows``.
 
-        It is measured under this curvature of the ``rows``.
+        Of neighbours within a relative ``distance``, only that with the most mass is marked.
         """
         order = np.argsort(self.free)
         free, rows = self.merging(self.free[order])(rows)
@@ -165,9 +167,12 @@ class CorneredOperator(OrderedOperator):
             lengths[lines] += np.square(block) @ rows[own]
             # The line before a tile's first is 0 on its rows.
             apart[lines] += np.square(np.diff(block, axis=0, prepend=0)) @ rows[own]
-        labels = np.empty(len(order), dtype=int)
-        labels[order] = np.cumsum(apart > distance**2 * lengths)
-        return labels
+        # Under a jump close atoms are many, and must not all be chained into one.
+        steps = np.append(0, np.sqrt(apart / (lengths + TINY))[1:])
+        spans = accumulate(steps, lambda span, step: (span + step) * (span + step < distance))
+        marked = heaviest(np.cumsum((np.array([*spans]) == 0) & (steps > 0)), masses[order])
+        marked[marked] = free._body.keeping(marked).independent(rows)
+        return marked[np.argsort(order)]
 
     def _contrasts(self, rows: Array) -> Array:
         pieces, x, ends = self._pieces, self._x, self._points[[0, -1]]

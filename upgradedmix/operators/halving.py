@@ -12,8 +12,8 @@ from upgradedmix.operators.chebyshev import chebyshev_table
 from upgradedmix.operators.panels import ranges, run_starts
 from upgradedmix.operators.pieces import Level, Pieces
 
-FARTHEST = 1e9
-"""Widths from 0 within which the smallest cells can be numbered."""
+FARTHEST = 1e13
+"""Widths from 0 within which cells far smaller than a width can be numbered."""
 
 _PROBES, _WINDOWS = 300, 2048
 # The plain entries that cost as much as a cell, and as a level.
@@ -26,7 +26,8 @@ class Halves:
     def __init__(self, pieces: Pieces, values: Array, depth: int) -> None:
         self.pieces, self.values, self.levels = pieces, values, pieces.levels[:depth]
         scaled, order = values / self.levels[-1].cell, self.levels[-1].order
-        cells = np.floor(scaled)
+        # A point too far out to be numbered meets no row, wherever it is put.
+        cells = np.floor(scaled := scaled.clip(-(2.0**60), 2.0**60))
         table = chebyshev_table(2 * (scaled - cells) - 1, order).T.ravel()
         self.cells = cells = cells.astype(np.int64)
         self.parents: list[Array] = []
@@ -46,11 +47,12 @@ class Halves:
     def facing(cls, pieces: Pieces, x: Array, points: Array) -> "Halves":
         """Return the cells of ``x``, halved for as long as that saves work against ``points``."""
         probes = points[:: len(points) // _PROBES + 1]
+        finest = 4 * np.spacing(np.abs(x[[0, -1]]).max() + np.abs(pieces.corners).max(initial=0))
         for depth, level in enumerate(pieces.levels[:-1], 1):
             first, stop = _open_rows(level, x, np.floor(probes / level.cell))
             reached = (stop - first).sum() / len(probes)
             cells = len(x) / max(reached / max(len(level.open), 1), 1) + len(points)
-            if reached * len(points) < _CELL_COST * cells + _LEVEL_COST:
+            if reached * len(points) < _CELL_COST * cells + _LEVEL_COST or level.cell < finest:
                 return cls(pieces, x, depth)
         return cls(pieces, x, len(pieces.levels))
 

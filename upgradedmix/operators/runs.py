@@ -65,6 +65,13 @@ def middles_of(starts: Array, size: int) -> Array:
     return starts + np.diff(starts, append=size) // 2
 
 
+def heaviest(labels: Array, masses: Array) -> Array:
+    """Mark the one with the most mass among those of each label."""
+    order, marked = np.lexsort((-masses, labels)), np.zeros(len(labels), dtype=bool)
+    marked[order[run_starts(labels[order])]] = True
+    return marked
+
+
 def union(*indices: Array) -> Array:
     """Return the distinct ``indices`` in order. `np.unique` hashes, which is many times slower."""
     joined = np.sort(np.concatenate(indices, axis=None))

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from upgradedmix._blocks import blocks
 from upgradedmix._typing import Array
@@ -90,15 +91,14 @@ class CandidateRoute(Route):
         program = self.program(solved.atoms)
         weights = program.weights(solved)
         density = program.operator.dot(weights)
-        if len(program.free) > 1:
-            # Twins can share one atom's mass in a way that the data cannot fix, so one takes it.
-            labels, kept = self._twins(program, density), np.zeros(len(program.free), dtype=bool)
-            heaviest = np.lexsort((-solved.masses, labels))
-            kept[heaviest[run_starts(labels[heaviest])]] = True
-            if not kept.all():
-                masses = np.bincount(labels, solved.masses)[labels]
-                program = self.keeping(program, kept)
-                weights = program.arrange(solved.direct, masses[kept])
+        if (
+            len(program.free) > 1
+            and not (kept := self._told_apart(program, weights, density)).all()
+        ):
+            # Atoms can share their mass in a way that the data cannot fix, so some take it all.
+            leaders = KDTree(solved.atoms[kept, None]).query(solved.atoms[:, None])[1]
+            program = self.keeping(program, kept)
+            weights = program.arrange(solved.direct, np.bincount(leaders, solved.masses))
         if len(weights) > _MANY_POINTS:
             pooled = pool(self, program, weights, density, _COUPLING)
             form = None if pooled is None else pooled.inverse_form(weights, density, functions)
@@ -106,9 +106,9 @@ class CandidateRoute(Route):
                 return form
         return program.information(weights, density).inverse_form(functions(program.points))
 
-    def _twins(self, program: Program, density: Array) -> Array:
-        """Label the free atoms, so that those which the rows cannot tell apart share a label."""
-        return np.arange(len(program.free))
+    def _told_apart(self, program: Program, weights: Array, density: Array) -> Array:
+        """Mark free atoms that the rows can tell apart, and that span the others."""
+        return np.ones(len(program.free), dtype=bool)
 
     def stages(self) -> list[Route]:
         rows, direct = self.rows, self.direct

@@ -1,4 +1,4 @@
-"""The route of many rows whose noise has a few corners, jumps or abrupt ends."""
+"""The route of rows whose noise has a few corners, jumps or abrupt ends."""
 
 import copy
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from upgradedmix.operators.halving import HalvedOperator, Halves
 from upgradedmix.operators.panels import run_starts
 from upgradedmix.operators.pieces import Pieces
 from upgradedmix.routes.base import Certificate, Peaks, Route, Tilt
-from upgradedmix.routes.motion import COLLISION
+from upgradedmix.routes.motion import SAME_ATOM
 from upgradedmix.routes.program import Measure, Program
 from upgradedmix.routes.samples import Direct, Rows
 from upgradedmix.routes.shift import RecutRule, ShiftRoute
@@ -131,9 +131,8 @@ class CorneredRoute(ShiftRoute):
                 bulge = np.maximum(bulge, _under_secants(gaps, heights) - higher)
             least = np.clip((heights.max() / self.total - 1) / 100, _SLIGHT, 0.01) * self.total
             # The lattice skips only stretches in which no row's likelihood is concave.
-            is_split = (gaps < self._width) & (
-                gaps > 1e-10 * self._width + 32 * np.spacing(np.abs(points[1:]))
-            )
+            finest = 1e-10 * self._width + 32 * np.spacing(np.abs(points[1:]))
+            is_split = (finest < gaps) & (gaps < 2 * self._width)
             hiding = np.flatnonzero((higher + bulge > self.total) & (bulge > least) & is_split)
             if not len(hiding):
                 return Peaks(points, heights)
@@ -159,9 +158,10 @@ class CorneredRoute(ShiftRoute):
         route._refinements += 1
         return route
 
-    def _twins(self, program: Program, density: Array) -> Array:
+    def _told_apart(self, program: Program, weights: Array, density: Array) -> Array:
         assert isinstance(program.operator, CorneredOperator)
-        return program.operator.twins(program.row_counts / np.square(density), COLLISION)
+        rows = program.row_counts / np.square(density)
+        return program.operator.told_apart(rows, weights[program.free], SAME_ATOM)
 
     def restated(self, rows: Rows, sample: Direct) -> "CorneredRoute":
         return CorneredRoute(self._pieces, self._candidates, rows.tallied(), sample, self.bounds)

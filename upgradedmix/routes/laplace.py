@@ -8,7 +8,7 @@ from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.laplace import LaplaceOperator, Sweep
 from upgradedmix.operators.panels import Panels
-from upgradedmix.operators.runs import union
+from upgradedmix.operators.runs import heaviest, union
 from upgradedmix.routes.base import Route
 from upgradedmix.routes.candidates import count_below
 from upgradedmix.routes.motion import COLLISION, groups_within
@@ -141,9 +141,10 @@ class LaplaceRoute(ShiftRoute):
         from_left += from_right
         return np.subtract(from_left, dual, out=from_left), at_extra
 
-    def _twins(self, program: Program, density: Array) -> Array:
+    def _told_apart(self, program: Program, weights: Array, density: Array) -> Array:
         atoms = program.points[program.free]
-        return groups_within(atoms, np.full(len(atoms), self._scale), COLLISION)
+        twins = groups_within(atoms, np.full(len(atoms), self._scale), COLLISION)
+        return heaviest(twins, weights[program.free])
 
     def restated(self, rows: Rows, sample: Direct) -> "LaplaceRoute":
         return LaplaceRoute(self._scale, rows, sample, self.bounds, self.grid)

@@ -18,6 +18,9 @@ from upgradedmix.routes.program import Measure
 COLLISION = 0.02
 """Distance, in kernel widths, within which two free atoms are one."""
 
+SAME_ATOM = 0.2
+"""Distance within which they are one atom that a grid or a rough kernel has split."""
+
 _LONGEST_MOVE = 0.5
 _SPLIT = 0.45
 # A shallower curve, as a share of D per squared width, is left to the search for peaks.

@@ -14,14 +14,12 @@ from upgradedmix.operators.stacked import Lines, join
 from upgradedmix.operators.threads import threads_for
 from upgradedmix.routes.base import SKETCH_SIZE, Certificate, Focus, Functions, Peaks, Route, Tilt
 from upgradedmix.routes.blanket import blanket
-from upgradedmix.routes.motion import COLLISION, Motion, groups_within, pooled
+from upgradedmix.routes.motion import COLLISION, SAME_ATOM, Motion, groups_within, pooled
 from upgradedmix.routes.program import Measure, Program
 from upgradedmix.routes.samples import Direct, Rows
 from upgradedmix.routes.search import Search
 from upgradedmix.routes.sowing import sown
 
-# Free atoms this close, in widths, are one atom that a grid or a rough kernel has split.
-_SAME_ATOM = 0.2
 # From this many entries, atoms are first settled against only so many of the direct points.
 _COSTLY, _FOCUS = 1e7, 150
 # With this many indirect observations per direct one, conjugate gradients alone are slow.
@@ -121,7 +119,7 @@ class PointwiseRoute(Route):
     def gathered(self, program: Program, weights: Array) -> Measure:
         measure = program.measure(weights)
         tops = self.search.climb(self.dual(program, weights), self.total, measure.atoms).points
-        return pooled(measure, self._groups(tops, _SAME_ATOM))
+        return pooled(measure, self._groups(tops, SAME_ATOM))
 
     def focus(self, program: Program, weights: Array) -> Focus | None:
         direct, operator = self.direct, self._direct_operator
@@ -168,7 +166,7 @@ class PointwiseRoute(Route):
         """Return `inverse_information`, given the ``values`` and ``variances`` at direct points."""
         lines = self.search.columns.matrix(solved.atoms)
         density = self._direct_operator.dot(solved.direct) + lines.dot(solved.masses)
-        labels = self._groups(solved.atoms, _SAME_ATOM)
+        labels = self._groups(solved.atoms, SAME_ATOM)
         lines, at_atoms = _tied_together(labels, solved.masses, lines, functions(solved.atoms))
         # Where the maximiser is not unique the others keep their masses, or nothing is invertible.
         kept = lines.independent(self.rows.counts / density**2)
