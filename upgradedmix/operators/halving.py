@@ -15,6 +15,7 @@ from upgradedmix.operators.pieces import Level, Pieces
 FARTHEST = 1e13
 """Widths from 0 within which cells far smaller than a width can be numbered."""
 
+_MOST_CELLS = 2.0**61
 _PROBES, _WINDOWS = 300, 2048
 # The plain entries that cost as much as a cell, and as a level.
 _CELL_COST, _LEVEL_COST = 3, 2000
@@ -27,7 +28,7 @@ class Halves:
         self.pieces, self.values, self.levels = pieces, values, pieces.levels[:depth]
         scaled, order = values / self.levels[-1].cell, self.levels[-1].order
         # A point too far out to be numbered meets no row, wherever it is put.
-        cells = np.floor(scaled := scaled.clip(-(2.0**60), 2.0**60))
+        cells = np.floor(scaled := scaled.clip(-_MOST_CELLS, _MOST_CELLS))
         table = chebyshev_table(2 * (scaled - cells) - 1, order).T.ravel()
         self.cells = cells = cells.astype(np.int64)
         self.parents: list[Array] = []
@@ -47,9 +48,9 @@ class Halves:
     def facing(cls, pieces: Pieces, x: Array, points: Array) -> "Halves":
         """Return the cells of ``x``, halved for as long as that saves work against ``points``."""
         probes = points[:: len(points) // _PROBES + 1]
-        finest = 4 * np.spacing(np.abs(x[[0, -1]]).max() + np.abs(pieces.corners).max(initial=0))
+        finest = 8 * np.abs(x[[0, -1]]).max() / _MOST_CELLS
         for depth, level in enumerate(pieces.levels[:-1], 1):
-            first, stop = _open_rows(level, x, np.floor(probes / level.cell))
+            first, stop = x.searchsorted(_open_cells(level, probes // level.cell) * level.cell)
             reached = (stop - first).sum() / len(probes)
             cells = len(x) / max(reached / max(len(level.open), 1), 1) + len(points)
             if reached * len(points) < _CELL_COST * cells + _LEVEL_COST or level.cell < finest:
@@ -92,7 +93,7 @@ class HalvedOperator(Operator):
 
     def __init__(self, rows: Halves, points: Array) -> None:
         self.rows, self._lines = rows, Halves(rows.pieces, points, len(rows.levels))
-        first, stop = _open_rows(rows.levels[-1], rows.values, self._lines.cells)
+        first, stop = rows.cells.searchsorted(_open_cells(rows.levels[-1], self._lines.cells))
         near, counts = ranges(first.ravel(), (stop - first).ravel()), (stop - first).sum(axis=1)
         entries = blockwise(rows.pieces.shape, rows.values[near] - points.repeat(counts))
         starts = np.append(0, np.cumsum(counts))
@@ -148,10 +149,8 @@ def _matches(cells: Array, offsets: Array, others: Array) -> tuple[Array, Array,
     return which, own, places[is_found]
 
 
-def _open_rows(level: Level, x: Array, cells: Array) -> tuple[Array, Array]:
-    """Return, as (cells, runs of open offsets), the first and the stop of the ``x`` there."""
+def _open_cells(level: Level, cells: Array) -> Array:
+    """Return, as (2, cells, runs), the ends of each run of x's cells that is open to these of z."""
     starts = run_starts(level.open - np.arange(len(level.open)))
     low = level.open[starts]
-    ends = np.array([low, low + np.diff(starts, append=len(level.open))])
-    first, stop = x.searchsorted((ends[..., None] + cells) * level.cell).mT
-    return first, stop
+    return np.array([low, low + np.diff(starts, append=len(level.open))])[:, None] + cells[:, None]
