@@ -216,3 +216,10 @@ def test_a_whole_number_z_needs_a_grid():
     with pytest.raises(ValueError, match="grid="):
         model.fit()
     assert model.fit(grid=np.arange(100)).converged
+
+
+def test_a_corner_close_to_a_bound_is_no_pole():
+    kernel = kernels.Custom(lambda x, z: -np.abs(x - z) * 3e4)
+    x, support = 1e6 + np.array([2e-6, 1.0]), (1e6, 1e6 + 2)
+    res = UpgradedMixture(x, None, kernel, support=support).fit()
+    np.testing.assert_allclose(res.distribution.support - 1e6, [2e-6, 1.0], atol=1e-8)

@@ -46,14 +46,16 @@ def levels_off(
 def are_poles(rows: Rows, modes: Array, bounds: Bounds) -> Array:
     """Mark the modes that only the precision or the range of floats keeps finite."""
     shifts = np.multiply.outer(np.outer([1e2, 1e4, 1e6], [-1, 1]).ravel(), np.spacing(modes))
-    points = np.clip(modes + np.concatenate([shifts, [modes / 100]]), *bounds)
-    logs = rows.kernel.logpdf(rows.x, points)
+    points = modes + np.concatenate([shifts, [modes / 100]])
+    logs = rows.kernel.logpdf(rows.x, inside := np.clip(points, *bounds))
+    # A bound that cuts the steps short would make any peak look like a power.
+    is_whole = (inside == points)[4:6].reshape(2, len(modes), -1).all(axis=2)
     near, middle, far = logs[:-1].reshape(3, 2, -1)
     with np.errstate(invalid="ignore"):
         is_power = np.abs(near - 2 * middle + far) < (near - middle) / 2 - 0.01
     # A scale such as exp(z) underflows to 0.
     is_huge = rows.kernel.logpdf(rows.x, modes) > _HUGE * rows.x[:1].size
-    return is_power.any(axis=0) | (is_huge & (logs[-1] == -np.inf))
+    return (is_power & is_whole).any(axis=0) | (is_huge & (logs[-1] == -np.inf))
 
 
 def refuse_rising(rows: Rows, modes: Array, marks: Array) -> None:
