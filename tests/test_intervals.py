@@ -428,3 +428,15 @@ def test_the_default_interval_of_a_skewed_spread_reaches_past_the_profile():
     assert default > 0.88 and profile < 0.8
     assert res.interval_methods.item() == "profile+" and "long tail" in res.summary().as_text()
     np.testing.assert_allclose(res.functional(fn.Var()).conf_int(), res.conf_int() ** 2, rtol=1e-3)
+
+
+def test_a_default_support_does_not_bound_a_probability():
+    rng, kernel = np.random.default_rng(0), kernels.StudentT(0.5, 3)
+    z = rng.lognormal(size=1100)
+    res = UpgradedMixture(kernel.rvs(z[100:], rng), z[:100], kernel).fit()
+    beyond = res.support_limits[1] + 1
+    near, far = res.sf([beyond, 1e4]).conf_int()[1]
+    assert near > stats.lognorm(1).sf(beyond) > 0.005
+    # No row is explained from so far off, which leaves the binomial bound for no events.
+    assert far == pytest.approx(-np.expm1(-stats.chi2.ppf(0.95, 1) / 2 / 1100), rel=0.01)
+    assert beyond < res.quantile(0.99).conf_int().iloc[0, 1] < 30

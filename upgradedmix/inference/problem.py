@@ -26,6 +26,8 @@ class Problem:
     rows: Rows
     direct: Direct
     bounds: Bounds
+    allowed: Bounds
+    """The bounds without the kernel's default ones, which steady a fit but prove nothing."""
     origin: Any
     log_jacobian: float
     grid: Array | None = None
@@ -61,14 +63,13 @@ class Problem:
         low, high = (np.broadcast_to(end, z.shape[1:])[()] for end in kernel.domain)
         if support is not None:
             low, high = np.maximum(low, support[0]), np.minimum(high, support[1])
-        bounds = kernel.default_support(
-            Rows(kernel, x, x_counts), direct, (low - origin, high - origin)
-        )
+        allowed = low - origin, high - origin
+        bounds = kernel.default_support(Rows(kernel, x, x_counts), direct, allowed)
         kernel = kernel.within(bounds)
         rows = Rows(kernel, x, x_counts)
         log_jacobian = np.sum(x_counts * log_jacobian) if np.any(log_jacobian) else 0.0
         grid = None if kernel.z_labels is None else np.arange(float(len(kernel.z_labels)))
-        return cls(stated, kernel, rows, direct, bounds, origin, float(log_jacobian), grid)
+        return cls(stated, kernel, rows, direct, bounds, allowed, origin, float(log_jacobian), grid)
 
     @property
     def n_direct(self) -> int:

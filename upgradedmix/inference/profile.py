@@ -117,7 +117,8 @@ class Profile:
         elif cuts is None:
             edges = _edges(stated, self._placement.probes)
         else:
-            edges = _beside(stated, cuts, self._placement.problem.origin, route.bounds)
+            problem = self._placement.problem
+            edges = _beside(stated, cuts, problem.origin, problem.allowed)
         at, edges = self._drawn_in(stated, edges)
         # The solver judges how far a constraint is missed against a spread of 1.
         points, weights = self._points, self._fitted.weights
