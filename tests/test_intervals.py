@@ -433,10 +433,18 @@ def test_the_default_interval_of_a_skewed_spread_reaches_past_the_profile():
 def test_a_default_support_does_not_bound_a_probability():
     rng, kernel = np.random.default_rng(0), kernels.StudentT(0.5, 3)
     z = rng.lognormal(size=1100)
-    res = UpgradedMixture(kernel.rvs(z[100:], rng), z[:100], kernel).fit()
+    res = UpgradedMixture(x := kernel.rvs(z[100:], rng), z[:100], kernel).fit()
     beyond = res.support_limits[1] + 1
     near, far = res.sf([beyond, 1e4]).conf_int()[1]
     assert near > stats.lognorm(1).sf(beyond) > 0.005
     # No row is explained from so far off, which leaves the binomial bound for no events.
     assert far == pytest.approx(-np.expm1(-stats.chi2.ppf(0.95, 1) / 2 / 1100), rel=0.01)
-    assert beyond < res.quantile(0.99).conf_int().iloc[0, 1] < 30
+    free = UpgradedMixture(x, z[:100], kernel, support=(-1e5, 1e5)).fit().quantile(0.99)
+    high = res.quantile(0.99).conf_int().iloc[0, 1]
+    assert beyond < high == pytest.approx(free.conf_int().iloc[0, 1], rel=0.02)
+
+
+def test_a_lengthened_spread_stays_within_what_the_support_allows():
+    z = np.append(np.linspace(0, 0.1, 19), 1.0)
+    res = UpgradedMixture(None, z, kernels.Normal(0.1), support=(0, 1)).fit([fn.Std(), fn.Var()])
+    np.testing.assert_allclose(res.conf_int()[1], [0.5, 0.25])

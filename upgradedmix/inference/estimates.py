@@ -22,6 +22,7 @@ from upgradedmix.inference.student import (
 _SLIGHT_LEEWAY = 0.25
 # From this skewness of its estimate, a spread's profile interval covers under 94%.
 _SKEWED = 0.15
+_TAIL = 0.05
 _DENORMAL = 1e-320
 _HIDDEN = "it depends on where mass lies within the intervals of x, which censoring hides"
 _THIN = "it depends on the spread within intervals of x that hold only one or two exact values"
@@ -228,6 +229,13 @@ class FunctionalEstimates(Estimates):
         unit = 2 * self.estimator.unit_covariance([linear.centred]).item()
         variance = self.covariance[index, index] / unit / unit
         rise = student_shifts(alpha, variance, kurtosis_df(kurtosis), skewness, kurtosis)[1]
+        if (places := self.estimator.possible()).ndim == 1:
+            # No spread is more than half the range.
+            with np.errstate(all="ignore"):
+                values = linear.centred(places)
+                rise = np.fmin(
+                    rise, (np.nanmax(values) - np.nanmin(values)) / np.sqrt(2 * unit) - 1
+                )
         return float(linear.value * (1 + rise) ** (unit / linear.value))
 
     def default_method(self, index: int) -> str:
@@ -240,6 +248,9 @@ class FunctionalEstimates(Estimates):
         if method == "wald":
             return super().interval(index, alpha, method)
         critical = critical_value(alpha)
+        if method == "profile" and (free := self._for_tails([index])) is not self:
+            low, high = free.interval(index, alpha, method)
+            return min(low, linear.value), max(high, linear.value)
         if method.startswith("profile"):
             low, high = self._ratio.interval(index, critical)
             if method == "profile+":
@@ -261,4 +272,20 @@ class FunctionalEstimates(Estimates):
         return LikelihoodRatio(self.estimator, self.functionals, self.linears, spreads, errors)
 
     def deviance(self, coefficients: Array, constants: Array) -> tuple[float, float]:
-        return self._ratio.deviance(coefficients, constants)
+        used = np.flatnonzero(coefficients.any(axis=0))
+        return self._for_tails(used.tolist())._ratio.deviance(coefficients, constants)
+
+    def _for_tails(self, used: list[int]) -> "FunctionalEstimates":
+        """Return the estimates whose profile suits the ``used`` parameters.
+
+        A default support keeps outliers from a mean, but would rule out the events of a tail.
+        """
+        shares = [self.linears[j].probability for j in used]
+        tails = [min(share, 1 - share) for share in shares if share is not None]
+        if len(tails) < len(used) or min(tails, default=1) >= _TAIL:
+            return self
+        return self if self.estimator.unbounded is self.estimator else self._unbounded
+
+    @cached_property
+    def _unbounded(self) -> "FunctionalEstimates":
+        return FunctionalEstimates(self.estimator.unbounded, self.names, self.functionals)

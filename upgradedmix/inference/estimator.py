@@ -55,6 +55,11 @@ class Estimator(ABC):
         """The values of z at which the likelihood of some row jumps, if it is otherwise flat."""
         return np.empty(0)
 
+    @property
+    def unbounded(self) -> "Estimator":
+        """This estimator without a default support that only steadies it."""
+        return self
+
     @abstractmethod
     def possible(self) -> Array:
         """Return values that z could take, among the fitted ones and well beyond them."""

@@ -94,6 +94,13 @@ class MaximumLikelihood(Estimator):
         ends = np.concatenate(kernel.ends(self.problem.rows.x)).clip(*self.problem.bounds)
         return self.problem.decode(ends[np.isfinite(ends)])
 
+    @cached_property
+    def unbounded(self) -> "MaximumLikelihood":
+        problem = self.problem
+        if problem.grid is not None or np.array_equal(problem.bounds, problem.allowed):
+            return self
+        return self.refitted(replace(problem, bounds=problem.allowed))
+
     def possible(self) -> Array:
         return self.placement.decode(self.placement.probes)
 
@@ -175,7 +182,11 @@ class MaximumLikelihood(Estimator):
         second, third, fourth = moments
         if not second > 0:
             return np.zeros(2)
-        share = 1 / self.n_direct if variance is None else variance / linear.value**2 / second
+        share = (
+            1 / self.n_direct
+            if variance is None
+            else variance / linear.value / linear.value / second
+        )
         return np.array(
             [third * np.sqrt(share / second**3), max(fourth / second**2 - 1, 0) * share]
         )

@@ -69,7 +69,7 @@ class Placement:
         low, high = points[[0, -1]]
         outward = (high - low or max(abs(high), 1.0)) * np.geomspace(1e-3, 1e3, 20)
         spread = np.concatenate([points, np.linspace(low, high, 64), low - outward, high + outward])
-        return distinct(spread.clip(*self.problem.allowed))
+        return distinct(spread.clip(*self.problem.bounds))
 
     def on_points(self, functions: Sequence[Function]) -> Functions:
         """Return ``functions`` of the user's z as one of coded points."""
@@ -91,6 +91,6 @@ class Placement:
         is_of_z = problem.kernel.z_labels is None and cuts_of([linear.influence]) is not None
         if functional.is_step and is_of_z:
             # A quantile of z itself cannot leave the support.
-            low, high = problem.decode(np.array(problem.allowed))
+            low, high = problem.decode(np.array(problem.bounds))
             return replace(linear, limits=(low, high))
         return linear

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
+from scipy import linalg
 
 from upgradedmix._blocks import blocks, blockwise
 from upgradedmix._typing import Array, Bounds
@@ -118,12 +119,14 @@ class Profile:
             edges = _edges(stated, self._placement.probes)
         else:
             problem = self._placement.problem
-            edges = _beside(stated, cuts, problem.origin, problem.allowed)
+            edges = _beside(stated, cuts, problem.origin, problem.bounds)
         at, edges = self._drawn_in(stated, edges)
         # The solver judges how far a constraint is missed against a spread of 1.
         points, weights = self._points, self._fitted.weights
-        squares = [np.square(at(points[block])) @ weights[block] for block in blocks(len(points))]
-        scale = np.sqrt(np.sum(squares, axis=0))[:, None]
+        terms = (at(points[block]) * np.sqrt(weights[block]) for block in blocks(len(points)))
+        # BLAS takes a norm without squaring, which would overflow in extreme units.
+        norms = [[linalg.norm(row, check_finite=False) for row in each] for each in terms]
+        scale = np.hypot.reduce(norms, axis=0)[:, None]
         scale[~((scale > 0) & (scale < np.inf))] = 1.0
         is_anywhere = route.grid is not None and self._is_bounded(stated, route.grid)
         reach = np.concatenate([self._placement.reach(at), route.grid if is_anywhere else edges])
@@ -166,12 +169,13 @@ class _Damping:
     """Shortens the steps of an iteration that swings, as mass can from one tail to the other."""
 
     def __init__(self) -> None:
-        self._share, self._radius = 1.0, np.inf
+        self._share, self._radius, self._unit = 1.0, np.inf, 0.0
         self._last: Array | None = None
 
     def share(self, step: Array) -> float:
         """Return how much of ``step`` to take: Aitken's share, in a radius that swings shrink."""
-        last, self._last = self._last, step
+        self._unit = self._unit or float(np.abs(step).max()) or 1.0
+        last, self._last = self._last, (step := step / self._unit)
         if last is not None and step.any():
             if last @ step < 0:
                 self._radius = self._share * float(np.linalg.norm(last))

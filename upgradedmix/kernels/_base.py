@@ -58,6 +58,9 @@ class Kernel(Density):
     unidentified: str | None = None
     """Why x alone does not determine the distribution of z, if it does not."""
 
+    has_soft_support: bool = False
+    """Whether `default_support` only steadies a fit that is also possible without it."""
+
     rules: ClassVar[dict[str, Rule]] = {}
     """The check of each argument that may vary by row."""
 

@@ -23,7 +23,7 @@ QuantileFunction = Callable[[Array], Array]
 class LocationKernel(Kernel):
     """A kernel whose likelihood has one shape, wherever x lies."""
 
-    located = True
+    located = has_soft_support = True
 
     @abstractmethod
     def spread(self, x: Array) -> Array | float: ...

@@ -43,6 +43,7 @@ class Rounded(Kernel):
         self.kernel, self.step = kernel, shared("step", step)
         self.dim, self.domain, self.row_index = kernel.dim, kernel.domain, kernel.row_index
         self.row_arguments, self.smooth = kernel.row_arguments, kernel.smooth and self.located
+        self.has_soft_support = kernel.has_soft_support
         self.reach = kernel.reach if self.located else np.inf
 
     @property

@@ -224,8 +224,7 @@ def _start(
             warm = _woken(near.point.measure, total)
         else:
             warm = _pruned(near.point, functions(near.point.program.points), total)
-            # Past a default support only the present edges may hold mass.
-            warm = warm.keeping(within(warm.atoms, route.bounds)).adding(extra, 0.1 / total)
+            warm = warm.adding(extra, 0.1 / total)
         warm = carried(warm, near.route.direct, route.direct)
         inside = np.array_equal(warm.atoms, np.clip(warm.atoms, *constraints.bounds))
         if inside and _attainable(np.hstack([sides[:, : len(warm.direct)], functions(warm.atoms)])):

@@ -77,6 +77,11 @@ class Pooled(Estimator):
             influences, lambda part, h, s: part.planned_covariance(h, s * m, s * n), m + n
         )
 
+    @cached_property
+    def unbounded(self) -> "Pooled":
+        parts = [part.unbounded for part in self.parts]
+        return self if parts == list(self.parts) else type(self)(parts, self._sizes)
+
     def possible(self) -> Array:
         chosen = spaced(len(self.parts), _PROBED_GROUPS)
         return np.concatenate([self.parts[group].possible() for group in chosen])
