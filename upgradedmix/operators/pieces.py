@@ -103,9 +103,7 @@ class Pieces:
             found[which] = known[where]
         # Only an end is known exactly, so any other jump is placed just on its upper side.
         below, above = shape(found + _ASTRAY * width * np.array([[-1], [1]]))
-        jumps = (
-            (np.abs(above - below) > 1e-7) & (np.maximum(above, below) > 0) & ~np.isin(found, ends)
-        )
+        jumps = (np.abs(above - below) > 1e-7) & ~np.isin(found, ends)
         corners = np.unique(found + jumps * np.sign(above - below) * _ASTRAY * width)
         return cls(shape, width, corners, levels, middle, reach, body)
 

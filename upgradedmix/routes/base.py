@@ -210,7 +210,4 @@ class Route(ABC):
         The functions are smooth but at the sorted ``cuts``; with None, perhaps nowhere.
         """
         program = self.program(solved.atoms)
-        weights = program.weights(solved)
-        return program.information(weights, program.operator.dot(weights)).inverse_form(
-            functions(program.points)
-        )
+        return program.information(program.weights(solved)).inverse_form(functions(program.points))

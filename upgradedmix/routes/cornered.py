@@ -130,8 +130,8 @@ class CorneredRoute(ShiftRoute):
             if len(self._pieces.cusps):
                 bulge = np.maximum(bulge, _under_secants(gaps, heights) - higher)
             least = np.clip((heights.max() / self.total - 1) / 100, _SLIGHT, 0.01) * self.total
-            # The lattice skips only stretches in which no row's likelihood is concave.
             finest = 1e-10 * self._width + 32 * np.spacing(np.abs(points[1:]))
+            # The lattice skips only stretches in which no row's likelihood is concave.
             is_split = (finest < gaps) & (gaps < 2 * self._width)
             hiding = np.flatnonzero((higher + bulge > self.total) & (bulge > least) & is_split)
             if not len(hiding):

@@ -70,8 +70,9 @@ class Program:
         direct = self.counts[self._fixed] @ np.log(weights[self._fixed])
         return float(self.row_counts @ log_density + direct)
 
-    def information(self, weights: Array, density: Array) -> Information:
+    def information(self, weights: Array, density: Array | None = None) -> Information:
         """Return the observed information in the ``weights``."""
+        density = self.operator.dot(weights) if density is None else density
         dual, columns = self.row_counts / density, self.counts / np.square(weights)
         bound = columns + self.operator.rdot(dual) / weights
         return Information(self.operator, Curvature(dual / density, columns, bound))

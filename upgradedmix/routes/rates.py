@@ -37,11 +37,8 @@ class _Band:
         """Return up to ``size`` rates, and the share of each in every row's likelihood."""
         if len(rates := distinct(self.rates)) <= size:
             return rates, self.peaks * (self.rates == rates[:, None])
-        middle, half, nodes = (
-            (rates[-1] + rates[0]) / 2,
-            np.ptp(rates) / 2,
-            chebyshev.chebpts1(size),
-        )
+        middle, half = (rates[-1] + rates[0]) / 2, np.ptp(rates) / 2
+        nodes = chebyshev.chebpts1(size)
         lagrange = np.linalg.inv(chebyshev_table(nodes, size))
         shares = lagrange @ chebyshev_table((self.rates - middle) / half, size)
         return middle + half * nodes, self.peaks * shares
@@ -93,8 +90,8 @@ class RateColumns(Columns):
             return super().operator(points, store=store, rough=rough)
         (bands, others), order = self._bands, np.argsort(points, kind="stable")
         sorting = sparse.csr_array((np.ones(len(points)), (order, np.arange(len(points)))))
-        size = _ROUGH if rough else _EXACT
-        pieces = [Piece(band.rows, _Blend(band, points[order], size), sorting) for band in bands]
+        ordered, size = points[order], _ROUGH if rough else _EXACT
+        pieces = [Piece(band.rows, _Blend(band, ordered, size), sorting) for band in bands]
         if len(others):
             plain = self.take(others).operator(points, store=store, rough=rough)
             pieces.append(Piece.at(others, plain, np.ones(len(points), dtype=bool)))

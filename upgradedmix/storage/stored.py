@@ -132,7 +132,7 @@ class StoredEstimates(Estimates):
     @cached_property
     def shapes(self) -> Array:
         saved = decode(self.saved.get("shapes"))
-        return np.zeros((len(self.names), 2)) if saved is None else saved
+        return super().shapes if saved is None else saved
 
     def default_method(self, index: int) -> str:
         return self.saved["methods"][index]
