@@ -1,4 +1,4 @@
-"""Labels for the boxes of a grid."""
+"""Points grouped by the boxes of a grid."""
 
 from collections.abc import Iterable
 
@@ -16,6 +16,30 @@ def box_labels(coordinates: Iterable[Array]) -> Array:
         labels += numbers
     # NumPy sorts 16-bit labels by radix, several times faster than wider ones.
     return labels.astype(np.min_scalar_type(int(labels.max())))
+
+
+def boxes_of(places: Array, side: float) -> Array:
+    """Number from 0 the boxes, with this ``side``, that hold ``places``."""
+    return np.unique(box_labels(np.floor(np.atleast_2d(places.T) / side)), return_inverse=True)[1]
+
+
+def means_by(boxes: Array, values: Array, counts: Array) -> tuple[Array, Array]:
+    """Return the mean of the ``values`` in each box, and its total count."""
+    totals = np.bincount(boxes, counts)
+    sums = np.array([np.bincount(boxes, counts * column) for column in np.atleast_2d(values.T)])
+    return (sums / totals).T.reshape(-1, *values.shape[1:]), totals
+
+
+def leaders_of(places: Array, side: float) -> Array:
+    """Return for each of ``places`` the index of that nearest the mean of those in its box."""
+    boxes = boxes_of(places, side)
+    means = means_by(boxes, places, np.ones(len(places)))[0]
+    distances = np.linalg.norm(places - means.take(boxes, axis=0), axis=1)
+    least, leaders = np.full(len(means), np.inf), np.empty(len(means), dtype=int)
+    np.minimum.at(least, boxes, distances)
+    nearest = np.flatnonzero(distances == least[boxes])
+    leaders[boxes[nearest]] = nearest
+    return leaders[boxes]
 
 
 def _numbered(values: Array) -> Array:

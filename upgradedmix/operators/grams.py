@@ -12,12 +12,12 @@ _MOST_FALL = 1e3
 def gram_of(block: Array, rows: Array) -> Array:
     """Return ``block diag(rows) blockᵀ``."""
     # NumPy halves the work of a product with its own transpose.
-    root = block * np.sqrt(np.abs(rows))
+    root = block * np.sqrt(np.abs(rows), dtype=block.dtype)
     gram = root @ root.T
     if rows.min() < 0:
         negative = root.compress(rows < 0, axis=1)
         gram -= 2 * (negative @ negative.T)
-    return gram
+    return gram.astype(float, copy=False)
 
 
 class KeptGrams:

@@ -27,8 +27,10 @@ _THINNED_FROM = 200
 _AFFORDABLE = 5e8
 _MANY_LINES, _RUN = 1500, 128
 _MAX_PIVOTED = 2000
+# Tiles that hold this share of the entries are quicker to factor as one.
+_FULL = 0.4
 
-SINGLE_FLOOR = 1e-20
+SINGLE_FLOOR = 1e-18
 """Least entry in single precision: it keeps products clear of denormal numbers, which are slow."""
 
 
@@ -36,7 +38,7 @@ class MatrixOperator(TiledOperator):
     """Holds its ``tiles``, which divide the rows among them. A single tile has every line."""
 
     def __init__(self, tiles: list[Tile], size: int, log_scale: Array) -> None:
-        self._filled = [tile for tile in tiles if tile.lines.size]
+        self._filled = [tile for tile in tiles if tile.block.size]
         super().__init__(self._filled.__iter__, size, log_scale)
         self.tiles, self.is_dense = tiles, len(tiles) == 1
 
@@ -83,14 +85,15 @@ class MatrixOperator(TiledOperator):
 
     def _dense_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
         lines, rows, block = self.tiles[0]
+        weights = curvature.rows[rows]
         if self.size > _MANY_LINES:
             # So many atoms stand far apart, and each has its curvature in a few runs of rows.
             runs = [slice(start, start + _RUN) for start in range(0, len(rows), _RUN)]
-            blocks = [(lines, block[:, run], curvature.rows[run]) for run in runs]
+            blocks = [(lines, block[:, run], weights[run]) for run in runs]
             blocks = thinned(blocks, curvature.columns)
             if max(len(each[0]) for each in blocks) < self.size / 3:
                 return frontal_inverse(_grams(blocks), curvature.columns), False
-        gram = curvature.kept.of(0, block, curvature.rows)
+        gram = curvature.kept.of(0, block, weights)
         return dense_inverse(gram.copy(), curvature.columns), True
 
     def gram(self, weights: Array) -> Array:
@@ -120,6 +123,26 @@ class MatrixOperator(TiledOperator):
             for lines, rows, block in self.tiles
         ]
         return MatrixOperator(tiles, int(marked.sum()), self.log_scale)
+
+    def on_rows(self, marked: Array) -> "MatrixOperator":
+        """Return the entries of the ``marked`` rows, which serve only to factor a curvature."""
+        if marked.all():
+            return self
+        tiles = [
+            Tile(lines, rows[marked[rows]], block.compress(marked[rows], axis=1))
+            for lines, rows, block in self.tiles
+        ]
+        return MatrixOperator(tiles, self.size, self.log_scale)
+
+    def compacted(self) -> "MatrixOperator":
+        """Return one tile in single precision, if that is quicker to factor."""
+        rows = np.concatenate([tile.rows for tile in self.tiles])
+        if self.is_dense or self.entries < _FULL * self.size * len(rows):
+            return self
+        whole, stop = np.zeros((self.size, len(rows)), np.float32), 0
+        for lines, own, block in self.tiles:
+            whole[lines, stop : (stop := stop + len(own))] = block + SINGLE_FLOOR
+        return MatrixOperator([Tile(np.arange(self.size), rows, whole)], self.size, self.log_scale)
 
     def pooled(self, labels: Array, shares: Array) -> "MatrixOperator":
         """Return a line for each label: the sum of those that bear it, times their ``shares``."""

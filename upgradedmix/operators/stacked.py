@@ -23,7 +23,7 @@ _DRIFT = 0.2
 class StackedOperator(Operator):
     """The many columns of the direct points, then the few of the free atoms."""
 
-    def __init__(self, direct: Operator, size: int, free: Lines) -> None:
+    def __init__(self, direct: Operator, size: int, free: Operator) -> None:
         self._direct, self._size, self._free = direct, size, free
         self.log_scale = direct.log_scale
 

@@ -109,6 +109,11 @@ class Columns:
                     lines[down], rows[across], self._piece(points[lines[down]], rows[across])
                 )
 
+    def on_rows(self, points: Array, marked: Array) -> MatrixOperator:
+        """Return `MatrixOperator.on_rows` of the `matrix`, without its other entries."""
+        pattern = [(lines, rows[marked[rows]]) for lines, rows in self._pattern(points)]
+        return self._held(points, pattern)
+
     def matrix(self, points: Array) -> Lines:
         pattern = self._pattern(points)
         refuse_above(_MAX_FREE, len(self.x), len(points), _entries(pattern))
@@ -136,8 +141,8 @@ class Columns:
         return self.kernel.take(rows).log_slopes(self.x[rows], points[:, None])
 
     def _piece(self, points: Array, rows: Array, out: Array | None = None) -> Array:
-        if not len(points):
-            return np.empty((0, len(rows))) if out is None else out
+        if not len(points) * len(rows):
+            return np.empty((len(points), len(rows))) if out is None else out
         logs = self.kernel.take(rows).logpdf(self.x[rows], points[:, None]) - self.log_scale[rows]
         if out is not None and out.dtype == np.float32:
             return np.exp(

@@ -9,6 +9,7 @@ from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.buffers import empty_blocks
 from upgradedmix.operators.convolved import ConvolvedOperator
 from upgradedmix.operators.matrix import MatrixOperator
+from upgradedmix.operators.sloped import SlopedOperator
 from upgradedmix.operators.stacked import Lines
 from upgradedmix.operators.tiled import Tile
 from upgradedmix.routes.columns import Columns
@@ -38,10 +39,13 @@ def gradient_near(
 
 def with_slopes(
     columns: Columns, lines: Lines, dual: Array, points: Array, widths: Array, bounds: Bounds
-) -> tuple[Callable[[Array], Lines], Local]:
+) -> tuple[Callable[[Array], Lines | SlopedOperator], Local]:
     """Return a map from `Slopes` steps to ``lines`` with their rises, and `gradient_near`."""
     if isinstance(lines, ConvolvedOperator):
         return lines.with_slopes, _in_widths(lines.derivatives(dual), widths)
+    if columns.kernel.normal_precision is not None:
+        normal = _Normal(columns, points, widths)
+        return partial(normal.sloped, lines), normal.local(lines.tiles, dual)
     slopes, local = _slopes_near(columns, lines, dual, points, widths, bounds)
     offsets = lines.size * np.arange(1 + widths.shape[1])[:, None]
 
@@ -72,10 +76,6 @@ def _slopes_near(
         sums = np.zeros((3, len(points)))
         stated = [_stated_slopes(columns, tile, dual, points, sums) for tile in lines.tiles]
         return [partial(_along, [each]) for each in stated], _in_widths(sums, widths)
-    if columns.kernel.normal_precision is not None:
-        normal = _Normal(columns, points, widths)
-        local = normal.local(lines.tiles, dual)
-        return [partial(normal.along, tile) for tile in lines.tiles], local
     stencil = Stencil(points, widths, bounds)
     slopes: list[Slopes] = []
     sums = np.zeros((1 + len(stencil.around), len(points)))
@@ -114,27 +114,27 @@ class _Normal:
     """A normal likelihood's derivatives are its moments, which spares 5 or 9 evaluations of it."""
 
     def __init__(self, columns: Columns, points: Array, widths: Array) -> None:
-        precision, self._centre = columns.kernel.normal_precision, points[:1].T
+        precision, middle = columns.kernel.normal_precision, np.median(points, axis=0)
         assert precision is not None
         self._columns, self._precision, self._widths = columns, precision, widths
-        self._points = (points - points[0]) @ precision
+        self._points = (points - middle) @ precision
+        centres = columns.kernel.locate(columns.x)
+        self._rows = precision @ np.subtract(centres.T, middle[:, None], order="C")
 
-    def _rows(self, tile: Tile) -> Array:
-        centres = self._columns.kernel.locate(self._columns.x.take(tile.rows, axis=0))
-        return self._precision @ np.subtract(centres.T, self._centre, order="C")
-
-    def along(self, tile: Tile, steps: Array, out: Array) -> None:
+    def sloped(self, lines: MatrixOperator, steps: Array) -> SlopedOperator:
+        """Return ``lines`` with their rises over (lines, d, d) ``steps``."""
         steps = steps.transpose(2, 0, 1)
-        np.matmul(steps, self._rows(tile), out=out)
-        out -= np.vecdot(steps, self._points[tile.lines])[..., None]
-        out *= tile.block
+        factors = np.zeros((1 + len(steps), len(self._points), 1 + len(steps)))
+        factors[0, :, 0], factors[1:, :, 1:] = 1, steps
+        factors[1:, :, 0] = -np.vecdot(steps, self._points)
+        return SlopedOperator(lines, factors, np.vstack([np.ones(len(self._rows.T)), self._rows]))
 
     def local(self, tiles: Iterable[Tile], dual: Array) -> Local:
         """Expand the sum, weighted by ``dual``, of the likelihoods in ``tiles``."""
         points, widths = self._points, self._widths
         moments = np.zeros((len(points), 1 + len(self._precision) + self._precision.size))
         for tile in tiles:
-            rows, zeroth = self._rows(tile), dual[None, tile.rows]
+            rows, zeroth = self._rows.take(tile.rows, axis=1), dual[None, tile.rows]
             first = rows * zeroth
             powers = np.concatenate([zeroth, first, *(first * rows[:, None])])
             moments[tile.lines] += tile.block @ powers.T

@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 from upgradedmix._records import record
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
+from upgradedmix.operators.sloped import SlopedOperator
 from upgradedmix.operators.stacked import Lines
 from upgradedmix.routes.columns import Columns
 from upgradedmix.routes.derivatives import with_slopes
@@ -36,7 +37,7 @@ class Motion:
 
     operator: Operator
     """The columns of the direct points, the atoms and the slopes."""
-    free: Lines
+    free: Operator
     """The columns of the atoms and the slopes."""
     curvature: Array
     atoms: Array
@@ -51,7 +52,7 @@ class Motion:
         cls,
         columns: Columns,
         lines: Lines,
-        joined: Callable[[Lines], Operator],
+        joined: Callable[[Lines | SlopedOperator], Operator],
         measure: Measure,
         widths: Array,
         bounds: Bounds,

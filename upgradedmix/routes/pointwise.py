@@ -8,12 +8,16 @@ import numpy as np
 from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, Information, Operator
+from upgradedmix.operators.convolved import ConvolvedOperator
 from upgradedmix.operators.costly import CostlyOperator
+from upgradedmix.operators.guided import Guide, GuidedOperator, wants_guide
 from upgradedmix.operators.matrix import MatrixOperator
+from upgradedmix.operators.sloped import SlopedOperator
 from upgradedmix.operators.stacked import Lines, join
 from upgradedmix.operators.threads import threads_for
 from upgradedmix.routes.base import SKETCH_SIZE, Certificate, Focus, Functions, Peaks, Route, Tilt
 from upgradedmix.routes.blanket import blanket
+from upgradedmix.routes.guide import guide_of
 from upgradedmix.routes.motion import COLLISION, SAME_ATOM, Motion, groups_within, pooled
 from upgradedmix.routes.program import Measure, Program
 from upgradedmix.routes.samples import Direct, Rows
@@ -41,8 +45,9 @@ class PointwiseRoute(Route):
         self.grid = search.lattice.points if search.on_grid else None
 
     def __getstate__(self) -> dict[str, object]:
-        # Copies, and the bootstrap's workers, have no use for this large matrix.
-        return {name: value for name, value in vars(self).items() if name != "_direct_operator"}
+        # Copies, and the bootstrap's workers, have no use for these large matrices.
+        large = "_direct_operator", "_guide"
+        return {name: value for name, value in vars(self).items() if name not in large}
 
     @cached_property
     def _direct_operator(self) -> Operator:
@@ -57,8 +62,17 @@ class PointwiseRoute(Route):
     def _stiffness(self) -> float:
         return float(self.rows.counts.sum() / max(self.direct.counts.sum(), 1))
 
-    def _joined(self, lines: Lines) -> Operator:
-        return join(self._direct_operator, len(self.direct), lines, self._stiffness)
+    @cached_property
+    def _guide(self) -> Guide | None:
+        return guide_of(self.search.columns, self.direct, self._stiffness)
+
+    def _joined(self, lines: Lines | SlopedOperator) -> Operator:
+        direct, size = self._direct_operator, len(self.direct)
+        if not isinstance(lines, ConvolvedOperator) and wants_guide(direct, lines) and self._guide:
+            return GuidedOperator(direct, size, lines, self._guide)
+        if isinstance(lines, SlopedOperator):
+            lines = lines.on_rows(np.ones(len(self.rows), dtype=bool))
+        return join(direct, size, lines, self._stiffness)
 
     def program(self, atoms: Array) -> Program:
         return self._program(atoms, self.search.columns.matrix(atoms))

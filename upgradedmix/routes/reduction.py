@@ -81,14 +81,10 @@ def plane_nodes(
         labels = np.floor(kernel.row_position(x).T / (_CELL * step))
         cells = Cells(list(x.T), list(labels), (_CELL_NODES + more, _CELL_NODES + more))
         return cells, kernel, np.concatenate([cells.nodes.T, x[cells.kept]])
-    if x.ndim > 1 or not kernel.per_row or tuple(kernel.per_row) != kernel.row_arguments[:1]:
+    if (found := banded(kernel, x, step)) is None:
         return None
-    ((name, argument),) = kernel.per_row.items()
-    bands = bands_of(argument, step)
-    location = kernel.locate(x)
-    middles = np.exp((bands + 0.5) * (_BAND * step))
-    position = kernel.replace(**{name: middles}).stabilise(location)
-    labels = np.floor(position / (_CELL * step))
+    ((name, argument),), (bands, position) = kernel.per_row.items(), found
+    location, labels = kernel.locate(x), np.floor(position / (_CELL * step))
     if (whole := kernel.small_counts(x)) is not None:
         # Each has a cell to itself, along which the count is constant and not the location.
         location, labels = np.where(whole, x, location), np.where(whole, -1 - x, labels)
@@ -101,6 +97,16 @@ def plane_nodes(
         kernel.replace(**{name: np.concatenate([cells.nodes[0], argument[cells.kept]])}),
         np.concatenate([nodes, x[cells.kept]]),
     )
+
+
+def banded(kernel: Density, x: Array, step: float) -> tuple[Array, Array] | None:
+    """Return each row's band, and its place in the widths of that, if only sharpness varies."""
+    if x.ndim > 1 or not kernel.per_row or tuple(kernel.per_row) != kernel.row_arguments[:1]:
+        return None
+    ((name, argument),) = kernel.per_row.items()
+    bands = bands_of(argument, step)
+    middles = np.exp((bands + 0.5) * (_BAND * step))
+    return bands, kernel.replace(**{name: middles}).stabilise(kernel.locate(x))
 
 
 def bands_of(argument: Array, step: float = STEP) -> Array:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from upgradedmix._typing import Array
-from upgradedmix.operators.boxes import box_labels
+from upgradedmix.operators.boxes import boxes_of, means_by
 from upgradedmix.routes.density import Density
 from upgradedmix.routes.reduction import is_wide, reduce_direct, reduce_rows
 from upgradedmix.routes.samples import Direct, Rows
@@ -35,33 +35,20 @@ def rough_samples(given: Rows, rows: Rows, direct: Direct, step: float) -> tuple
     return rows, direct
 
 
-def _boxes(kernel: Density, points: Array, side: float) -> Array:
-    """Number the ``points`` of z by the box, ``side`` widths across, that holds each."""
-    labels = box_labels(np.floor(kernel.stabilise(points).T / side))
-    return np.unique(labels, return_inverse=True)[1]
-
-
-def _means(boxes: Array, values: Array, counts: Array) -> tuple[Array, Array]:
-    """Return the mean of the (rows, k) ``values`` in each box, and its total count."""
-    totals = np.bincount(boxes, counts)
-    sums = np.column_stack([np.bincount(boxes, counts * column) for column in values.T])
-    return sums / totals[:, None], totals
-
-
 def _pooled(kernel: Density, points: Array, counts: Array) -> tuple[Array, Array]:
-    return _means(_boxes(kernel, points, _BOX), points, counts)
+    return means_by(boxes_of(kernel.stabilise(points), _BOX), points, counts)
 
 
 def _crosses(rows: Rows) -> Rows:
     """Replace the rows of each crowded box by two on each axis, with their mean and covariance."""
     kernel, dim = rows.kernel, rows.kernel.dim
     centres, unit = kernel.locate(rows.x), kernel.spread(rows.x)
-    boxes = _boxes(kernel, centres, _CROSS)
-    means, totals = _means(boxes, centres, rows.counts)
+    boxes = boxes_of(kernel.stabilise(centres), _CROSS)
+    means, totals = means_by(boxes, centres, rows.counts)
     apart = (centres - means[boxes]) / unit
     products = (apart[:, None] * apart[:, :, None]).reshape(len(apart), -1)
     crowded = np.bincount(boxes) > 2 * dim
-    covariances = _means(boxes, products, rows.counts)[0][crowded].reshape(-1, dim, dim)
+    covariances = means_by(boxes, products, rows.counts)[0][crowded].reshape(-1, dim, dim)
     variances, axes = np.linalg.eigh(covariances)
     arms = np.sqrt(dim * variances.clip(0))[..., None] * axes.mT * unit
     nodes = (means[crowded, None] + np.concatenate([arms, -arms], axis=1)).reshape(-1, dim)
