@@ -68,12 +68,23 @@ class Operator(ABC):
 
 
 class Information:
-    """Solves with one curvature matrix: the Newton system and the covariance."""
+    """Solves with one curvature matrix: the Newton system and the covariance.
 
-    def __init__(self, operator: Operator, curvature: Curvature) -> None:
+    A ``guess`` is the `preconditioner` of nearly the same matrix.
+    """
+
+    def __init__(
+        self, operator: Operator, curvature: Curvature, guess: LinearMap | None = None
+    ) -> None:
         self._curvature = curvature = operator.solvable(curvature)
-        self._inverse, self._exact = operator.approximate_inverse(curvature)
+        found = operator.approximate_inverse(curvature) if guess is None else (guess, False)
+        self._inverse, self._exact = found
         self.operator = operator if self._exact else operator.rough()
+
+    @property
+    def preconditioner(self) -> LinearMap | None:
+        """The approximate inverse, unless it is exact."""
+        return None if self._exact else self._inverse
 
     @cached_property
     def _gram(self) -> LinearMap:

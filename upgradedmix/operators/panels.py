@@ -9,10 +9,7 @@ import numpy as np
 from upgradedmix._blocks import BLOCK
 from upgradedmix._records import record
 from upgradedmix._typing import Array
-from upgradedmix.operators.gauss import gauss_rules
-
-ORDER = 4
-"""Nodes of the Gauss rule on a panel. A panel with no more points than this keeps them."""
+from upgradedmix.operators.gauss import ORDER, gauss_rules
 
 _STRETCH = 32
 _CHEBYSHEV = np.cos(np.pi * (np.arange(8) + 0.5) / 8)
@@ -51,6 +48,7 @@ class Panels:
         self.sizes = np.diff(starts, append=len(points))
         self.low, self.high = points[starts], points[starts + self.sizes - 1]
         self.crowded = self.sizes > ORDER
+        """The other panels keep their points."""
         self._centre = (self.low + self.high) / 2
         self._half = np.where(self.high > self.low, (self.high - self.low) / 2, 1.0)
 

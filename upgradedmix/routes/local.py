@@ -41,7 +41,11 @@ class Local:
         slope, (low, high) = self.slope, bounds
         movable = ~(((centres <= low) & (slope <= 0)) | ((centres >= high) & (slope >= 0)))
         hessian = self.hessian * (movable[:, :, None] & movable[:, None, :])
-        curvatures, axes = np.linalg.eigh(hessian) if slope.shape[1] > 1 else (hessian[:, 0], 1.0)
+        if slope.shape[1] == 1:
+            return slope * movable, hessian[:, 0], 1.0 * movable[:, :, None]
+        curvatures, axes = np.linalg.eigh(hessian)
+        # Axes that keep their sense from step to step let a factor be used again.
+        axes *= np.copysign(1, axes.sum(axis=1, keepdims=True))
         return slope * movable, curvatures, axes * movable[:, :, None]
 
 

@@ -14,6 +14,7 @@ from upgradedmix.routes.reduced import ReducedSample
 from upgradedmix.routes.reduction import (
     STEP,
     first_step,
+    is_wide,
     reduce_direct,
     reduce_rows,
     support_panels,
@@ -49,7 +50,10 @@ class MatrixRoute(PointwiseRoute):
         self._step = step = step or first_step(self._data)
         self._fine_rows = reduce_rows(self._data, step, finer=True)
         rows = reduce_rows(self._fine_rows, step)
-        self._reduced = _reduced(sample, support_panels(self._data.kernel, sample.points, step))
+        # Beside so many nodes, the fast sums have a few direct points almost for nothing.
+        is_slight = rows.kernel.shifts and is_wide(rows) and 2 * len(sample) < len(rows)
+        panels = None if is_slight else support_panels(self._data.kernel, sample.points, step)
+        self._reduced = _reduced(sample, panels)
         direct = sample if self._reduced is None else self._reduced.direct
         if not rows.kernel.has_one_peak:
             refuse_above(MAX_ENTRIES, len(rows), max(len(direct), _SEARCHED))

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from upgradedmix._typing import Array
-from upgradedmix.operators.panels import ORDER, Panels, Rule, ranges, run_starts
+from upgradedmix.operators.gauss import ORDER
+from upgradedmix.operators.panels import Panels, Rule, ranges, run_starts
 from upgradedmix.routes.base import Functions
 from upgradedmix.routes.samples import Direct
 

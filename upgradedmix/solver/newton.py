@@ -11,7 +11,7 @@ import numpy as np
 
 from upgradedmix._records import record
 from upgradedmix._typing import Array
-from upgradedmix.operators.base import Curvature, Information
+from upgradedmix.operators.base import Curvature, Information, LinearMap
 from upgradedmix.operators.grams import KeptGrams
 from upgradedmix.routes.base import Route
 from upgradedmix.routes.motion import Motion
@@ -23,6 +23,8 @@ _LOST = 12
 _SHRINK = 0.01
 """Least factor by which one step may multiply a positive quantity."""
 _STRANDED, _STARVED, _SHORT = 1e-6, 1e-100, 0.2
+# A step that changes no weight by more than this share, and moves no atom by so many widths.
+_SLIGHT = 0.1
 _NO_SIDES = np.empty((0, 0))
 _LENGTHS = [0.4**power for power in range(10)]
 
@@ -81,7 +83,7 @@ def ascend(
     duals: _Duals | None = None
     centring, errors = 0.1, [np.inf]
     before: tuple[Array, Array] | None = None
-    kept = KeptGrams()
+    kept, guess = KeptGrams(), None
     while True:
         program, weights = point.program, point.weights
         free = program.free
@@ -130,7 +132,8 @@ def ascend(
         rtol = max(min(0.03, error), 0.1 * goal / error)
         # Moving atoms change every entry. Under constraints no step is solved any closer.
         kept.tolerance = 0.0 if motion else 0.03 if len(sides) else min(rtol, 0.03)
-        step = _Step(route, point, duals, gradient, barrier, sides, motion, kept)
+        # Without a step ``before`` this one on the same support, there is no factor to keep.
+        step = _Step(route, point, duals, gradient, barrier, sides, motion, kept, before and guess)
         step.aim(excess, pull, rtol)
         taken = step.search()
         # Rough products have small jumps of their own, on which an atom can catch.
@@ -139,7 +142,7 @@ def ascend(
         point, length = taken
         if on_step is not None:
             on_step()
-        duals = step.next_duals(point, length)
+        duals, guess = step.next_duals(point, length), step.lasting_inverse
         before = weights[free], excess[free]
         centring = max(0.01, min(0.5, (1 - length) ** 2))
     return point
@@ -233,6 +236,7 @@ class _Step:
         sides: Array,
         motion: Motion | None,
         kept: KeptGrams,
+        guess: LinearMap | None,
     ) -> None:
         self._route, self._point, self._duals = route, point, duals
         self._sides, self._motion, self._barrier = sides, motion, barrier
@@ -246,7 +250,7 @@ class _Step:
             self._operator = motion.operator
             columns, bound = (np.concatenate([part, motion.curvature]) for part in (columns, bound))
         self._information = Information(
-            self._operator, Curvature(self._row_curvature, columns, bound, kept)
+            self._operator, Curvature(self._row_curvature, columns, bound, kept), guess
         )
 
     def aim(self, excess: Array, pull: Array, rtol: float) -> None:
@@ -317,10 +321,19 @@ class _Step:
         direct = self._counts @ np.log(trial.weights / point.weights)
         return float(rows + direct - (self._cost * (trial.weights - point.weights)).sum())
 
+    @property
+    def lasting_inverse(self) -> LinearMap | None:
+        """The preconditioner, if this step changes too little for the next to need its own."""
+        weights = self._point.weights
+        momenta = self._direction[len(weights) :]
+        moves = momenta / np.resize(weights[self._point.program.free], len(momenta))
+        is_slight = max(self._largest_change, np.abs(moves).max(initial=0)) < _SLIGHT
+        return self._information.preconditioner if is_slight else None
+
     def next_duals(self, trial: Iterate, length: float) -> _Duals:
         point, duals = self._point, self._duals
         free = point.program.free
-        if len(trial.weights) > _LONG and self._largest_change < 0.1:
+        if len(trial.weights) > _LONG and self._largest_change < _SLIGHT:
             # After so small a step the definitions serve as well, and cost far less.
             slack = self._counts / trial.weights
             return _Duals(slack, point.program.row_counts / trial.density)

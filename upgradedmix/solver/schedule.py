@@ -29,7 +29,7 @@ class Schedule:
             return self.tol / 5
         if route.is_reduced:
             # Weights are recovered as c / (N - D), which magnifies an error in D by N / n.
-            return max(1e-3 * self.tol * route.direct.counts.sum() / route.total, 1e-14)
+            return max(0.02 * self.tol * route.direct.counts.sum() / route.total, 1e-14)
         return self.tol / 5 if len(route.direct) > _LARGE else self.tol / 1000
 
     @property
