@@ -1,5 +1,7 @@
 """Kernels estimated from pairs, and the four estimators."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -478,3 +480,70 @@ def test_one_hypothesis_about_two_classes_has_one_p_value():
     res = fit(x[50:], x[:50], z[:50], kernels.Misclassification())
     share, difference = res.t_test("P(True) = 0.42"), res.t_test("P(False) - P(True) = 0.16")
     assert share.pvalue == pytest.approx(difference.pvalue)
+
+
+@pytest.fixture(scope="module")
+def three_classes():
+    rng = np.random.default_rng(0)
+    z = rng.choice(3, 1500, p=[0.5, 0.3, 0.2])
+    x = np.where(rng.random(1500) < 0.95, z, rng.choice(3, 1500))
+    x, z = np.array(list("abc"))[[x, z]]
+    shares = {name: lambda z, name=name: z == name for name in "abc"}
+    return fit(x[60:], x[:60], z[:60], kernels.Misclassification(), shares)
+
+
+def test_one_hypothesis_about_three_classes_has_one_p_value(three_classes):
+    res = three_classes
+    # One more misjudged pair of the 60 moves the share by 1 / 60.
+    t = (res.params["c"] - 0.27) / np.hypot(res.bse["c"], 1 / 60)
+    saved = pickle.loads(pickle.dumps(res))
+    saved.remove_data()
+    tests = [
+        *(each.t_test(text) for each in (res, saved) for text in ("c = 0.27", "a + b = 0.73")),
+        res.t_test("a + b - c = 0.46"),
+        res.wald_test("a + b = 0.73"),
+        res.functional({"ab": lambda z: z != "c"}).t_test("ab = 0.73"),
+        res.transform(lambda p: 2 * p).t_test("a + b = 1.46"),
+    ]
+    assert_allclose([test.pvalue for test in tests], 2 * stats.t.sf(abs(t), 59), rtol=1e-6)
+    assert np.isnan(res.t_test("a + b + c = 1").pvalue)
+
+
+def test_a_joint_hypothesis_has_one_p_value_however_it_is_stated(three_classes):
+    texts = "a = 0.45, b = 0.3", "b = 0.3, c = 0.25", "a - b = 0.15, a + b - 3 * c = 0"
+    gaps = three_classes.params.to_numpy()[:2] - [0.45, 0.3]
+    # The least ellipse about the six ways in which one pair can change its class.
+    added = np.array([[4, -2], [-2, 4]]) / 3 / 60**2
+    statistic = gaps @ np.linalg.solve(three_classes.cov_params().iloc[:2, :2] + added, gaps)
+    found = [three_classes.wald_test(text).pvalue for text in texts]
+    assert_allclose(found, stats.f.sf(statistic / 2, 2, 59))
+
+
+@pytest.mark.parametrize("alpha", [0.3, 0.05, 0.001])
+def test_tests_reject_just_the_values_outside_a_skewed_t_interval(alpha):
+    rng = np.random.default_rng(0)
+    z = rng.lognormal(size=600)
+    x = z * rng.lognormal(0, 0.4, 600)
+    res = fit(x[60:], x[:60], z[:60], functionals=[fn.Mean(), fn.Std()], tol=1e-2)
+    ends = res.t_test(np.eye(2)).conf_int(alpha)
+    assert np.ptp(np.abs(ends[1] - res.params["std"])) > 0.1 * res.bse["std"]
+    assert_allclose(res.conf_int(alpha), np.maximum(ends, [[-np.inf], [0]]))
+    for end in ends.T:
+        assert_allclose(res.t_test((np.eye(2), end)).pvalue, alpha)
+        assert_allclose(res.transform(lambda p, end=end: end - p).pvalues, alpha, rtol=1e-5)
+        assert res.wald_test(([0, -2], -2 * end[1])).pvalue == pytest.approx(alpha)
+
+
+def test_weighted_labels_are_post_stratified():
+    rng = np.random.default_rng(0)
+    z = rng.choice(3, 2000, p=[0.5, 0.3, 0.2])
+    x = np.where(rng.random(2000) < 0.7, z, rng.choice(3, 2000))
+    chance = np.where(rng.random(2000) < 0.2 + 0.2 * z, 0.2, 0.03)
+    table = pd.DataFrame({"x": x, "z": np.where(rng.random(2000) < chance, z, np.nan), "p": chance})
+    model = UpgradedMixture.from_formula(
+        "x ~ z", table, kernels.Misclassification(), selection_prob="p"
+    )
+    res = model.fit(method="newton")
+    within = pd.crosstab(table.x, table.z, 1 / chance, aggfunc="sum", normalize="index")
+    assert_allclose(res.params, np.bincount(x) / 2000 @ within)
+    assert_allclose(res.cov_params().sum(), 0, atol=1e-15)

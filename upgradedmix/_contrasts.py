@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import patsy
-from scipy import special
+from scipy import linalg, special
 from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.stats.contrast import ContrastResults
 from statsmodels.tools.sm_exceptions import ValueWarning
@@ -14,6 +14,12 @@ from statsmodels.tools.sm_exceptions import ValueWarning
 from upgradedmix._messages import listing
 from upgradedmix._typing import Array
 from upgradedmix.inference.estimates import Estimates
+from upgradedmix.inference.student import (
+    added_covariance,
+    critical_value,
+    student_pvalue,
+    student_shifts,
+)
 from upgradedmix.validation.groups import blocks_of
 
 
@@ -27,6 +33,20 @@ def read_constraints(constraints: Any, names: list[str]) -> tuple[Array, Array]:
             f"The parameters are {listing(names)}; write them exactly so."
         ) from None
     return parsed.coefs, parsed.constants[:, 0]
+
+
+class StudentContrasts(ContrastResults):
+    """t tests that reject just the values outside the default t intervals, skewed as those are."""
+
+    def __init__(self, effect: Array, constants: Array, sd: Array, df: Array, shapes: Array):
+        t = (effect - constants) / np.where(sd > 0, sd, np.nan)
+        super().__init__(t=t, sd=sd, effect=effect, df_denom=df)
+        self._laws = np.column_stack([df, shapes])
+        self.pvalue = np.squeeze(list(map(student_pvalue, t, *self._laws.T)))
+
+    def conf_int(self, alpha: float = 0.05) -> Array:
+        shifts = np.array([student_shifts(alpha, 1.0, *law) for law in self._laws])
+        return self.effect[:, None] + self.sd[:, None] * shifts
 
 
 class ArrayResults(LikelihoodModelResults):
@@ -60,7 +80,8 @@ class ArrayResults(LikelihoodModelResults):
         """Those of `t_test`, which allow for a small sample."""
         added, df = self._estimates.allowance.T
         spreads = np.hypot(self.bse, np.sqrt(added))
-        return 2 * special.stdtr(df, -np.abs(self.params) / np.where(spreads > 0, spreads, np.nan))
+        t = self.params / np.where(spreads > 0, spreads, np.nan)
+        return np.array(list(map(student_pvalue, t, df, *self._estimates.shapes.T)))
 
     def conf_int(self, alpha: float = 0.05) -> Array:
         """Return the intervals that invert `t_test`."""
@@ -115,9 +136,8 @@ class ArrayResults(LikelihoodModelResults):
         added, df = self._allowance(matrix, cov_p)
         if np.isfinite(df).any():
             sd = np.sqrt(np.ravel(test.sd) ** 2 + added)
-            t = (np.ravel(test.effect) - constants) / np.where(sd > 0, sd, np.nan)
-            df = np.minimum(df, self.df_resid)
-            test = ContrastResults(t=t, sd=sd, effect=test.effect, df_denom=df)
+            df, shapes = np.minimum(df, self.df_resid), self._estimates.shapes_of(matrix)
+            test = StudentContrasts(test.effect, constants, sd, df, shapes)
         spoiled = self._spoiled(matrix, cov_p)
         test.effect = np.where(
             np.any(matrix[:, np.isnan(self.params)] != 0, axis=1), np.nan, test.effect
@@ -148,23 +168,16 @@ class ArrayResults(LikelihoodModelResults):
         options = cov_p, invcov, use_f, df_constraints, scalar
         if invcov is not None:
             return finite.wald_test((matrix, constants), *options)
-        # The allowance is all the variance that a share of no events has.
-        rigid = (self.bse == 0) * self._estimates.allowance[:, 0] * (cov_p is None)
-        finite.normalized_cov_params = finite.normalized_cov_params + np.diag(rigid)
-        spreads = np.hypot(self._spreads(matrix, cov_p), np.sqrt(np.square(matrix) @ rigid))
+        added, df = self._allowance(matrix, cov_p)
+        spreads = np.hypot(self._spreads(matrix, cov_p), np.sqrt(added))
         if self._spoiled(matrix, cov_p).any() or not spreads.any():
             return self._undefined_test(matrix, bool(use_f))
         # In unequal units the pseudo-inverse would silently drop the small constraints.
         spreads[spreads == 0] = 1.0
         matrix, constants = matrix / spreads[:, None], constants / spreads
-        added, df = self._allowance(matrix, cov_p)
-        added = added - np.square(matrix) @ rigid
         if np.isinf(df).all():
             return finite.wald_test((matrix, constants), *options)
-        # To shrink each gap is to widen its error, and keeps the rank of the covariance.
-        constants += (matrix @ finite.params - constants) * (1 - (1 + added) ** -0.5)
-        finite.df_resid = df.min()
-        test = finite.wald_test((matrix, constants), None, None, True, df_constraints, scalar)
+        test = self._student_f_test(matrix, constants, df_constraints, scalar)
         if use_f:
             return test
         scaled = ContrastResults(
@@ -172,6 +185,26 @@ class ArrayResults(LikelihoodModelResults):
         )
         scaled.distribution, scaled.pvalue = "scaled F", test.pvalue
         return scaled
+
+    def _student_f_test(
+        self, matrix: Array, constants: Array, rank: int | None, scalar: bool
+    ) -> ContrastResults:
+        """Make the allowance for a small sample, in a way that no restatement changes."""
+        estimates, gaps = self._estimates, matrix @ np.nan_to_num(self.params) - constants
+        covariance = matrix @ np.nan_to_num(self.cov_params_default) @ matrix.T
+        covariance += sum(map(added_covariance, estimates.missteps(matrix)))
+        inverse, found = linalg.pinvh(covariance, rtol=1e-13, return_rank=True)
+        if found < len(gaps):
+            message = f"Only {found} of the {len(gaps)} constraints are free to vary, and tested."
+            warnings.warn(message, ValueWarning, stacklevel=3)
+        # The statistic is the squared t of one sum of the constraints, which lends it its law.
+        t, worst = np.sqrt(abs(gaps @ inverse @ gaps)), (gaps @ inverse @ matrix)[None]
+        df, rank = min(estimates.allowance_of(worst)[0, 1], self.df_resid), rank or found
+        statistic = t * t / rank if scalar else np.full((1, 1), t * t / rank)
+        test = ContrastResults(F=statistic, df_denom=df, df_num=rank)
+        t = min(t, critical_value(student_pvalue(t, df, *estimates.shapes_of(worst)[0]), df))
+        test.pvalue = special.fdtrc(rank, df, t * t / rank)
+        return test
 
     def _undefined_test(self, matrix: Array, use_f: bool) -> ContrastResults:
         self.warn_undefined(matrix)

@@ -12,6 +12,7 @@ from upgradedmix.inference.linear import Function, Functional, Linear
 from upgradedmix.inference.ratio import LikelihoodRatio
 from upgradedmix.inference.student import (
     SIDES,
+    combined_shapes,
     critical_value,
     kurtosis_df,
     pooled_df,
@@ -76,24 +77,33 @@ class Estimates(ABC):
         """For a small sample: the (p, 2) variance to add, and the degrees of freedom of the sum."""
         return np.tile([0.0, np.inf], (len(self.names), 1))
 
+    def missteps(self, matrix: Array) -> list[Array]:
+        """Return a table for each independent source of the variance that `allowance` adds.
+
+        One more misjudged unit moves ``matrix @ values`` by the difference of two of its rows.
+        """
+        steps = np.sqrt(self.allowance[:, 0])
+        used = np.flatnonzero(steps * matrix.any(axis=0))
+        return [np.outer([0, steps[j]], matrix[:, j]) for j in used]
+
     def allowance_of(self, matrix: Array) -> Array:
         """Return the `allowance` of ``matrix @ values``."""
-        (added, df), covariance = self.allowance.T, np.nan_to_num(self.covariance)
-        squares = np.square(matrix)
-        # A sum that cannot vary, as of the shares of all classes, needs none.
-        varies = np.vecdot(matrix @ covariance, matrix) >= 1e-14 * squares @ covariance.diagonal()
-        parts = squares * (covariance.diagonal() + added)
-        # What is added may be independent, or go with the estimates, as between two classes.
-        spreads = np.sqrt(covariance.diagonal())
-        loadings = matrix * np.sqrt(added) / np.where(spreads > 0, spreads, np.inf)
-        most = np.maximum(squares @ added, np.vecdot(loadings @ covariance, loadings))
+        (added, df), squares = self.allowance.T, np.square(matrix)
+        worst = sum(np.ptp(table, axis=0) ** 2 for table in self.missteps(matrix))
+        # A sum that cannot vary, as of the shares of all classes, is left with rounding.
+        worst = np.where(worst > 1e-14 * squares @ added, worst, 0.0)
+        parts = squares * (np.nan_to_num(self.covariance.diagonal()) + added)
         # The errors of the parts' variances are taken to move together.
-        return np.column_stack([varies * most, pooled_df(parts, df, 1)])
+        return np.column_stack([worst, pooled_df(parts, df, 1)])
 
     @property
     def shapes(self) -> Array:
         """The (p, 2) skewness and excess kurtosis of each estimate; 0 if its interval uses none."""
         return np.zeros((len(self.names), 2))
+
+    def shapes_of(self, matrix: Array) -> Array:
+        """Return the `shapes` of ``matrix @ values``."""
+        return combined_shapes(matrix, np.nan_to_num(self.covariance), self.shapes)
 
     def default_method(self, index: int) -> str:
         """Return the name of the interval that "auto" gives this parameter."""

@@ -1,7 +1,8 @@
 """Student's interval, for an error that rests on a few large terms."""
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
+from scipy.spatial.distance import pdist
 
 from upgradedmix._typing import Array
 
@@ -16,6 +17,12 @@ def pooled_df(variances: Array, df: Array, power: int) -> Array:
     """Return the degrees of freedom of each row's sum: with a ``power`` of 2, Welch's."""
     with np.errstate(all="ignore"):
         return 1 / np.sum(_shares(variances) ** power / df, axis=1)
+
+
+def added_covariance(missteps: Array) -> Array:
+    """Return a covariance, the same in any basis, that just holds every difference of two rows."""
+    centred = missteps - missteps.mean(axis=0)
+    return centred.T @ centred * pdist(linalg.orth(centred, 1e-7), "sqeuclidean").max(initial=0)
 
 
 def kurtosis_df(kurtosis: float) -> float:
@@ -39,6 +46,15 @@ def student_shifts(
         # This is 3 (1 - root) / skewness, which would lose its digits near symmetry.
         reach = np.maximum(reach, 3 * moved / (1 + root + root**2))
     return SIDES * reach * np.sqrt(variance)
+
+
+def student_pvalue(t: float, df: float, skewness: float, kurtosis: float) -> float:
+    """Return the alpha at which `student_shifts` end ``t`` standard errors below the estimate."""
+    tail = special.stdtr(df, -abs(t))
+    if skewness:
+        cubic = t + skewness * t * t / 3 + skewness**2 * t * t * t / 27 + skewness / 6
+        tail = np.maximum(tail, special.stdtr(kurtosis_df(kurtosis), -np.sign(t) * cubic))
+    return float(np.minimum(2 * tail, 1))
 
 
 def combined_shapes(matrix: Array, covariance: Array, shapes: Array) -> Array:

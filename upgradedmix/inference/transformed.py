@@ -7,7 +7,6 @@ import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.inference.estimates import Estimates
-from upgradedmix.inference.student import combined_shapes
 
 
 class TransformedEstimates(Estimates):
@@ -73,8 +72,10 @@ class TransformedEstimates(Estimates):
 
     @cached_property
     def shapes(self) -> Array:
-        covariance = np.nan_to_num(self.base.covariance)
-        return combined_shapes(self._finite_jacobian, covariance, self.base.shapes)
+        return self.base.shapes_of(self._finite_jacobian)
+
+    def missteps(self, matrix: Array) -> list[Array]:
+        return self.base.missteps(matrix @ self._finite_jacobian)
 
     @cached_property
     def _finite_jacobian(self) -> Array:

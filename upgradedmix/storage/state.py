@@ -95,6 +95,7 @@ def _numbers(estimates: Any, intervals: Intervals) -> State:
         "direct_covariance": _attempt(lambda: estimates.direct_covariance),
         "reasons": encode(estimates.reasons),
         "allowance": encode(estimates.allowance),
+        "missteps": encode(estimates.missteps(np.eye(len(estimates.names)))),
         "shapes": encode(estimates.shapes),
         "limits": encode(estimates.limits),
         "methods": [estimates.default_method(j) for j in range(len(estimates.names))],

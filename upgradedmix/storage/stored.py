@@ -129,6 +129,10 @@ class StoredEstimates(Estimates):
         saved = decode(self.saved.get("allowance"))
         return super().allowance if saved is None else saved
 
+    def missteps(self, matrix: Array) -> list[Array]:
+        saved = decode(self.saved.get("missteps"))
+        return super().missteps(matrix) if saved is None else [each @ matrix.T for each in saved]
+
     @cached_property
     def shapes(self) -> Array:
         saved = decode(self.saved.get("shapes"))

@@ -91,11 +91,10 @@ class Assisted(Averaging):
         design, controls = self._design, self._controls
         if controls is None:
             return self.exact
-        weights = design.pair_weights * design.paired_counts
-        among_pairs = weights @ controls.of_pairs
         if design.kernel.categorical:
-            tilt = self._every_x / np.where(among_pairs > 0, among_pairs, 1)
+            tilt = self._stratum_weights
         else:
+            among_pairs = self._pair_sums[2]
             x = as_columns(controls.nodes) - among_pairs @ as_columns(controls.nodes)
             x /= np.sqrt(among_pairs @ x**2) + 1e-300
             moments = np.clip(np.hstack([x, x**2]), -25, 25)
@@ -106,10 +105,18 @@ class Assisted(Averaging):
         shares[design.pairs] *= controls.of_pairs @ tilt
         return self._on_exact_values(shares)
 
+    @property
+    def _stratum_weights(self) -> Array:
+        """For labels: each one's share of every x, over its share of the pairs."""
+        among_pairs = self._pair_sums[2]
+        return self._every_x / np.where(among_pairs > 0, among_pairs, 1)
+
     @cached_property
     def _regression_weights(self) -> Array:
         """Each paired unit's part in the variance that a control can remove, with mean 1."""
         design = self._design
+        if design.kernel.categorical:
+            return design.pair_weights * design.n_pairs
         weights = design.pair_weights**2
         if design.selection is not None:
             weights = weights * (1 + 1e-9 - design.selection[design.pairs])
@@ -137,6 +144,11 @@ class Assisted(Averaging):
         shares, weights, among_pairs, node_gram = self._pair_sums
         table = controls.tabulate(functions)
         table -= (table @ among_pairs)[..., None]
+        if design.kernel.categorical:
+            # Strata need no coefficient. One for each function would spoil the sums of classes.
+            control = self._paired_share * table[:, 0]
+            tilt = self._paired_share * (self._stratum_weights - 1) / design.n_pairs
+            return h @ self._shares, control, np.tile(tilt, (len(h), 1)), np.zeros(control.shape)
         paired = h[:, design.pairs]
         paired = paired - (paired @ shares)[:, None]
         weighted = paired * weights
@@ -156,7 +168,7 @@ class Assisted(Averaging):
             h @ self._shares,
             self._paired_share * np.einsum("fc,fcn->fn", slopes, table),
             self._paired_share * np.einsum("fc,fcn->fn", table @ self._every_x, solved),
-            np.einsum("fcn,fcn->fn", table, solved) * (not design.kernel.categorical),
+            np.einsum("fcn,fcn->fn", table, solved),
         )
 
     def _correction(self, regression: _Regression) -> Array:

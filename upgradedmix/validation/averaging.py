@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -185,6 +186,34 @@ class AveragedEstimates(FunctionalEstimates):
     def allowance(self) -> Array:
         added, df = self._influence_allowance.T
         return np.column_stack([added * np.nan_to_num(self._factors.diagonal()), df])
+
+    @cached_property
+    def _cells(self) -> tuple[list[int], Array]:
+        """Which parameters are shares, and what one unit adds to them at each kind of z."""
+        estimator, steps = self.estimator, np.sqrt(self.allowance[:, 0])
+        shares = [j for j in np.flatnonzero(steps).tolist() if not self.functionals[j].is_step]
+        if not shares:
+            return shares, np.zeros((1, 0))
+
+        def table(z: Array) -> Array:
+            return np.transpose([self.linears[j].influence(z) for j in shares])
+
+        seen = estimator.anchor.support
+        values = table(seen[spaced(len(seen), _FILL)])
+        with suppress(LookupError, ValueError), np.errstate(all="ignore"):
+            values = np.vstack([values, table(estimator.possible())])
+        values = values[np.isfinite(values).all(axis=1)]
+        cells = distinct((values > values.min(axis=0)).astype(float))
+        # An event may lie beyond all the places that were tried.
+        signs = [np.copysign(1, 0.5 - (self.linears[j].probability or 0)) for j in shares]
+        unseen = cells[0] + np.diag(signs)[~cells.any(axis=0)]
+        return shares, np.vstack([cells, unseen]) * steps[shares]
+
+    def missteps(self, matrix: Array) -> list[Array]:
+        """A unit that leaves one class joins another, so all shares have one table."""
+        (shares, cells), others = self._cells, matrix.copy()
+        others[:, shares] = 0
+        return [cells @ matrix[:, shares].T, *super().missteps(others)]
 
     def interval(self, index: int, alpha: float, method: str) -> tuple[float, float]:
         linear = self.linears[index]

@@ -63,8 +63,15 @@ class GroupedEstimates(Estimates):
     def allowance(self) -> Array:
         return np.concatenate([part.allowance for part in self.parts])
 
+    def _split(self, matrix: Array) -> list[tuple[Estimates, Array]]:
+        return list(zip(self.parts, np.split(matrix, self._starts[1:-1], axis=1), strict=True))
+
+    def missteps(self, matrix: Array) -> list[Array]:
+        used = [(part, rows) for part, rows in self._split(matrix) if rows.any()]
+        return [table for part, rows in used for table in part.missteps(rows)]
+
     def allowance_of(self, matrix: Array) -> Array:
-        blocks = list(zip(self.parts, np.split(matrix, self._starts[1:-1], axis=1), strict=True))
+        blocks = self._split(matrix)
         added, df = np.transpose([part.allowance_of(rows) for part, rows in blocks])
         plain = [np.vecdot(rows @ np.nan_to_num(part.covariance), rows) for part, rows in blocks]
         return np.column_stack([added.sum(axis=1), pooled_df(np.transpose(plain) + added, df, 2)])
@@ -89,13 +96,13 @@ class GroupedEstimates(Estimates):
         return part.interval(within, alpha, method)
 
     def deviance(self, coefficients: Array, constants: Array) -> tuple[float, float]:
-        blocks = np.split(coefficients, self._starts[1:-1], axis=1)
-        involved = np.array([block.any(axis=1) for block in blocks])
+        blocks = self._split(coefficients)
+        involved = np.array([block.any(axis=1) for _, block in blocks])
         if np.any(involved.sum(axis=0) > 1):
             raise ValueError("lr_test takes constraints within groups. Compare them by wald_test.")
         tests = [
             part.deviance(block[rows], constants[rows])
-            for part, block, rows in zip(self.parts, blocks, involved, strict=True)
+            for (part, block), rows in zip(blocks, involved, strict=True)
             if rows.any()
         ]
         return sum(statistic for statistic, _ in tests), sum(df for _, df in tests)
