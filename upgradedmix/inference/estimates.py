@@ -283,7 +283,13 @@ class FunctionalEstimates(Estimates):
 
     def deviance(self, coefficients: Array, constants: Array) -> tuple[float, float]:
         used = np.flatnonzero(coefficients.any(axis=0))
-        return self._for_tails(used.tolist())._ratio.deviance(coefficients, constants)
+        free = self._for_tails(used.tolist())
+        if free is not self and len(used) == len(constants) == 1:
+            # The interval is stretched to hold the estimate, and the test must agree with it.
+            low, high = sorted(coefficients[0, used] * each.values[used] for each in (self, free))
+            if low <= constants <= high:
+                return 0.0, 1
+        return free._ratio.deviance(coefficients, constants)
 
     def _for_tails(self, used: list[int]) -> "FunctionalEstimates":
         """Return the estimates whose profile suits the ``used`` parameters.

@@ -35,7 +35,7 @@ _NO_MEAN = "the Gini coefficient needs a positive mean"
 
 
 def _mean(values: Array, weights: Array) -> float:
-    # Centring first keeps the digits of data with a large offset.
+    # Centring first keeps the digits of data with a large offset, and a certain event at 1.
     return float(values[0] + weights @ (values - values[0]))
 
 
@@ -163,13 +163,16 @@ class Cdf(Functional):
         if np.ndim(self.t):
             if np.shape(self.t) != distribution.support.shape[1:]:
                 raise ValueError(f"t must have one number per coordinate of z; got {self.t!r}.")
-            return _probability(distribution.cdf(self.t), partial(at_most, corner=self.t))
+            value = _mean(at_most(distribution.support, self.t) * 1.0, distribution.weights)
+            return _probability(value, partial(at_most, corner=self.t))
         variable = scalar_function(self.of, distribution.names)
         if variable is as_floats:
             linear = _probability(float(distribution.cdf(self.t)), lambda z: z <= self.t)
             return replace(linear, influence=Piecewise(linear.influence, (self.t,)))
-        value = distribution.weights @ (finite_on_support(variable, distribution) <= self.t)
-        return _probability(float(value), lambda z: variable(z) <= self.t)
+        value = _mean(
+            (finite_on_support(variable, distribution) <= self.t) * 1.0, distribution.weights
+        )
+        return _probability(value, lambda z: variable(z) <= self.t)
 
 
 @dataclass(frozen=True)

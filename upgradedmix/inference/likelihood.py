@@ -97,12 +97,13 @@ class MaximumLikelihood(Estimator):
     @cached_property
     def unbounded(self) -> "MaximumLikelihood":
         problem = self.problem
-        if problem.grid is not None or np.array_equal(problem.bounds, problem.allowed):
+        is_soft = problem.kernel.has_soft_support and problem.grid is None
+        if not is_soft or np.array_equal(problem.bounds, problem.allowed):
             return self
         return self.refitted(replace(problem, bounds=problem.allowed))
 
     def possible(self) -> Array:
-        return self.placement.decode(self.placement.probes)
+        return self.placement.decode(self.placement.far_probes)
 
     def cdf_range(self) -> tuple[Array, Array]:
         hidden = self.placement.stretches

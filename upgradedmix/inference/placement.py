@@ -3,15 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
 from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
-from upgradedmix.inference.linear import Function, Functional, Linear, cuts_of
+from upgradedmix.inference.linear import Function, Functional, Linear
 from upgradedmix.inference.problem import Problem
+from upgradedmix.inference.quantile import Quantile
 from upgradedmix.inference.stretches import Stretches
+from upgradedmix.inference.variables import scalar_function
 from upgradedmix.routes.base import Functions
 from upgradedmix.routes.samples import distinct, spaced
 
@@ -58,7 +61,7 @@ class Placement:
 
     @cached_property
     def probes(self) -> Array:
-        """Allowed coded points, among the fitted ones and well beyond them."""
+        """Allowed coded points, among the fitted ones and for a scalar z well beyond them."""
         points = self.points
         if (grid := self.problem.grid) is not None:
             return grid[spaced(len(grid), _PROBES)]
@@ -69,7 +72,19 @@ class Placement:
         low, high = points[[0, -1]]
         outward = (high - low or max(abs(high), 1.0)) * np.geomspace(1e-3, 1e3, 20)
         spread = np.concatenate([points, np.linspace(low, high, 64), low - outward, high + outward])
-        return distinct(spread.clip(*self.problem.bounds))
+        return distinct(spread.clip(*self.problem.allowed))
+
+    @cached_property
+    def far_probes(self) -> Array:
+        """The `probes`, and for a vector z some well beyond them in every direction."""
+        probes = self.probes
+        if probes.ndim == 1 or self.problem.grid is not None:
+            return probes
+        centre, reach = self.hull.mean(axis=0), np.ptp(self.hull, axis=0) / 2
+        rays = np.array(list(product((-1, -0.5, 0, 0.5, 1), repeat=len(centre))))
+        rays = rays[np.abs(rays).max(axis=1) == 1] * np.where(reach > 0, reach, 1.0)
+        far = centre + np.concatenate([rays * size for size in (1, 1.5, 3, 30, 1e3)])
+        return np.concatenate([probes, far.clip(*self.problem.allowed)])
 
     def on_points(self, functions: Sequence[Function]) -> Functions:
         """Return ``functions`` of the user's z as one of coded points."""
@@ -88,9 +103,10 @@ class Placement:
         linear = (
             functional.linearise(self.fitted) if hidden is None else hidden.linearise(functional)
         )
-        is_of_z = problem.kernel.z_labels is None and cuts_of([linear.influence]) is not None
-        if functional.is_step and is_of_z:
-            # A quantile of z itself cannot leave the support.
-            low, high = problem.decode(np.array(problem.bounds))
+        is_numeric = problem.kernel.z_labels is None
+        if is_numeric and isinstance(functional, Quantile) and not callable(functional.of):
+            # A quantile of z, or of a coordinate, cannot leave the support.
+            variable = scalar_function(functional.of, self.fitted.names)
+            low, high = variable(problem.decode(np.array(problem.allowed)))
             return replace(linear, limits=(low, high))
         return linear

@@ -27,7 +27,7 @@ class Problem:
     direct: Direct
     bounds: Bounds
     allowed: Bounds
-    """The bounds without any default ones that are only there to steady the fit."""
+    """Where z may lie: the bounds without the kernel's default ones, which prove nothing."""
     origin: Any
     log_jacobian: float
     grid: Array | None = None
@@ -65,7 +65,7 @@ class Problem:
             low, high = np.maximum(low, support[0]), np.minimum(high, support[1])
         allowed = low - origin, high - origin
         bounds = kernel.default_support(Rows(kernel, x, x_counts), direct, allowed)
-        kernel, allowed = kernel.within(bounds), allowed if kernel.has_soft_support else bounds
+        kernel = kernel.within(bounds)
         rows = Rows(kernel, x, x_counts)
         log_jacobian = np.sum(x_counts * log_jacobian) if np.any(log_jacobian) else 0.0
         grid = None if kernel.z_labels is None else np.arange(float(len(kernel.z_labels)))

@@ -117,9 +117,11 @@ class Profile:
             edges = self._points[:0]
         elif cuts is None:
             edges = _edges(stated, self._placement.probes)
+            if edges.ndim > 1 and not len(edges):
+                edges = _edges(stated, self._placement.far_probes)
         else:
             problem = self._placement.problem
-            edges = _beside(stated, cuts, problem.origin, problem.bounds)
+            edges = _beside(stated, cuts, problem.origin, problem.allowed)
         at, edges = self._drawn_in(stated, edges)
         # The solver judges how far a constraint is missed against a spread of 1.
         points, weights = self._points, self._fitted.weights
@@ -145,20 +147,29 @@ class Profile:
         return is_labelled or all(len(distinct(row)) <= 2 for row in functions(grid))
 
     def _drawn_in(self, functions: Functions, edges: Array) -> tuple[Functions, Array]:
-        """Let nearer points stand for ``edges`` so far out that a kernel may overflow there."""
-        size = _magnitude(self._hull)
-        if edges.ndim > 1 or not np.any(np.abs(edges) / _HORIZON > size):
+        """Let nearer points stand for ``edges`` past a default limit, or where a kernel overflows.
+
+        Mass at a default limit is then mass at or beyond it.
+        """
+        inside, size = edges.clip(*self._placement.problem.bounds), _magnitude(self._hull)
+        if np.any(np.abs(inside) / _HORIZON > size):
+            horizon = _HORIZON * max(size, _magnitude(self._solution.route.rows.x))
+            inside = inside.clip(-horizon, horizon)
+        beyond = np.abs(edges - inside).max(axis=tuple(range(1, edges.ndim)))
+        if not len(moved := np.argsort(-beyond)[: np.count_nonzero(beyond)]):
             return functions, edges
-        horizon = _HORIZON * max(size, _magnitude(self._solution.route.rows.x))
-        inside = np.clip(edges, -horizon, horizon)
-        ranks = np.sort(np.abs(edges)).searchsorted(np.abs(edges))
-        near = np.where(inside == edges, edges, inside * (1 + ranks))
+        # Each gets a place of its own just inside, where no fitted atom is.
+        inward = np.sign(self._points.mean(axis=0) - inside[moved])
+        steps = 8 * np.spacing(np.maximum(np.abs(inside[moved]), size))
+        inside[moved] += ((inward * steps).T * np.arange(1, len(moved) + 1)).T
 
         def at(points: Array) -> Array:
-            stated = edges.take(near.searchsorted(points), mode="clip")
-            return functions(np.where(np.isin(points, near), stated, points))
+            stated = points.copy()
+            for near, far in zip(inside[moved], edges[moved], strict=True):
+                stated[np.all(points == near, axis=tuple(range(1, points.ndim)))] = far
+            return functions(stated)
 
-        return at, near
+        return at, distinct(inside)
 
 
 def _magnitude(values: Array) -> float:

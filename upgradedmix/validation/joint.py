@@ -1,5 +1,6 @@
 """Maximum likelihood over the distribution of z and the kernel together."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
@@ -52,6 +53,9 @@ class JointLikelihood(Estimator):
 
     def prefers_profile(self, linear: Linear) -> bool:
         return self.likelihood.prefers_profile(linear)
+
+    def shape(self, linear: Linear, variance: float) -> Array:
+        return self.likelihood.shape(linear, variance)
 
     def _quick_solve(self, problem: Problem) -> MaximumLikelihood:
         grid = self.likelihood.problem.grid if problem.kernel.z_labels is None else problem.grid
@@ -112,7 +116,19 @@ class JointNoise(JointLikelihood):
         self._trials = trials = KernelTrials(design, family, first_solve)
         self._theta = trials.best
         final = trials.whole.problem(family.kernel(self._theta))
-        super().__init__(design, solve(final), family.loglike(self._theta))
+        low, high = (end - final.origin for end in trials.allowed)
+        likelihood = solve(replace(final, allowed=(low, high)))
+        super().__init__(design, likelihood, family.loglike(self._theta))
+
+    @cached_property
+    def unbounded(self) -> "JointNoise":
+        """At the same kernel, and with the same doubt about it."""
+        if (likelihood := self.likelihood.unbounded) is self.likelihood:
+            return self
+        free = copy.copy(self)
+        free._kernel_covariance = self._kernel_covariance
+        free.likelihood, free.distribution = likelihood, likelihood.distribution
+        return free
 
     @cached_property
     def _kernel_covariance(self) -> Array:

@@ -50,6 +50,8 @@ class KernelTrials:
         low, high = (end + first.origin for end in first.bounds)
         self.whole = self._trial = replace(design.tallied(), support=(low, high))
         """The design on that support, with all its rows."""
+        self.allowed = [end + first.origin for end in first.allowed]
+        """Where z may lie, since that support may be a default one."""
         self._resolved: Array | float = 0.0
         self._few_z: ReducedSample | None = None
         self._latest = first_solve(self._problem(start))

@@ -1,0 +1,65 @@
+"""Intervals for tails that lie beyond the fitted atoms, or beyond a default support."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special, stats
+
+from upgradedmix import UpgradedMixture, kernels
+from upgradedmix import functionals as fn
+
+POISSON = kernels.ExponentialFamily(lambda x: x, np.exp, lambda x: -special.gammaln(x + 1))
+
+
+def no_events(rows):
+    """Return the upper end of the binomial likelihood-ratio interval."""
+    return -np.expm1(-stats.chi2.ppf(0.95, 1) / 2 / rows)
+
+
+def test_the_box_of_an_exponential_family_does_not_bound_a_tail():
+    rng = np.random.default_rng(0)
+    z = rng.normal(1, 1, 530)
+    x = rng.poisson(np.exp(z[30:]))
+    res = UpgradedMixture(x, z[:30], POISSON).fit(method="newton")
+    low, high = res.support_limits
+    above = res.functional([fn.Sf(high + 1), lambda z: 100 * (z > high + 1)]).conf_int()
+    assert_allclose(above[1], np.array([1, 100]) * no_events(530), rtol=0.01)
+    # Zeros could come from any low rate, as they can under the kernel that needs no box.
+    rates = UpgradedMixture(x, np.exp(z[:30]), kernels.Poisson()).fit(method="newton")
+    assert_allclose(res.cdf(low - 0.1).conf_int(), rates.cdf(np.exp(low - 0.1)).conf_int(), 0.05)
+    assert res.quantile(0.9999).conf_int().iloc[0, 1] == np.inf
+    stated = UpgradedMixture(x, z[:30], POISSON, support=(low, high)).fit(method="newton")
+    assert stated.sf(high + 1).conf_int().iloc[0, 1] < 1e-8
+
+
+def test_the_default_support_of_an_estimated_kernel_does_not_bound_a_tail():
+    rng = np.random.default_rng(0)
+    z = rng.lognormal(size=400)
+    x = z + 0.5 * rng.standard_t(3, 400)
+    model = UpgradedMixture(x[60:], None, kernels.StudentT(), pairs=(x[:60], z[:60]))
+    res = model.fit(estimator="mle", method="newton")
+    assert res.support_limits[1] < 100
+    assert res.sf(1e4).conf_int().iloc[0, 1] == pytest.approx(no_events(400), rel=0.01)
+    assert res.quantile(0.999).conf_int().iloc[0, 1] == np.inf
+
+
+def test_a_test_accepts_the_estimate_to_which_an_interval_is_stretched():
+    rng = np.random.default_rng(0)
+    x = np.append(rng.normal(size=300), [40, 40.1, 40.2])
+    res = UpgradedMixture(x, rng.normal(size=50), kernels.StudentT(0.3, 3)).fit(method="newton")
+    tail = res.functional({"tail": fn.Sf(20), "excess": lambda z: z * (z > 20)})
+    assert tail.conf_int().loc["tail", 0] == 0 and tail.lr_test("tail = 1e-5").pvalue > 0.05
+    assert "one value" in tail.nan_reasons["excess"]
+
+
+@pytest.mark.parametrize(
+    "kernel", [kernels.MultivariateNormal(np.eye(2) / 4), kernels.NormalLocationScale()]
+)
+def test_a_vector_z_may_lie_beyond_its_fitted_atoms(kernel):
+    rng = np.random.default_rng(0)
+    z = np.column_stack([rng.normal(size=130), rng.uniform(0.5, 1, 130)])
+    res = UpgradedMixture(kernel.rvs(z[30:], rng), z[:30], kernel).fit(method="newton")
+    ends = res.functional([fn.Sf(100, 0), fn.Quantile(0.001, 1)]).conf_int()
+    # So far off, mass explains next to no row.
+    assert ends.iloc[0, 1] == pytest.approx(no_events(130), rel=0.02)
+    assert ends.iloc[1, 0] == np.broadcast_to(kernel.domain[0], 2)[1]
