@@ -461,16 +461,34 @@ def test_the_std_of_a_long_tail_is_covered_and_saved_results_keep_that_interval(
     assert_allclose(res.transform(np.log).conf_int(), expected)
 
 
-@pytest.mark.parametrize("of", [None, "z ** 2"])
-def test_precise_reports_give_the_gini_of_all_rows_however_few_the_pairs(of):
+def ranked_gini(support, weights):
+    return weights @ ((2 * np.cumsum(weights) - weights - 1) * support) / (weights @ support)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "power"), [(fn.Gini(), 1), (fn.Gini("z ** 2"), 2), (fn.Smooth(ranked_gini), 1)]
+)
+def test_precise_reports_give_the_gini_of_all_rows_however_few_the_pairs(wanted, power):
     for seed in range(4):
         rng = np.random.default_rng(seed)
         z = rng.lognormal(sigma=0.7, size=1000)
         x = z + rng.normal(0, 0.005, 1000)
-        res = fit(x[20:], x[:20], z[:20], functionals=fn.Gini(of), tol=1e-2)
-        values = z if of is None else z**2
+        res = fit(x[20:], x[:20], z[:20], functionals=wanted, tol=1e-2)
+        values = z**power
         gini = np.abs(values - values[:, None]).mean() / (2 * values.mean())
         assert res.params.item() == pytest.approx(gini, abs=0.004)
+
+
+def test_a_smooth_functional_of_a_vector_is_that_of_the_assisted_means():
+    def variation(support, weights):
+        return spread(support.sum(axis=1), weights) / (weights @ support.sum(axis=1))
+
+    rng = np.random.default_rng(0)
+    z = rng.lognormal(sigma=0.5, size=(300, 2))
+    x = z + rng.normal(0, 0.02, z.shape)
+    wanted = [fn.Smooth(variation), fn.Std("z1 + z2"), fn.Mean("z1 + z2")]
+    smooth, std, mean = fit(x[20:], x[:20], z[:20], kernels.MultivariateNormal(), wanted).params
+    assert smooth == pytest.approx(std / mean, rel=0.01)
 
 
 def test_one_hypothesis_about_two_classes_has_one_p_value():

@@ -19,9 +19,10 @@ from upgradedmix.inference.smooth import Smooth
 from upgradedmix.inference.student import kurtosis_df, student_shifts
 from upgradedmix.inference.variables import as_floats, scalar_function
 from upgradedmix.routes.samples import distinct, spaced
-from upgradedmix.validation.design import as_columns
 
-_FILL, _MISSED = 2000, 5
+_FILL, _SMOOTH_FILL, _MISSED, _TRACE = 2000, 200, 5, 1e-6
+# As a place from which to step, the fit counts for so many exact values.
+_WORTH = 300
 # Levels of the fit that stand in for the tails, of which a few exact values can miss a third.
 _TAILS = np.append([1e-4, 1e-3], np.geomspace(2e-3, 0.35, 30))
 
@@ -65,7 +66,7 @@ class Averaging(Estimator):
             return Quantile(functional.p).linearise(self._distribution_of(variable)).of(variable)
         if isinstance(functional, Gini):
             return self._gini(functional)
-        anchor = self._with_tails if isinstance(functional, Smooth) else self.anchor
+        anchor = self._filled if isinstance(functional, Smooth) else self.anchor
         return functional.stepped(anchor, lambda function: self.means([function])[0])
 
     def _gini(self, functional: Gini) -> Linear:
@@ -84,19 +85,25 @@ class Averaging(Estimator):
         )
 
     @cached_property
-    def _with_tails(self) -> Distribution:
-        """The anchor, and the fit beyond it: a numerical influence is known only at atoms."""
+    def _filled(self) -> Distribution:
+        """The estimated distribution, for the reason in `_gini`, on few enough atoms to nudge."""
         anchor, fit = self.anchor, self.reference
         if not self.n_indirect or anchor.support.dtype.kind not in "fiu":
             return anchor
-        inside = np.clip(fit.support, anchor.support.min(axis=0), anchor.support.max(axis=0))
-        beyond = as_columns(inside != fit.support).any(axis=1)
-        if not (mass := fit.weights[beyond].sum()):
-            return anchor
-        tails = Distribution(fit.support[beyond], fit.weights[beyond] / mass)
+        if anchor.support.ndim > 1:
+            # A vector has no such estimate. The fit is nearer than a few exact values are, but a
+            # wrong kernel biases it, so it gives way as they grow.
+            return mixed(
+                [anchor, fit], np.array([self.n_direct, _WORTH]) / (self.n_direct + _WORTH)
+            )
+        # A numerical influence is known only at atoms: keep the exact ones, and the fit's beyond.
+        body, ends = self._rearranged(as_floats, _SMOOTH_FILL), anchor.support[[0, -1]]
+        within = body.weights * (body.support == body.support.clip(*ends))
+        beyond = fit.weights * (fit.support != fit.support.clip(*ends))
         # A wrong kernel may put more there than so many exact values could have missed.
-        share = min(mass, _MISSED / (self.n_direct + _MISSED))
-        return mixed([anchor, tails], np.array([1 - share, share]))
+        share = min(beyond.sum(), _MISSED / (self.n_direct + _MISSED))
+        parts = [anchor, _reweighted(body, within), _reweighted(fit, beyond)]
+        return mixed(parts, np.array([_TRACE, 1 - share - _TRACE, share]))
 
     @cached_property
     def distribution(self) -> Distribution:  # type: ignore[override]
@@ -108,14 +115,14 @@ class Averaging(Estimator):
     def _distribution_of(self, variable: Function) -> Distribution:
         return self.distribution if variable is as_floats else self._rearranged(variable)
 
-    def _rearranged(self, variable: Function) -> Distribution:
+    def _rearranged(self, variable: Function, fill: int = _FILL) -> Distribution:
         exact = self.anchor.mapped(variable)
         support, tails = exact.support, exact.support[:0]
         size = int(np.clip(6 * np.sqrt(self.n_direct), 32, 128))
         # Unless z is discrete, the estimate also rises between the exact values.
         if np.count_nonzero(exact.counts == 1) > 0.2 * self.n_direct:
             fitted = self.reference.mapped(variable)
-            levels = np.linspace(0.25 / self.n_direct, 1 - 0.25 / self.n_direct, _FILL)
+            levels = np.linspace(0.25 / self.n_direct, 1 - 0.25 / self.n_direct, fill)
             middles = exact.cumulative - exact.weights / 2
             tails = fitted.ppf(np.append(_TAILS, 1 - _TAILS))
             tails = tails[np.isfinite(tails) & ((tails < support[0]) | (tails > support[-1]))]
@@ -143,6 +150,10 @@ class Averaging(Estimator):
     def _exact_shares(self, variable: Function, support: Array) -> Array:
         places = np.searchsorted(support, variable(self.exact.support))
         return np.bincount(places, self.exact.weights, len(support))
+
+
+def _reweighted(distribution: Distribution, weights: Array) -> Distribution:
+    return Distribution(distribution.support[weights > 0], weights[weights > 0] / weights.sum())
 
 
 def _at_most(variable: Function, limit: float, z: Array) -> Array:
