@@ -419,15 +419,23 @@ def test_nonlinear_functionals_follow_a_report_far_beyond_the_pairs():
     assert 2 * res.params["std"] * res.bse["std"] == pytest.approx(res.bse["var"])
 
 
-def test_with_few_pairs_the_kernel_is_the_best_of_several_maxima():
-    rng = np.random.default_rng(143)
+@pytest.mark.parametrize(
+    ("seed", "scale", "df", "intercept", "slope"),
+    [
+        # One search alone stops 0.1 below this kernel.
+        (143, 0.57, 12, -0.245, 1.08),
+        # These pairs look normal, and only the reports show the heavy tail.
+        (1, 1.13, 14, -0.267, 1.108),
+    ],
+)
+def test_with_few_pairs_the_kernel_is_the_best_of_several_maxima(seed, scale, df, intercept, slope):
+    rng = np.random.default_rng(seed)
     z = rng.gamma(3, size=415)
     x = z + 0.8 * rng.standard_t(4, size=415)
     res = fit(x[15:], x[:15], z[:15], kernels.StudentT(), "z", estimator="mle")
-    # No kernel may be likelier, and one search alone stops 0.1 below this one.
-    rival = kernels.StudentT(0.57, 12, intercept=-0.245, slope=1.08)
+    rival = kernels.StudentT(scale, df, intercept=intercept, slope=slope)
     known = UpgradedMixture(x[15:], z[:15], rival, support=res.support_limits)
-    pairs = stats.t.logpdf(x[:15], 12, 1.08 * z[:15] - 0.245, 0.57).sum()
+    pairs = stats.t.logpdf(x[:15], df, slope * z[:15] + intercept, scale).sum()
     assert res.llf > known.fit("z", method="newton").llf + pairs - 0.02
 
 

@@ -115,10 +115,7 @@ class JointNoise(JointLikelihood):
         self._family = family = NoiseFamily(design)
         self._trials = trials = KernelTrials(design, family, first_solve)
         self._theta = trials.best
-        final = trials.whole.problem(family.kernel(self._theta))
-        low, high = (end - final.origin for end in trials.allowed)
-        likelihood = solve(replace(final, allowed=(low, high)))
-        super().__init__(design, likelihood, family.loglike(self._theta))
+        super().__init__(design, solve(trials.final()), family.loglike(self._theta))
 
     @cached_property
     def unbounded(self) -> "JointNoise":

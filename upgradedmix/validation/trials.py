@@ -30,6 +30,8 @@ _STEP = 2 * STEP
 _SHARPER = 1.3
 # With an atom on every x the likelihood has no bound as the scale falls, and each fit is slower.
 _LEAST_SCALE = 0.2
+# A line search can try a scale that overflows.
+_WILD = 20.0
 # With fewer the likelihood may have several maxima, and either search alone may miss the best.
 _FEW_PAIRS = 50
 
@@ -45,29 +47,50 @@ class KernelTrials:
         self._family, start = family, family.estimate
         self._information = family.information(start)
         self._steps = 1 / np.sqrt(self._information.diagonal())
+        self._floor = family.floor(start, _LEAST_SCALE)
         first = design.problem(family.kernel(start))
-        # Every trial has the same support.
-        low, high = (end + first.origin for end in first.bounds)
-        self.whole = self._trial = replace(design.tallied(), support=(low, high))
-        """The design on that support, with all its rows."""
-        self.allowed = [end + first.origin for end in first.allowed]
-        """Where z may lie, since that support may be a default one."""
+        self._allowed = [end + first.origin for end in first.allowed]
+        best, steps = self._search(design, first, first_solve)
+        # The reports may show a heavy tail that the pairs did not, and so need a default support.
+        if np.array_equal(first.bounds, first.allowed):
+            last = design.problem(family.kernel(best))
+            if not np.array_equal(last.bounds, last.allowed):
+                best, steps = self._search(design, last, first_solve)
+        self._warn(best, steps)
+        self.best = best
+        """The member of the family with the greatest likelihood."""
+
+    def _search(self, design: Design, model: Problem, first_solve: Solve) -> tuple[Array, int]:
+        """Return the best kernel on the support of ``model``, and the number of steps to it."""
+        low, high = (end + model.origin for end in model.bounds)
+        self._whole = self._trial = replace(design.tallied(), support=(low, high))
         self._resolved: Array | float = 0.0
         self._few_z: ReducedSample | None = None
+        start = self._family.estimate
         self._latest = first_solve(self._problem(start))
-        self.best = self._maximise(start) if len(design.x) else start
-        """The member of the family with the greatest likelihood."""
+        return self._maximise(start) if len(design.x) else (start, 0)
+
+    def _on_support(self, design: Design, theta: Array) -> Problem:
+        # A default support that came and went with the kernel would make the likelihood jump.
+        problem = design.problem(self._family.kernel(theta))
+        return replace(problem, bounds=problem.allowed)
+
+    def final(self) -> Problem:
+        """Return the problem of all the rows, under the best kernel."""
+        problem = self._on_support(self._whole, self.best)
+        low, high = (end - problem.origin for end in self._allowed)
+        return replace(problem, allowed=(low, high))
 
     def _resolve(self, theta: Array) -> None:
         """Make the trials' few rows stand for both samples under so sharp a kernel."""
         kernel = self._family.kernel(theta)
-        span = np.ptp(kernel.row_position(self.whole.paired_x), axis=0)
-        if not (len(self.whole.x) and np.any(span > _SHARPER * self._resolved)):
+        span = np.ptp(kernel.row_position(self._whole.paired_x), axis=0)
+        if not (len(self._whole.x) and np.any(span > _SHARPER * self._resolved)):
             return
-        whole = self.whole.problem(kernel)
+        whole = self._whole.problem(kernel)
         rows = reduce_rows(whole.rows.tallied(), _STEP)
         x = kernel.place(rows.x + whole.origin)
-        self._trial, self._resolved = replace(self.whole, x=x, x_counts=rows.counts), span
+        self._trial, self._resolved = replace(self._whole, x=x, x_counts=rows.counts), span
         z = Direct(whole.direct.points + whole.origin, whole.direct.counts)
         panels = support_panels(whole.kernel, z.points, _STEP)
         few = None if panels is None else ReducedSample(z, panels)
@@ -79,7 +102,7 @@ class KernelTrials:
 
     def _problem(self, theta: Array) -> Problem:
         self._resolve(theta)
-        return self._trial.problem(self._family.kernel(theta))
+        return self._on_support(self._trial, theta)
 
     def _refitted(self, theta: Array) -> MaximumLikelihood:
         problem, latest = self._problem(theta), self._latest
@@ -129,7 +152,7 @@ class KernelTrials:
             options |= {"gtol": 1e-2, "maxls": 8}
 
         def loss(moves: Array) -> tuple[float, Array]:
-            theta = np.clip(start + axes @ moves, low, high)
+            theta = np.clip(start + np.clip(axes @ moves, -_WILD, _WILD), low, high)
             fit = self._latest = self._refitted(theta) if moves.any() else first
             slope = self._slope(fit, theta) + family.score(theta)
             return level - self._height(fit, theta), -slope @ axes
@@ -137,17 +160,18 @@ class KernelTrials:
         found = optimize.minimize(loss, np.zeros(len(start)), jac=True, options=options, **how)
         return np.clip(start + axes @ found.x, low, high), found.nit
 
-    def _maximise(self, start: Array) -> Array:
-        floor = self._family.floor(start, _LEAST_SCALE)
-        low, ends = np.maximum(self._family.bounds[:, 0], floor), []
-        if self.whole.n_pairs < _FEW_PAIRS:
+    def _maximise(self, start: Array) -> tuple[Array, int]:
+        low, ends = np.maximum(self._family.bounds[:, 0], self._floor), []
+        if self._whole.n_pairs < _FEW_PAIRS:
             ends.append(self._climb(start, low, whitened=False))
             self._latest = self._refitted(start)
-        best, steps = self._climb(start, low, whitened=True)
-        if ends:
-            ends.append((best, steps))
-            best, steps = max(ends, key=lambda end: self._height(self._refitted(end[0]), end[0]))
-        if np.any(best <= floor + 1e-2):
+        last = self._climb(start, low, whitened=True)
+        if not ends:
+            return last
+        return max(*ends, last, key=lambda end: self._height(self._refitted(end[0]), end[0]))
+
+    def _warn(self, best: Array, steps: int) -> None:
+        if np.any(best <= self._floor + 1e-2):
             warnings.warn(
                 f"The likelihood was still rising when the kernel's scale had shrunk to "
                 f"{_LEAST_SCALE:.0%} of what the pairs give, so the search stopped there. There "
@@ -162,7 +186,6 @@ class KernelTrials:
                 ConvergenceWarning,
                 stacklevel=2,
             )
-        return best
 
     @cached_property
     def _neighbours(self) -> list[tuple[MaximumLikelihood, MaximumLikelihood, float]]:
