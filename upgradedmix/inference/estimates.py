@@ -21,8 +21,8 @@ from upgradedmix.inference.student import (
 
 # With equally likely values this many standard errors away, a Wald interval would miss too often.
 _SLIGHT_LEEWAY = 0.25
-# From this skewness of its estimate, a spread's profile interval covers under 94%.
-_SKEWED = 0.15
+# From these skewnesses of its estimate, a spread's Wald and then its profile interval miss often.
+_WALD_SKEWNESS, _SKEWED = 0.075, 0.15
 _TAIL = 0.05
 _DENORMAL = 1e-320
 _HIDDEN = "it depends on where mass lies within the intervals of x, which censoring hides"
@@ -215,25 +215,32 @@ class FunctionalEstimates(Estimates):
                 return True
             if linear.grain > _SLIGHT_LEEWAY * np.sqrt(self.influence_covariance[index, index]):
                 return True
+            if abs(self._spread_shapes[index, 0]) > _WALD_SKEWNESS:
+                return True
             return self.reasons[index] == _THIN or self.estimator.prefers_profile(linear)
 
         def name(index: int, linear: Linear) -> str:
             if not needs_profile(index, linear):
                 return linear.wald_name
-            is_skewed = linear.centred is not None and self._shape(index)[0] > _SKEWED
-            return "profile+" if is_skewed else "profile"
+            return "profile+" if self._spread_shapes[index, 0] > _SKEWED else "profile"
 
         return [name(j, each) for j, each in enumerate(self.linears)]
 
-    def _shape(self, index: int) -> Array:
-        return self.estimator.shape(self.linears[index], self.covariance[index, index])
+    @cached_property
+    def _spread_shapes(self) -> Array:
+        """The skewness and kurtosis of each estimate of a spread, and 0 for other parameters."""
+        found = np.zeros((len(self.names), 2))
+        for j, linear in enumerate(self.linears):
+            if linear.centred is not None:
+                found[j] = self.estimator.shape(linear, self.covariance[j, j])
+        return found
 
     def _ceiling(self, index: int, alpha: float) -> float:
         """Return the upper end of Student's interval for a skewed variance, or for its root.
 
         A profile can only weigh the values that were seen, and a long tail has larger ones.
         """
-        linear, (skewness, kurtosis) = self.linears[index], self._shape(index)
+        linear, (skewness, kurtosis) = self.linears[index], self._spread_shapes[index]
         assert linear.centred is not None
         # Both are worked out for the root, so that one interval is the square of the other.
         unit = 2 * self.estimator.unit_covariance([linear.centred]).item()

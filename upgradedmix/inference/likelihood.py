@@ -27,9 +27,6 @@ from upgradedmix.routes.samples import Direct, Rows, tally
 from upgradedmix.solver.fit import Fit, finish, fit
 from upgradedmix.solver.start import carried
 
-# Wald intervals hold their level while a spread's estimate is skewed by less than this.
-_WALD_SKEWNESS = 0.075
-
 
 class MaximumLikelihood(Estimator):
     """A solved `Problem`. ``names`` are those of z's coordinates."""
@@ -163,18 +160,10 @@ class MaximumLikelihood(Estimator):
         n = self.n_direct
         if linear.probability is not None:
             return self._is_rare(linear.probability)
-        if self.n_indirect and 0 < n < WALD_SAMPLE and self.problem.kernel.unidentified:
-            return True
-        if linear.centred is None or self.no_standard_errors:
-            return False
-        # Only if z alone would be too skewed is the standard error needed.
-        if abs(self.shape(linear)[0]) <= _WALD_SKEWNESS:
-            return False
-        variance = self.covariance([linear.influence])[0, 0]
-        return bool(abs(self.shape(linear, variance)[0]) > _WALD_SKEWNESS)
+        return bool(self.n_indirect and 0 < n < WALD_SAMPLE and self.problem.kernel.unidentified)
 
-    def shape(self, linear: Linear, variance: float | None = None) -> Array:
-        """Take it for a mean of as many draws as match ``variance``, or else as z alone has."""
+    def shape(self, linear: Linear, variance: float) -> Array:
+        """Take it for a mean of as many draws as match ``variance``."""
         influence, moments = self.placement.on_points([linear.influence]), np.zeros(3)
         for block in blocks(len(self.points)):
             values = influence(self.points[block])[0] / linear.value
@@ -183,11 +172,7 @@ class MaximumLikelihood(Estimator):
         second, third, fourth = moments
         if not second > 0:
             return np.zeros(2)
-        share = (
-            1 / self.n_direct
-            if variance is None
-            else variance / linear.value / linear.value / second
-        )
+        share = variance / linear.value / linear.value / second
         return np.array(
             [third * np.sqrt(share / second**3), max(fourth / second**2 - 1, 0) * share]
         )

@@ -15,6 +15,7 @@ from upgradedmix.inputs.scales import Scale
 from upgradedmix.inputs.table import (
     Grouping,
     as_table,
+    kernel_on_rows,
     named_column,
     per_row,
     read_groups,
@@ -119,7 +120,7 @@ def split_table(
         return np.concatenate([np.arange(len(whole))[chosen][kind] for kind in kinds])
 
     if kernel.column_names or kernel.per_row:
-        kernel = _with_rows(kernel, whole, positions(indirect))
+        kernel = kernel_on_rows(kernel, whole, positions(indirect))
     selection = grouping = None
     if selection_prob is not None or by is not None:
         rows = positions(indirect, direct, paired)
@@ -149,19 +150,6 @@ def split_table(
             if column.dtype == "category" and column.cat.ordered
         },
     )
-
-
-def _with_rows(kernel: Kernel, table: pd.DataFrame, rows: Array) -> Kernel:
-    """Return the kernel with its per-row arguments at the positions ``rows``."""
-    arguments = {
-        name: per_row(name, each, table, rows) for name, each in kernel.column_names.items()
-    }
-    for name, values in kernel.per_row.items():
-        arguments[name] = values[aligned(name, kernel.row_index, len(values), rows_of(table))][rows]
-    for name, values in arguments.items():
-        remedy = "Fill it in, or leave those rows out with subset=."
-        refuse_rows(np.isnan(values), table.index[rows], f"{name} is missing", remedy)
-    return kernel.with_rows(table.index[rows], **arguments)
 
 
 def _codes(terms: list[Term], table: pd.DataFrame) -> list[str]:

@@ -12,7 +12,7 @@ from upgradedmix._messages import listing, refuse_rows
 from upgradedmix._typing import Array
 from upgradedmix.inputs.columns import as_numbers, is_partitioned
 from upgradedmix.inputs.parameters import Variables
-from upgradedmix.inputs.table import named_column, per_row
+from upgradedmix.inputs.table import kernel_on_rows, named_column
 from upgradedmix.inputs.terms import Factor, as_operand, compares_with_text, names_in
 from upgradedmix.kernels import Kernel
 
@@ -66,10 +66,7 @@ def by_formula(
 def with_columns(kernel: Kernel, x: Any) -> Kernel:
     """Return ``kernel`` with the columns that it names, if ``x`` is a table."""
     table = _as_table(x, {*kernel.column_names.values()}) if kernel.column_names else None
-    if table is None:
-        return kernel
-    names, every = kernel.column_names, slice(None)
-    return kernel.with_rows(table.index, **{k: per_row(k, names[k], table, every) for k in names})
+    return kernel if table is None else kernel_on_rows(kernel, table, slice(None))
 
 
 def _require_raw(term: str, given: pd.Series, transformed: Any, fitted: Array) -> None:

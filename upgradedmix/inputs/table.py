@@ -11,6 +11,7 @@ from upgradedmix._messages import listing, refuse_rows
 from upgradedmix._typing import Array
 from upgradedmix.inputs.columns import Column, aligned, as_numbers
 from upgradedmix.inputs.labels import refuse_slips, tidy
+from upgradedmix.kernels import Kernel
 
 MAX_GROUPS = 10_000
 
@@ -83,6 +84,19 @@ def per_row(role: str, given: Any, table: pd.DataFrame, chosen: Array | slice) -
     """Return a column, named or given, as floats for the ``chosen`` rows."""
     title = f"{role} ({given!r})" if isinstance(given, str) else role
     return as_numbers(title, _series(role, given, table).iloc[chosen])
+
+
+def kernel_on_rows(kernel: Kernel, table: pd.DataFrame, rows: Array | slice) -> Kernel:
+    """Return the kernel with its per-row arguments, named or given, at the positions ``rows``."""
+    arguments = {
+        name: per_row(name, each, table, rows) for name, each in kernel.column_names.items()
+    }
+    for name, values in kernel.per_row.items():
+        arguments[name] = values[aligned(name, kernel.row_index, len(values), rows_of(table))][rows]
+    for name, values in arguments.items():
+        remedy = "Fill it in, or leave those rows out: in from_formula, with subset=."
+        refuse_rows(np.isnan(values), table.index[rows], f"{name} is missing", remedy)
+    return kernel.with_rows(table.index[rows], **arguments)
 
 
 def read_subset(subset: Any, table: pd.DataFrame) -> Array | slice:

@@ -96,7 +96,7 @@ class Pooled(Estimator):
     def prefers_profile(self, linear: Linear) -> bool:
         share = linear.probability
         is_thin = self.n_direct < WALD_SAMPLE if share is None else self._is_rare(share)
-        return is_thin and self.parts[0].prefers_profile(replace(linear, centred=None))
+        return is_thin and self.parts[0].prefers_profile(linear)
 
     def profile(self, *, linear: bool) -> Deviance:
         """Take any functional by its tangent at the estimate."""
