@@ -63,3 +63,11 @@ def test_a_vector_z_may_lie_beyond_its_fitted_atoms(kernel):
     # So far off, mass explains next to no row.
     assert ends.iloc[0, 1] == pytest.approx(no_events(130), rel=0.02)
     assert ends.iloc[1, 0] == np.broadcast_to(kernel.domain[0], 2)[1]
+
+
+def test_a_prevalence_of_0_in_percent_is_not_certain():
+    kernel = kernels.Misclassification([[0.995, 0.005], [0.15, 0.85]])
+    res = UpgradedMixture([1, 0], None, kernel, x_freq=[10, 3320]).fit()
+    percent = res.transform(lambda p: 100 * p)
+    assert res.conf_int().iloc[1, 1] > 0.001 and percent.conf_int().isna().all(axis=None)
+    assert percent.nan_reasons.str.contains("end of its range").all()

@@ -8,6 +8,11 @@ import numpy as np
 from upgradedmix._typing import Array
 from upgradedmix.inference.estimates import Estimates
 
+_PINNED = (
+    "it rests on an estimate at the end of its range, where the delta method fails; apply the "
+    "function to the ends of that estimate's interval"
+)
+
 
 class TransformedEstimates(Estimates):
     """``function`` maps the values of ``base`` to one value per name."""
@@ -39,11 +44,19 @@ class TransformedEstimates(Estimates):
         ]
         return np.column_stack(columns)
 
+    @cached_property
+    def _pinned(self) -> Array:
+        """Marks the functions of nothing but estimates on a limit, such as a share of 0."""
+        base, used = self.base, self._jacobian != 0
+        on_limit = np.any(base.values[:, None] == base.limits, axis=1) & (base.allowance[:, 0] == 0)
+        return used.any(axis=1) & ~used[:, ~on_limit].any(axis=1)
+
     def _propagated(self, covariance: Array) -> Array:
         missing = np.isnan(covariance.diagonal())
         spoiled = np.any(self._jacobian[:, missing] != 0, axis=1) | ~np.isfinite(
             self._jacobian
         ).all(axis=1)
+        spoiled |= self._pinned
         jacobian = np.where(spoiled[:, None], 0.0, self._jacobian)
         result = jacobian @ np.nan_to_num(covariance) @ jacobian.T
         result[spoiled] = result[:, spoiled] = np.nan
@@ -56,13 +69,14 @@ class TransformedEstimates(Estimates):
     @property
     def reasons(self) -> list[str | None]:
         found: list[str | None] = []
-        for row, variance in zip(self._jacobian, self.covariance.diagonal(), strict=True):
+        variances = self.covariance.diagonal()
+        for row, variance, pinned in zip(self._jacobian, variances, self._pinned, strict=True):
             inherited = [
                 reason
                 for reason, slope in zip(self.base.reasons, row, strict=True)
                 if reason and slope != 0
             ]
-            default = "the function is not differentiable at the estimate"
+            default = _PINNED if pinned else "the function is not differentiable at the estimate"
             found.append(next(iter(inherited), default) if np.isnan(variance) else None)
         return found
 

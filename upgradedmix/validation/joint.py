@@ -154,8 +154,10 @@ class JointNoise(JointLikelihood):
     def covariance(self, influences: Sequence[Function]) -> Array:
         if not self.n_indirect:
             return self.likelihood.covariance(influences)
-        slopes = self._trials.slopes(influences)
-        return self.likelihood.covariance(influences) + slopes.T @ self._kernel_covariance @ slopes
+        known = self.likelihood.covariance(influences)
+        # An event with no fitted mass has no normal law, and a tiny error would reject every value.
+        slopes = self._trials.slopes(influences) * (known.diagonal() > 0)
+        return known + slopes.T @ self._kernel_covariance @ slopes
 
     def profile(self, *, linear: bool) -> Deviance:
         return partial(self._deviance, self.likelihood.profile(linear=linear))
