@@ -159,7 +159,7 @@ class Profile:
         if not len(moved := np.argsort(-beyond)[: np.count_nonzero(beyond)]):
             return functions, edges
         # Each gets a place of its own just inside, where no fitted atom is.
-        inward = np.sign(self._points.mean(axis=0) - inside[moved])
+        inward = np.sign(inside - edges)[moved]
         steps = 8 * np.spacing(np.maximum(np.abs(inside[moved]), size))
         inside[moved] += ((inward * steps).T * np.arange(1, len(moved) + 1)).T
 
