@@ -12,6 +12,7 @@ from upgradedmix.inference.linear import Function, Functional, Linear
 from upgradedmix.inference.ratio import LikelihoodRatio
 from upgradedmix.inference.student import (
     SIDES,
+    combined_shapes,
     critical_value,
     kurtosis_df,
     pooled_df,
@@ -20,8 +21,8 @@ from upgradedmix.inference.student import (
 
 # With equally likely values this many standard errors away, a Wald interval would miss too often.
 _SLIGHT_LEEWAY = 0.25
-# From this skewness of its estimate, a spread's profile interval covers under 94%.
-_SKEWED = 0.15
+# From these skewnesses of its estimate, a spread's Wald and then its profile interval miss often.
+_WALD_SKEWNESS, _SKEWED = 0.075, 0.15
 _TAIL = 0.05
 _DENORMAL = 1e-320
 _HIDDEN = "it depends on where mass lies within the intervals of x, which censoring hides"
@@ -76,24 +77,33 @@ class Estimates(ABC):
         """For a small sample: the (p, 2) variance to add, and the degrees of freedom of the sum."""
         return np.tile([0.0, np.inf], (len(self.names), 1))
 
+    def missteps(self, matrix: Array) -> list[Array]:
+        """Return a table for each independent source of the variance that `allowance` adds.
+
+        One more misjudged unit moves ``matrix @ values`` by the difference of two of its rows.
+        """
+        steps = np.sqrt(self.allowance[:, 0])
+        used = np.flatnonzero(steps * matrix.any(axis=0))
+        return [np.outer([0, steps[j]], matrix[:, j]) for j in used]
+
     def allowance_of(self, matrix: Array) -> Array:
         """Return the `allowance` of ``matrix @ values``."""
-        (added, df), covariance = self.allowance.T, np.nan_to_num(self.covariance)
-        squares = np.square(matrix)
-        # A sum that cannot vary, as of the shares of all classes, needs none.
-        varies = np.vecdot(matrix @ covariance, matrix) >= 1e-14 * squares @ covariance.diagonal()
-        parts = squares * (covariance.diagonal() + added)
-        # What is added may be independent, or go with the estimates, as between two classes.
-        spreads = np.sqrt(covariance.diagonal())
-        loadings = matrix * np.sqrt(added) / np.where(spreads > 0, spreads, np.inf)
-        most = np.maximum(squares @ added, np.vecdot(loadings @ covariance, loadings))
+        (added, df), squares = self.allowance.T, np.square(matrix)
+        worst = sum(np.ptp(table, axis=0) ** 2 for table in self.missteps(matrix))
+        # A sum that cannot vary, as of the shares of all classes, is left with rounding.
+        worst = np.where(worst > 1e-14 * squares @ added, worst, 0.0)
+        parts = squares * (np.nan_to_num(self.covariance.diagonal()) + added)
         # The errors of the parts' variances are taken to move together.
-        return np.column_stack([varies * most, pooled_df(parts, df, 1)])
+        return np.column_stack([worst, pooled_df(parts, df, 1)])
 
     @property
     def shapes(self) -> Array:
         """The (p, 2) skewness and excess kurtosis of each estimate; 0 if its interval uses none."""
         return np.zeros((len(self.names), 2))
+
+    def shapes_of(self, matrix: Array) -> Array:
+        """Return the `shapes` of ``matrix @ values``."""
+        return combined_shapes(matrix, np.nan_to_num(self.covariance), self.shapes)
 
     def default_method(self, index: int) -> str:
         """Return the name of the interval that "auto" gives this parameter."""
@@ -205,25 +215,32 @@ class FunctionalEstimates(Estimates):
                 return True
             if linear.grain > _SLIGHT_LEEWAY * np.sqrt(self.influence_covariance[index, index]):
                 return True
+            if abs(self._spread_shapes[index, 0]) > _WALD_SKEWNESS:
+                return True
             return self.reasons[index] == _THIN or self.estimator.prefers_profile(linear)
 
         def name(index: int, linear: Linear) -> str:
             if not needs_profile(index, linear):
                 return linear.wald_name
-            is_skewed = linear.centred is not None and self._shape(index)[0] > _SKEWED
-            return "profile+" if is_skewed else "profile"
+            return "profile+" if self._spread_shapes[index, 0] > _SKEWED else "profile"
 
         return [name(j, each) for j, each in enumerate(self.linears)]
 
-    def _shape(self, index: int) -> Array:
-        return self.estimator.shape(self.linears[index], self.covariance[index, index])
+    @cached_property
+    def _spread_shapes(self) -> Array:
+        """The skewness and kurtosis of each estimate of a spread, and 0 for other parameters."""
+        found = np.zeros((len(self.names), 2))
+        for j, linear in enumerate(self.linears):
+            if linear.centred is not None:
+                found[j] = self.estimator.shape(linear, self.covariance[j, j])
+        return found
 
     def _ceiling(self, index: int, alpha: float) -> float:
         """Return the upper end of Student's interval for a skewed variance, or for its root.
 
         A profile can only weigh the values that were seen, and a long tail has larger ones.
         """
-        linear, (skewness, kurtosis) = self.linears[index], self._shape(index)
+        linear, (skewness, kurtosis) = self.linears[index], self._spread_shapes[index]
         assert linear.centred is not None
         # Both are worked out for the root, so that one interval is the square of the other.
         unit = 2 * self.estimator.unit_covariance([linear.centred]).item()
@@ -273,7 +290,13 @@ class FunctionalEstimates(Estimates):
 
     def deviance(self, coefficients: Array, constants: Array) -> tuple[float, float]:
         used = np.flatnonzero(coefficients.any(axis=0))
-        return self._for_tails(used.tolist())._ratio.deviance(coefficients, constants)
+        free = self._for_tails(used.tolist())
+        if free is not self and len(used) == len(constants) == 1:
+            # The interval is stretched to hold the estimate, and the test must agree with it.
+            low, high = sorted(coefficients[0, used] * each.values[used] for each in (self, free))
+            if low <= constants <= high:
+                return 0.0, 1
+        return free._ratio.deviance(coefficients, constants)
 
     def _for_tails(self, used: list[int]) -> "FunctionalEstimates":
         """Return the estimates whose profile suits the ``used`` parameters.

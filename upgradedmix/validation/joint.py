@@ -1,5 +1,6 @@
 """Maximum likelihood over the distribution of z and the kernel together."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
@@ -52,6 +53,9 @@ class JointLikelihood(Estimator):
 
     def prefers_profile(self, linear: Linear) -> bool:
         return self.likelihood.prefers_profile(linear)
+
+    def shape(self, linear: Linear, variance: float) -> Array:
+        return self.likelihood.shape(linear, variance)
 
     def _quick_solve(self, problem: Problem) -> MaximumLikelihood:
         grid = self.likelihood.problem.grid if problem.kernel.z_labels is None else problem.grid
@@ -111,8 +115,17 @@ class JointNoise(JointLikelihood):
         self._family = family = NoiseFamily(design)
         self._trials = trials = KernelTrials(design, family, first_solve)
         self._theta = trials.best
-        final = trials.whole.problem(family.kernel(self._theta))
-        super().__init__(design, solve(final), family.loglike(self._theta))
+        super().__init__(design, solve(trials.final()), family.loglike(self._theta))
+
+    @cached_property
+    def unbounded(self) -> "JointNoise":
+        """At the same kernel, and with the same doubt about it."""
+        if (likelihood := self.likelihood.unbounded) is self.likelihood:
+            return self
+        free = copy.copy(self)
+        free._kernel_covariance = self._kernel_covariance
+        free.likelihood, free.distribution = likelihood, likelihood.distribution
+        return free
 
     @cached_property
     def _kernel_covariance(self) -> Array:
@@ -141,8 +154,10 @@ class JointNoise(JointLikelihood):
     def covariance(self, influences: Sequence[Function]) -> Array:
         if not self.n_indirect:
             return self.likelihood.covariance(influences)
-        slopes = self._trials.slopes(influences)
-        return self.likelihood.covariance(influences) + slopes.T @ self._kernel_covariance @ slopes
+        known = self.likelihood.covariance(influences)
+        # An event with no fitted mass has no normal law, and a tiny error would reject every value.
+        slopes = self._trials.slopes(influences) * (known.diagonal() > 0)
+        return known + slopes.T @ self._kernel_covariance @ slopes
 
     def profile(self, *, linear: bool) -> Deviance:
         return partial(self._deviance, self.likelihood.profile(linear=linear))
