@@ -21,8 +21,9 @@ from upgradedmix.operators.remembered import Remembered
 FARTHEST = 1e15
 """Steps from 0 within which a place has its digits."""
 
-# In widths. Direct points this close share a line of the factor; less so the stiffer the problem.
-_ALIKE = 0.5
+# In widths. Direct points share a line of the factor within the first over the root of the
+# stiffness, and within the second.
+_ALIKE, _LONGEST_RUN = 3.0, 1.0
 
 
 @record
@@ -229,7 +230,7 @@ class JoinedOperator(Operator):
 
     def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
         direct, free = self._direct, self._free
-        run = _ALIKE * free.convolution.width / np.sqrt(max(self._stiffness, 1))
+        run = free.convolution.width * min(_ALIKE / np.sqrt(self._stiffness), _LONGEST_RUN)
         starts = run_starts(np.floor(direct.places / run))
         variances = 1 / curvature.columns[: direct.size]
         totals = np.add.reduceat(variances, starts)
