@@ -26,6 +26,8 @@ def rounded_normal(error):
 SCALES = np.random.default_rng(2).permutation(np.geomspace(0.004, 0.04, 700))
 NOISES = {
     "normal by row": (kernels.Normal(SCALES), stats.norm(scale=SCALES).pdf),
+    "logistic by row": (kernels.Logistic(SCALES), stats.logistic(scale=SCALES).pdf),
+    "t by row": (kernels.StudentT(SCALES, 3), stats.t(3, scale=SCALES).pdf),
     "normal": (kernels.Normal(0.01), stats.norm(scale=0.01).pdf),
     "logistic": (kernels.Logistic(0.01), stats.logistic(scale=0.01).pdf),
     "t": (kernels.StudentT(0.01, 3), stats.t(3, scale=0.01).pdf),
@@ -46,7 +48,8 @@ def convolved(name, size=120):
         with np.errstate(over="ignore"):
             return density(x - points[:, None]) / peaks
 
-    columns = columns_of(kernel, x, np.log(peaks), homes, Use(once=True))
+    busy = np.linspace(-3, 3, 10**5)
+    columns = columns_of(kernel, x, np.log(peaks), homes, Use(busy=busy, once=True))
     return columns, homes[:size] + 0.01 * rng.normal(size=size), plain
 
 

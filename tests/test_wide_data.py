@@ -1,5 +1,7 @@
 """Data that span hundreds of kernel widths, where the matrix is held in tiles."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from kernel_audit import assert_certified
@@ -45,6 +47,23 @@ def test_tiles_leave_out_only_negligible_entries(name):
 def test_the_fit_is_certified_on_every_row(name, n):
     case, x, z = wide(name, 900, n, 4 * NOISES[name])
     assert_certified(case, x, z, UpgradedMixture(x, z, case.kernel).fit(method="newton"))
+
+
+@pytest.mark.parametrize("law", [stats.logistic, partial(stats.t, 3)])
+def test_many_rows_that_stretch_one_noise_are_certified(law):
+    rng = np.random.default_rng(0)
+    scales = 0.03 * 3 ** rng.random(5000)
+    kernel = kernels.Logistic(scales) if law is stats.logistic else kernels.StudentT(scales, 3)
+    x, z = kernel.rvs(rng.uniform(0, 4, 5000), rng), rng.uniform(0, 4, 40)
+    res = UpgradedMixture(x, z, kernel, support=(-1, 5)).fit()
+    support, weights = res.distribution.support, res.distribution.weights
+    assert res._fit.parts[0].likelihood.solution.route.search.columns.adds_costs
+    dual = 1 / (weights @ law(scale=scales).pdf(x - support[:, None]))
+    heights = law(scale=scales).pdf(x - np.linspace(-1, 5, 700)[:, None]) @ dual
+    assert res.converged and heights.max() < 5040 * (1 + 1e-8)
+    np.testing.assert_allclose(
+        res.llf, np.log(weights[np.isin(support, z)]).sum() - np.log(dual).sum()
+    )
 
 
 def test_many_atoms_in_the_plane_are_certified():

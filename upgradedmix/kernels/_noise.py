@@ -55,6 +55,10 @@ class NoiseKernel(LocationKernel):
     def _is_plain(self) -> bool:
         return self._is_neutral("slope") and self._is_neutral("intercept")
 
+    @property
+    def stretches_by_row(self) -> bool:  # type: ignore[override]
+        return self.per_row.keys() <= NoiseKernel.rules.keys()
+
     def arguments(self) -> dict[str, Any]:
         given = super().arguments()
         if self.scale is None:

@@ -15,3 +15,9 @@ def chebyshev_table(points: Array, order: int) -> Array:
         np.multiply(twice, table[degree - 1], out=table[degree])
         table[degree] -= table[degree - 2]
     return table
+
+
+def lagrange_table(points: Array, order: int) -> Array:
+    """Return the (order, points) weights that interpolate from the roots of that polynomial."""
+    at_roots = chebyshev_table(np.polynomial.chebyshev.chebpts1(order), order)
+    return np.linalg.inv(at_roots) @ chebyshev_table(points, order)

@@ -26,6 +26,10 @@ FARTHEST = 1e15
 _ALIKE, _LONGEST_RUN = 3.0, 1.0
 
 
+def usual(widths: Array | float) -> float:
+    return float(np.median(np.ravel(widths)[:: np.size(widths) // 1000 + 1]))
+
+
 @record
 class Terms:
     """Some functions of a basis of this ``size``, at each of k places.

@@ -10,7 +10,7 @@ from numpy.polynomial import chebyshev
 
 from upgradedmix._records import record
 from upgradedmix._typing import Array
-from upgradedmix.operators.chebyshev import chebyshev_table
+from upgradedmix.operators.chebyshev import chebyshev_table, lagrange_table
 
 ORDER = 16
 """Terms of the series on a cell."""
@@ -19,6 +19,7 @@ TOLERANCE, ROUGH_TOLERANCE = 1e-10, 1e-4
 # In widths of the function, and in cells. The first that keep the tolerance are the cheapest.
 _CELLS = 1.75, 1.5, 1.3, 1.1, 0.85, 0.65, 0.5, 0.35, 0.25
 _RADII = 2, 3, 4, 6, 8, 12, 16
+_STRETCHES = range(4, 25)
 _SHORT_TAIL = 24
 _NODES, _TESTS = chebyshev.chebpts1(ORDER), chebyshev.chebpts2(ORDER + 1)[[0, 3, 8, 13, 16]]
 _SERIES = np.linalg.inv(chebyshev_table(_NODES, ORDER).T)
@@ -30,7 +31,7 @@ ON_CHILDREN = np.array([_SERIES @ chebyshev_table((_NODES + end) / 2, ORDER).T f
 
 @record
 class Level:
-    """The ``series`` between cells of one size, by their offset, for families of ``children``."""
+    """The ``series`` between cells of one size, by offset and stretch, for so many ``children``."""
 
     series: Array
     children: int
@@ -43,9 +44,10 @@ class Level:
         offsets = len(window) - 1 + np.arange(self.children) - window[:, None]
         transfers = []
         for series in (self.series, self.series[::-1].mT):
-            used = series[offsets].any(axis=(1, 2, 3))
-            blocks = series[offsets[used]].transpose(0, 3, 1, 2)
-            transfers.append((window[used], blocks.reshape(-1, self.children * series.shape[1])))
+            used = series[offsets].any(axis=(1, 2, 3, 4))
+            blocks = series[offsets[used]].transpose(2, 0, 4, 1, 3)
+            across = self.children * series.shape[-1]
+            transfers.append((window[used], blocks.reshape(len(blocks), -1, across)))
         return transfers
 
 
@@ -55,12 +57,14 @@ class Falloff:
 
     Cells meet directly if their families are within ``radius`` of each other. A family has one
     child if nothing farther matters, and else two. Errors count against the value plus ``floor``.
+    The function is held at so many ``stretches``, whose blends give any other from 1 to 2.
     """
 
     shape: Callable[[Array], Array]
     width: float
     cell: float
     floor: float
+    stretches: int = 1
     radius: int = 1
     children: int = 2
     order: int = ORDER
@@ -69,14 +73,21 @@ class Falloff:
 
     @classmethod
     def fitted(
-        cls, shape: Callable[[Array], Array], width: float, span: float, floor: float
+        cls,
+        shape: Callable[[Array], Array],
+        width: float,
+        span: float,
+        floor: float,
+        *,
+        blend: bool,
     ) -> "Falloff | None":
         """Return the cheapest falloff that keeps ten digits up to ``span``, if there is one."""
-        for widths in _CELLS:
-            cell = float(few_bits(widths * width))
-            if falloff := cls(shape, width, cell, floor)._narrowest(span / cell):
-                return falloff
-        return None
+        plain = cls(shape, width, width, floor)
+        if (first := plain._blending() if blend else plain) is None:
+            return None
+        cells = (float(few_bits(widths * width)) for widths in _CELLS)
+        found = (replace(first, cell=cell)._narrowest(span / cell) for cell in cells)
+        return next(filter(None, found), None)
 
     @cached_property
     def rough(self) -> "Falloff":
@@ -84,6 +95,8 @@ class Falloff:
         if self.order < ORDER:
             return self
         loose = replace(self, floor=1e3 * self.floor, tolerance=ROUGH_TOLERANCE)
+        if self.stretches > 1:
+            loose = loose._blending() or loose
         # Where a steep side forced small cells, far fewer of them beat shorter series.
         cells = (float(few_bits(each * self.width)) for each in _CELLS[1::2])
         choices = [(cell, ORDER - 2) for cell in cells if cell > 1.9 * self.cell]
@@ -91,9 +104,31 @@ class Falloff:
         found = (replace(loose, cell=cell, order=order)._narrowest(100) for cell, order in choices)
         return next(filter(None, found), self)
 
+    @property
+    def _logs(self) -> Array:
+        """The binary logarithms of the stretches."""
+        return (chebyshev.chebpts1(self.stretches) + 1) / 2 * (self.stretches > 1)
+
+    def shares(self, logs: Array) -> Array:
+        """Return the (stretches, k) blends that stretch the function by ``2 ** logs``."""
+        return lagrange_table(2 * logs - 1, self.stretches)
+
+    def _stretched(self, offsets: Array, logs: Array) -> Array:
+        return self.shape(np.multiply.outer(np.exp2(-logs), offsets))
+
+    def _blending(self) -> "Falloff | None":
+        """Return this falloff with the fewest stretches whose blends are accurate."""
+        offsets, logs = self.width * np.sinh(np.linspace(-20, 20, 801)), (_TESTS + 1) / 2
+        expected = self._stretched(offsets, logs)
+        for falloff in (replace(self, stretches=number) for number in _STRETCHES):
+            errors = falloff.shares(logs).T @ self._stretched(offsets, falloff._logs) - expected
+            if np.all(np.abs(errors) <= self.tolerance * (expected + self.floor)):
+                return falloff
+        return None
+
     def _narrowest(self, cells: float) -> "Falloff | None":
         """Return this falloff with the least radius that is accurate up to ``cells`` apart."""
-        reach = _reach(self.shape, self.cell, self._slight)
+        reach = _reach(self.shape, self.cell / 2 ** self._logs.max(), self._slight)
         choices = [(reach, 1)] if reach < _SHORT_TAIL else [(radius, 2) for radius in _RADII]
         for radius, children in choices:
             falloff = replace(self, radius=radius, children=children)
@@ -130,10 +165,11 @@ class Falloff:
         return self._levels[depth]
 
     def _between(self, depth: int, offsets: Array, local: Array) -> Array:
-        values = self.shape(self.cell * 2**depth * (offsets + np.subtract.outer(local, local) / 2))
+        apart = self.cell * 2**depth * (offsets + np.subtract.outer(local, local) / 2)
+        values = self._stretched(apart, self._logs).swapaxes(0, 1)
         # Above the leaves, neighbours have already met through their children.
         values[(np.abs(offsets) <= self.radius).ravel() & (depth > 0)] = 0
-        values[values.max(axis=(1, 2)) < self._slight] = 0
+        values[values.max(axis=(2, 3)) < self._slight] = 0
         # Far smaller values would bring denormal numbers, which are slow.
         return np.where(values < 1e-20 * self.floor, 0, values)
 

@@ -11,10 +11,10 @@ from itertools import pairwise
 import numpy as np
 
 from upgradedmix._typing import Array
-from upgradedmix.operators.convolved import FARTHEST, Basis, Convolution, Terms
+from upgradedmix.operators.convolved import FARTHEST, Basis, Convolution, Terms, usual
 from upgradedmix.operators.falloff import ROUGH_TOLERANCE, TOLERANCE, few_bits
-from upgradedmix.operators.near import Blocks, NearField
-from upgradedmix.operators.panels import run_starts
+from upgradedmix.operators.lumps import LumpedField
+from upgradedmix.operators.near import NearField
 from upgradedmix.operators.runs import union
 
 # A tier's variances run from 2 to 4 times that of its bumps.
@@ -24,9 +24,6 @@ _TIER_KEYS = 1 << 52
 # Not a power of two, which would make a transposition thrash the cache.
 _IN_CACHE = 1500
 _ENTRY_COST = 12
-# In the factor a row ends after so many of its scales, or so many lines on either side.
-_NEAR, _MOST_LINES, _RUN = 5.0, 100, 64
-_EDGE = np.float32(-(_NEAR**2) / 2)
 
 
 class Gaussians(Convolution, Basis):
@@ -115,7 +112,7 @@ class Gaussians(Convolution, Basis):
 
     @cached_property
     def near(self) -> NearField:
-        return _Lumps(self._slots, self._centres, self._scales, self._homes)
+        return LumpedField(lambda u: np.exp(-u * u / 2), self._centres, self._scales, self._homes)
 
     @property
     def rough(self) -> "Gaussians":
@@ -136,10 +133,6 @@ class Gaussians(Convolution, Basis):
         return _ENTRY_COST * self._row_length * len(self._centres)
 
 
-def usual(widths: Array | float) -> float:
-    return float(np.median(np.ravel(widths)[:: np.size(widths) // 1000 + 1]))
-
-
 def _bells(offsets: Array, steps: Array, heights: Array, out: Array) -> None:
     """Write ``heights * exp(-(offsets + j * steps)² / 2)`` to each column j of ``out``."""
     table = np.empty((out.shape[1], min(len(out), _IN_CACHE)))
@@ -154,43 +147,3 @@ def _bells(offsets: Array, steps: Array, heights: Array, out: Array) -> None:
             np.multiply(before, ratio, out=after)
             ratio *= decay
         out[part] = values.T
-
-
-class _Lumps(NearField):
-    """Takes the rows that share a label as one."""
-
-    def __init__(self, labels: Array, centres: Array, scales: Array, homes: Array) -> None:
-        lumps = (np.cumsum(np.bincount(labels) > 0) - 1)[labels]
-        sizes = np.bincount(lumps)
-        # A row that is far from every allowed z stands just beyond its home.
-        beyond = ((centres - homes) / scales).clip(-_NEAR / 2, _NEAR / 2)
-        self._squares = np.exp(np.square(beyond))
-        centres = np.bincount(lumps, homes + beyond * scales) / sizes
-        order = np.argsort(centres)
-        self._lumps, self._centres = np.argsort(order)[lumps], centres[order]
-        self._scales = (np.bincount(lumps, scales) / sizes)[order]
-
-    def _blocks(self, places: Array, is_slope: Array, rows: Array) -> tuple[int, Blocks]:
-        centres = self._centres
-        roots = np.sqrt(np.bincount(self._lumps, rows * self._squares).clip(0))
-        middle = places.searchsorted(centres)
-        padded = np.pad(places, _MOST_LINES + 1, constant_values=(-np.inf, np.inf))
-        room = np.minimum(centres - padded[middle], padded[middle + 2 * _MOST_LINES + 1] - centres)
-        reach = np.minimum(_NEAR * self._scales, room + 1e-9 * self._scales)
-        low, high = places.searchsorted([centres - reach, centres + reach])
-        starts = run_starts((middle + np.arange(len(middle)) // 4) // _RUN)
-        firsts, stops = np.minimum.reduceat(low, starts), np.maximum.reduceat(high, starts)
-        runs = np.c_[starts, np.append(starts[1:], len(centres)), firsts, stops][stops > firsts]
-        rates = _NEAR / reach
-
-        def blocks() -> Blocks:
-            for begin, end, first, stop in runs.tolist():
-                run, slopes = slice(begin, end), is_slope[first:stop]
-                offsets = (centres[run] - places[first:stop, None]) * rates[run]
-                # Single precision makes the exponential three times as quick.
-                logs = np.maximum(np.square(offsets) * -0.5, _EDGE, dtype=np.float32)
-                block = (np.exp(logs) - np.exp(_EDGE)) * roots[run]
-                block[slopes] *= offsets[slopes] * rates[run]
-                yield first, block
-
-        return int(max((high - low).max(), 1)), blocks()

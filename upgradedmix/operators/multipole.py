@@ -26,13 +26,16 @@ class _Storey(NamedTuple):
 
 
 class Tree:
-    """The sorted, distinct ``cells`` that hold some x or z, and their ancestors."""
+    """The sorted, distinct ``cells`` that hold some x or z, and their ancestors.
 
-    def __init__(self, falloff: Falloff, cells: Array) -> None:
+    Cells more than ``span`` apart need not meet.
+    """
+
+    def __init__(self, falloff: Falloff, cells: Array, span: int) -> None:
         self.falloff, self.cells, self._storeys = falloff, cells, []
         self._raise = ON_CHILDREN[:, : falloff.order, : falloff.order].reshape(-1, falloff.order)
         radius, children = falloff.radius, falloff.children
-        for level in falloff.levels(cells[-1] - cells[0] + 1):
+        for level in falloff.levels(span):
             parents, rank = np.divmod(cells, children)
             # Gaps that no window crosses are closed up, which leaves a short unbroken line.
             gaps = np.minimum(np.diff(parents, prepend=parents[0]), radius + 1)
@@ -56,20 +59,20 @@ class Tree:
     def transfer(self, moments: Array, *, to_z: bool, depth: int = 0) -> Array:
         """Turn the moments on each cell into the series of the sums there.
 
-        ``moments`` is (vectors, cells + 1, order), and 0 on the extra cell.
+        ``moments`` is (1 or stretches, vectors, cells + 1, order), and 0 on the extra cell.
         """
         transfers, families, places = self._storeys[depth]
-        (vectors, _, order), (windows, matrix) = moments.shape, transfers[to_z]
-        series = np.empty((vectors, len(windows), matrix.shape[1]))
-        for begin in range(0, len(windows), size := _WINDOWS_IN_CACHE // vectors + 16):
-            around = moments.take(windows[begin : begin + size], axis=1)
-            around = around.reshape(*around.shape[:2], len(matrix))
-            np.matmul(around, matrix, series[:, begin : begin + size])
+        (given, vectors, _, order), (windows, matrix) = moments.shape, transfers[to_z]
+        series = np.empty((len(matrix), vectors, len(windows), matrix.shape[-1]))
+        for begin in range(0, len(windows), size := _WINDOWS_IN_CACHE // (given * vectors) + 16):
+            around = moments.take(windows[begin : begin + size], axis=2)
+            around = around.reshape(*around.shape[:3], matrix.shape[1])
+            np.matmul(around, matrix[:, None], series[:, :, begin : begin + size])
         if self.falloff.children == 1:
             return series
         if depth + 1 < len(self._storeys):
-            children = moments.take(families, axis=1).reshape(series.shape)
-            raised = np.zeros((vectors, len(windows) + 1, order))
-            np.matmul(children, self._raise, raised[:, :-1])
+            children = moments.take(families, axis=2).reshape(given, *series.shape[1:])
+            raised = np.zeros((given, vectors, len(windows) + 1, order))
+            np.matmul(children, self._raise, raised[:, :, :-1])
             series += self.transfer(raised, to_z=to_z, depth=depth + 1) @ self._raise.T
-        return series.reshape(vectors, -1, order).take(places, axis=1)
+        return series.reshape(len(matrix), vectors, -1, order).take(places, axis=2)

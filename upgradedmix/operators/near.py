@@ -1,7 +1,7 @@
 """The rough curvature of a likelihood in ``x - z``: a band, from the large entries."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.linalg import lapack
@@ -13,7 +13,6 @@ from upgradedmix.operators.falloff import Falloff
 
 _TICKS, _RUN = 256, 96
 _PROBES = np.arange(-64, 64.25, 0.25)
-# The table ends twice as far out as the function falls to this.
 _LARGE = 0.01
 
 Blocks = Iterator[tuple[int, Array]]
@@ -71,6 +70,11 @@ class NearField(ABC):
         return BandFactor(factor, diagonal, order)
 
 
+def table_ends(shape: Callable[[Array], Array], unit: float) -> Array:
+    """Return the ends of a table of ``shape``, in this ``unit``: twice as far as it is large."""
+    return 2 * _PROBES[shape(_PROBES * unit) > _LARGE][[0, -1]]
+
+
 def _gram(lines: int, width: int, blocks: Blocks) -> Array:
     """Return for each line its products with itself and with the lines that follow it."""
     band = np.zeros((lines, width))
@@ -88,9 +92,8 @@ class TabledField(NearField):
     """Rounds x and z apart, so that the entries are exact for points that have barely moved."""
 
     def __init__(self, falloff: Falloff, centres: Array, homes: Array) -> None:
-        large = _PROBES[falloff.shape(_PROBES * falloff.cell) > _LARGE]
         self._tick = falloff.cell / _TICKS
-        low, high = (2 * _TICKS * large[[0, -1]]).astype(int)
+        low, high = (_TICKS * table_ends(falloff.shape, falloff.cell)).astype(int)
         values = falloff.shape(np.arange(low, high + 1) * self._tick)
         # Values and slopes alternate, so that one lookup serves both kinds of line.
         self._table = np.column_stack([values, -np.gradient(values, self._tick)]).ravel()

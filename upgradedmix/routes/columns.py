@@ -69,6 +69,9 @@ class Columns:
     falloff: Falloff | None = None
     """The series that stand in for the kernel, if any do."""
 
+    adds_costs = False
+    """Whether a product takes a time for the rows plus one for the points."""
+
     def __init__(self, kernel: Density, x: Array, log_scale: Array) -> None:
         self.kernel, self.x, self.log_scale = kernel, x, log_scale
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Operator
-from upgradedmix.operators.convolved import FARTHEST, Convolution, ConvolvedOperator
+from upgradedmix.operators.convolved import FARTHEST, Convolution, ConvolvedOperator, usual
 from upgradedmix.operators.falloff import Falloff
-from upgradedmix.operators.gaussian import Gaussians, usual
+from upgradedmix.operators.gaussian import Gaussians
 from upgradedmix.operators.shifted import Shifted
 from upgradedmix.operators.stacked import Lines
 from upgradedmix.routes.columns import MAX_STORED, Columns, Use
@@ -24,7 +24,7 @@ _MOST_SHORTFALL, _MOST_BY_ROW = 300, 60
 class ConvolvedColumns(Columns):
     """Evaluates the kernel only to fit the ``falloff`` of its ``convolution``, if that has one."""
 
-    is_sparse = True
+    is_sparse = adds_costs = True
 
     def __init__(
         self,
@@ -63,17 +63,16 @@ def convolved(
     kernel: Density, x: Array, log_scale: Array, homes: Array, use: Use
 ) -> ConvolvedColumns | None:
     """Return None where the rows span few widths, or some are too far out of bounds."""
-    if not (kernel.is_normal if kernel.per_row else kernel.shifts):
+    if not (kernel.stretches_by_row if kernel.per_row else kernel.shifts):
         return None
     centres, widths = kernel.locate(x), kernel.spread(x)
     peaks = kernel.logpdf(kernel.place(np.zeros(1)), np.zeros(1))
     shortfall, span = max(np.max(peaks - log_scale), 0), 2 * np.abs(centres).max()
     if shortfall > _MOST_SHORTFALL or span > FARTHEST / 1000 * np.min(widths):
         return None
-    width = usual(widths)
-    if use.falloff is None and len(distinct(np.floor(centres / width))) < _FEW_WIDTHS:
+    if use.falloff is None and len(distinct(np.floor(centres / usual(widths)))) < _FEW_WIDTHS:
         return None
-    if isinstance(widths, np.ndarray) and kernel.per_row:
+    if isinstance(widths, np.ndarray) and kernel.is_normal:
         if shortfall > _MOST_BY_ROW:
             return None
         gaussians = Gaussians(centres, widths, homes, log_scale, use.floor)
@@ -82,12 +81,17 @@ def convolved(
             return None
         return ConvolvedColumns(kernel, x, log_scale, gaussians.rough if use.rough else gaussians)
 
-    def shape(offsets: Array) -> Array:
-        return np.exp(kernel.logpdf(kernel.place(offsets), np.zeros(1)) - peaks[0])
+    first, varies = int(np.argmin(widths)), isinstance(widths, np.ndarray)
+    sharpest, floor = kernel.take(slice(first, first + 1)), use.floor * np.exp(-shortfall)
+    peak = sharpest.logpdf(sharpest.place(np.zeros(1)), np.zeros(1))
 
-    falloff = use.falloff or Falloff.fitted(shape, width, span, use.floor * np.exp(-shortfall))
+    def shape(offsets: Array) -> Array:
+        return np.exp(sharpest.logpdf(sharpest.place(offsets), np.zeros(1)) - peak)
+
+    falloff = use.falloff or Falloff.fitted(shape, float(np.min(widths)), span, floor, blend=varies)
     if falloff is None:
         return None
     falloff = falloff.rough if use.rough else falloff
-    shifted = Shifted(falloff, centres, homes, np.exp(peaks - log_scale), log_scale)
+    stretches = widths / falloff.width
+    shifted = Shifted(falloff, centres, stretches, homes, np.exp(peaks - log_scale), log_scale)
     return ConvolvedColumns(kernel, x, log_scale, shifted, falloff)

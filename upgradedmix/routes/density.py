@@ -39,6 +39,9 @@ class Density(ABC):
     shifts: bool = False
     """Whether the likelihood depends on a scalar ``locate(x) - z`` alone, with a single peak."""
 
+    stretches_by_row: bool = False
+    """Whether the rows' likelihoods, which `shifts`, differ only by `locate` and `spread`."""
+
     is_normal: bool = False
     """Whether the likelihood is a normal density in a scalar z, whose deviation is `spread`."""
 

@@ -14,7 +14,6 @@ from upgradedmix.routes.reduced import ReducedSample
 from upgradedmix.routes.reduction import (
     STEP,
     first_step,
-    is_wide,
     reduce_direct,
     reduce_rows,
     support_panels,
@@ -50,15 +49,15 @@ class MatrixRoute(PointwiseRoute):
         self._step = step = step or first_step(self._data)
         self._fine_rows = reduce_rows(self._data, step, finer=True)
         rows = reduce_rows(self._fine_rows, step)
-        # Beside so many nodes, the fast sums have a few direct points almost for nothing.
-        is_slight = rows.kernel.shifts and is_wide(rows) and 2 * len(sample) < len(rows)
-        panels = None if is_slight else support_panels(self._data.kernel, sample.points, step)
-        self._reduced = _reduced(sample, panels)
+        self._reduced = _reduced(sample, support_panels(self._data.kernel, sample.points, step))
         direct = sample if self._reduced is None else self._reduced.direct
         if not rows.kernel.has_one_peak:
             refuse_above(MAX_ENTRIES, len(rows), max(len(direct), _SEARCHED))
         super().__init__(Search.of(rows, direct, bounds, grid), direct)
         self.sample = sample
+        if self.search.columns.adds_costs and 5 * len(sample) < len(rows):
+            # Reducing so few would save little, and magnify every error in D.
+            self._reduced, self.direct = None, sample
 
     def _with_panels(self, panels: Panels) -> "MatrixRoute":
         route = copy.copy(self)

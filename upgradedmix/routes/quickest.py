@@ -12,9 +12,11 @@ from upgradedmix.routes.rates import RateColumns
 from upgradedmix.routes.separable import SeparableColumns
 from upgradedmix.routes.sieve import SievedColumns
 
-_FEW_ROWS, _FEW_ENTRIES = 500, 1e6
+_FEW_ROWS, _FEW_ENTRIES, _FEW_BLENDED = 500, 1e6, 1e7
 # Multiply-adds that an entry is worth: if few are needed, and if they are dense or differenced.
 _CHEAP, _DEAR = 5, 30
+# The same for blended widths, whose cost is counted against the entries in reach.
+_BLENDED, _ONCE = 3, 100
 
 
 def columns_of(kernel: Density, x: Array, log_scale: Array, homes: Array, use: Use) -> Columns:
@@ -30,15 +32,30 @@ def columns_of(kernel: Density, x: Array, log_scale: Array, homes: Array, use: U
     if not (kernel.smooth and kernel.located and kernel.dim == 1):
         return Columns(kernel, x, log_scale)
     entries = len(x) * len(use.busy)
-    # The probability of a rounded value takes ten times as long as a density.
-    is_costly = len(x) >= _FEW_ROWS or (kernel.discrete and 10 * entries > _FEW_ENTRIES)
-    if is_costly and (columns := convolved(kernel, x, log_scale, homes, use)):
-        # The atoms may be half as many as the rows.
-        dense = max(entries, len(x) ** 2 / 2)
-        is_cheap = kernel.has_slopes and np.isfinite(kernel.reach)
-        if use.once or columns.convolution.cost < dense * (_CHEAP if is_cheap else _DEAR):
-            return columns
+    budget = _budget(Columns(kernel, x, log_scale), homes, use)
+    columns = convolved(kernel, x, log_scale, homes, use) if budget else None
+    if columns is not None and (budget == np.inf or columns.convolution.cost < budget):
+        return columns
     varies_in_scale_alone = set(kernel.per_row) <= {*kernel.row_arguments[:1]}
     if entries > _FEW_ENTRIES and varies_in_scale_alone and not use.once:
         return GriddedColumns(kernel, x, log_scale, homes, use)
     return Columns(kernel, x, log_scale)
+
+
+def _budget(plain: Columns, homes: Array, use: Use) -> float:
+    """Return the most that a fast product may cost, or 0 if none is worth setting up.
+
+    The atoms may be half as many as the rows.
+    """
+    kernel, rows, points = plain.kernel, len(plain.x), len(use.busy)
+    if kernel.per_row and not kernel.is_normal:
+        if not kernel.stretches_by_row or rows * max(points, rows * (not use.once)) < _FEW_BLENDED:
+            return 0
+        if use.once:
+            return _ONCE * plain.entries(use.busy)
+        return _BLENDED * max(plain.entries(use.busy), plain.entries(homes) / 2)
+    # The probability of a rounded value takes ten times as long as a density.
+    if rows < _FEW_ROWS and not (kernel.discrete and 10 * rows * points > _FEW_ENTRIES):
+        return 0
+    is_cheap = kernel.has_slopes and np.isfinite(kernel.reach)
+    return np.inf if use.once else rows * max(points, rows / 2) * (_CHEAP if is_cheap else _DEAR)

@@ -9,7 +9,7 @@ from scipy import sparse
 from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Operator
-from upgradedmix.operators.chebyshev import chebyshev_table
+from upgradedmix.operators.chebyshev import lagrange_table
 from upgradedmix.operators.interpolated import InterpolatedOperator, Piece
 from upgradedmix.operators.laplace import LaplaceOperator
 from upgradedmix.routes.candidates import count_below
@@ -38,10 +38,8 @@ class _Band:
         if len(rates := distinct(self.rates)) <= size:
             return rates, self.peaks * (self.rates == rates[:, None])
         middle, half = (rates[-1] + rates[0]) / 2, np.ptp(rates) / 2
-        nodes = chebyshev.chebpts1(size)
-        lagrange = np.linalg.inv(chebyshev_table(nodes, size))
-        shares = lagrange @ chebyshev_table((self.rates - middle) / half, size)
-        return middle + half * nodes, self.peaks * shares
+        shares = lagrange_table((self.rates - middle) / half, size)
+        return middle + half * chebyshev.chebpts1(size), self.peaks * shares
 
 
 class _Blend(Operator):
