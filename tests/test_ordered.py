@@ -134,6 +134,19 @@ def test_laplace_solves_with_close_points_and_vanishing_atoms(apart):
     )
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_laplace_solves_for_the_twins_that_a_profile_leaves_beside_its_jumps(seed):
+    rng = np.random.default_rng(seed)
+    points = np.sort(rng.uniform(0, 30, 60))
+    points[1::6] = points[::6] + 2e-14
+    operator, matrix = laplace(points, np.sort(rng.uniform(0, 30, 500)))
+    rows, columns, rhs = np.full(500, 1e7), rng.uniform(0.02, 0.1, 60), 1.0 * (points < 15)
+    information = (matrix * rows) @ matrix.T + np.diag(columns)
+    inverse, _ = operator.approximate_inverse(Curvature(rows, columns, information.sum(axis=1)))
+    error = inverse(rhs) - (expected := np.linalg.solve(information, rhs))
+    assert error @ information @ error < 1e-4 * (expected @ rhs)
+
+
 def test_a_crowd_of_long_windows_is_solved_from_its_short_ones():
     rng = np.random.default_rng(0)
     first, last = np.sort(rng.integers(650, size=(70_000, 2))).T

@@ -175,6 +175,8 @@ def _close_on_a_gap(bracket: _Bracket, jumps: Array, scores: Array) -> None:
             above, high = _Trial(scores[k], trial.root), k
         goal = _secant(below, above if np.isfinite(above.root) else _Trial(0.0, 0.0), critical)
         goal = goal if np.isfinite(goal) else below.at + critical
+        # After a flat stretch the secant would run far out, where a fit is slow.
+        goal = min(goal, 2 * (below.at + critical))
 
 
 def _close_among(bracket: _Bracket, jumps: Array) -> None:

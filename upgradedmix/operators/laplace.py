@@ -16,8 +16,10 @@ from upgradedmix.operators.runs import Bins, union
 _ALWAYS_FACTOR = 20_000
 _RUNS_PER_SCALE = 8
 
-# Points closer than this are solved for as if this far apart: rounding would cost more.
-_CLOSEST = 1e-9
+# Closer points, such as the twins either side of a constraint's jump, are factored as if this far
+# apart, or rounding would swamp the solve. Conjugate gradients make up the difference, unless the
+# step need only be so rough.
+_CLOSEST, _ROUGH = 1e-7, 0.01
 
 # Further from the middle the exponentials that rescale a running sum would overflow.
 _RESCALABLE = 500.0
@@ -236,4 +238,5 @@ class LaplaceOperator(OrderedOperator):
             # The second equation gives it too, and far better where C is large.
             return (solution / own + rhs - pull) / (1 / own + columns)
 
-        return inverse, True
+        is_rough = curvature.kept.tolerance > _ROUGH
+        return inverse, is_rough or bool(np.all(np.diff(self._points) >= _CLOSEST))

@@ -13,6 +13,8 @@ from upgradedmix.routes.samples import Direct
 # In widths, by dimension: the side of a pool of rows, and that of a pool of direct points times
 # the root of the stiffness.
 _SIDES, _WIDEST = {1: (0.5, 3.0), 2: (0.65, 8.0), 3: (1.0, 8.0)}, 1.5
+# Under noise with corners, atoms stand far closer together.
+_CORNERED = 0.1
 _STIFF, _FEW_ROWS, _WORTH_POOLS = 8, 2000, 0.6
 
 
@@ -22,7 +24,7 @@ def guide_of(columns: Columns, direct: Direct, stiffness: float) -> Guide | None
     if stiffness < _STIFF or len(columns.x) < _FEW_ROWS or (places := _places(columns)) is None:
         return None
     side, alike = _SIDES[kernel.dim]
-    leaders = leaders_of(places, side)
+    leaders = leaders_of(places, side if kernel.smooth else _CORNERED)
     leads = leaders == np.arange(len(leaders))
     if leads.mean() > _WORTH_POOLS:
         return None
