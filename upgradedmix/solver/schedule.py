@@ -4,7 +4,7 @@ from upgradedmix.routes.base import Route
 from upgradedmix.solver.newton import Iterate
 
 _MAX_ROUNDS, _PATIENCE = 100, 12
-_MOVING_TRIES = 6
+_MOVING_TRIES, _ROUGH_TRIES = 6, 2
 _HASTY_STEPS, _MOVING_STEPS, _STILL_STEPS = 8, 40, 80
 _LARGE = 5000
 
@@ -17,7 +17,7 @@ class Schedule:
 
     def __init__(self, route: Route, tol: float, *, rough: bool) -> None:
         self._route, self.tol, self._rough = route, tol, rough
-        self._tries = route.movable * (_MOVING_TRIES if route.rows.kernel.smooth else 1)
+        self._tries = route.movable * (_MOVING_TRIES if route.rows.kernel.smooth else _ROUGH_TRIES)
         self._errors: list[float] = []
         self._gap, self.rounds, self.moving = 1.0, 0, route.movable
         self.stuck = self.solved = False
