@@ -23,7 +23,7 @@ from upgradedmix.operators.tiled import Tile, TiledOperator
 from upgradedmix.operators.window import WindowOperator
 from upgradedmix.routes.candidates import count_below
 from upgradedmix.routes.columns import Columns
-from upgradedmix.routes.derivatives import with_slopes
+from upgradedmix.routes.derivatives import expansion
 
 ROWS = np.zeros(300)
 
@@ -235,7 +235,7 @@ def test_a_normal_likelihoods_moments_are_its_derivatives(dim):
     x, points, dual = rng.normal(size=(50, dim)), rng.normal(size=(4, dim)), rng.random(50)
     columns, widths = Columns(kernel, x, np.zeros(50)), rng.uniform(0.5, 1, (4, dim))
     lines = columns.matrix(points)
-    extended, local = with_slopes(columns, lines, dual, points, widths, (-np.inf, np.inf))
+    extended, local = expansion(columns, points, widths, (-np.inf, np.inf)).with_slopes(lines, dual)
     slopes = extended(widths[:, None] * np.eye(dim)).rdot(dual).reshape(-1, 4)[1:]
 
     def gradient(z):

@@ -11,7 +11,7 @@ from scipy import special, stats
 
 from upgradedmix import UpgradedMixture, kernels
 from upgradedmix.routes.columns import Columns
-from upgradedmix.routes.derivatives import gradient_near
+from upgradedmix.routes.derivatives import expansion
 from upgradedmix.routes.local import differenced
 from upgradedmix.routes.separable import _Filled
 
@@ -103,7 +103,7 @@ def test_many_rows_with_their_own_scales_and_few_direct_values():
 def test_stated_slopes_are_the_differences_of_the_density(kernel, noise):
     x, points, dual = np.random.default_rng(0).normal(size=(3, 40))
     widths, bounds = np.full((40, 1), 0.3), (-np.inf, np.inf)
-    found = gradient_near(Columns(kernel, x, np.zeros(40)), dual, points, widths, bounds)
+    found = expansion(Columns(kernel, x, np.zeros(40)), points, widths, bounds).local(dual)
     expected = differenced(
         lambda z: noise.pdf(x - 1 + 2 * z[:, None]) @ dual, points, widths, bounds
     )

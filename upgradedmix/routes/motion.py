@@ -13,7 +13,7 @@ from upgradedmix.operators.base import Operator
 from upgradedmix.operators.sloped import SlopedOperator
 from upgradedmix.operators.stacked import Lines
 from upgradedmix.routes.columns import Columns
-from upgradedmix.routes.derivatives import with_slopes
+from upgradedmix.routes.derivatives import expansion
 from upgradedmix.routes.program import Measure
 
 COLLISION = 0.02
@@ -61,7 +61,7 @@ class Motion:
         atoms = measure.atoms
         centres = atoms.reshape(len(atoms), -1)
         widths = widths.reshape(centres.shape)
-        extended, local = with_slopes(columns, lines, dual, atoms, widths, bounds)
+        extended, local = expansion(columns, atoms, widths, bounds).with_slopes(lines, dual)
         slope, curvatures, axes = local.principal(centres, bounds)
         free = extended(widths[:, :, None] * axes)
         along = np.abs(np.vecdot(axes.mT, slope[:, None]))

@@ -13,7 +13,7 @@ from upgradedmix.routes.base import ImpossibleRows, Peaks, Tilt
 from upgradedmix.routes.climb import compass_climb, newton_climb
 from upgradedmix.routes.columns import Columns, Use, likeliest
 from upgradedmix.routes.corners import Corners
-from upgradedmix.routes.derivatives import gradient_near
+from upgradedmix.routes.derivatives import expansion
 from upgradedmix.routes.ends import refuse_isolated
 from upgradedmix.routes.lattice import Lattice
 from upgradedmix.routes.local import Local, differenced
@@ -222,7 +222,7 @@ class Search:
             return Peaks(*compass_climb(surface, starts, widths / 16, bounds))
 
         def expand(points: Array, widths: Array) -> Local:
-            local = gradient_near(self.columns, dual, points, widths, bounds)
+            local = expansion(self.columns, points, widths, bounds).local(dual)
             return local if tilt is None else local - differenced(tilt.cost, points, widths, bounds)
 
         steps = _STEPS if tilt is None else 4

@@ -7,7 +7,7 @@ import numpy as np
 
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.routes.columns import Columns
-from upgradedmix.routes.derivatives import gradient_near
+from upgradedmix.routes.derivatives import expansion
 from upgradedmix.routes.motion import COLLISION
 
 # In widths, so close together that two fall in any such half.
@@ -22,7 +22,7 @@ def towards_twins(
     """Return points from which to climb to the twins of the peaks at ``tops``."""
     centres = tops.reshape(len(tops), -1)
     widths = widths.reshape(centres.shape)
-    curvatures, axes = np.linalg.eigh(gradient_near(columns, dual, tops, widths, bounds).hessian)
+    curvatures, axes = np.linalg.eigh(expansion(columns, tops, widths, bounds).local(dual).hessian)
     flat = curvatures[:, -1] > -_FLAT * total
     if not flat.any():
         return tops[:0]
