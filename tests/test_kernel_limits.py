@@ -336,3 +336,14 @@ def test_large_counts_as_an_exponential_family_fit_as_poisson_does():
     logs, plain = fit(x, np.log(z), family, support=(18, 19)), fit(x, z, kernels.Poisson())
     assert logs.converged and logs.llf == pytest.approx(plain.llf, abs=1e-3)
     assert logs.functional(np.exp).params.item() == pytest.approx(plain.params["mean"], abs=0.1)
+
+
+def test_a_subclass_may_annotate_with_names_that_only_type_checkers_know():
+    class Shifted(kernels.Kernel):
+        def __init__(self, shift: Unimported):  # noqa: F821
+            self.shift = shift
+
+        def logpdf(self, x, z):
+            return stats.norm.logpdf(x - z, self.shift)
+
+    assert repr(Shifted(2.5)) == "Shifted(shift=2.5)"

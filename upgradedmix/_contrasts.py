@@ -42,7 +42,7 @@ class StudentContrasts(ContrastResults):
         t = (effect - constants) / np.where(sd > 0, sd, np.nan)
         super().__init__(t=t, sd=sd, effect=effect, df_denom=df)
         self._laws = np.column_stack([df, shapes])
-        self.pvalue = np.squeeze(list(map(student_pvalue, t, *self._laws.T)))
+        self.pvalue = np.squeeze(list(map(student_pvalue, t, *self._laws.T, strict=True)))
 
     def conf_int(self, alpha: float = 0.05) -> Array:
         shifts = np.array([student_shifts(alpha, 1.0, *law) for law in self._laws])
@@ -81,7 +81,7 @@ class ArrayResults(LikelihoodModelResults):
         added, df = self._estimates.allowance.T
         spreads = np.hypot(self.bse, np.sqrt(added))
         t = self.params / np.where(spreads > 0, spreads, np.nan)
-        return np.array(list(map(student_pvalue, t, df, *self._estimates.shapes.T)))
+        return np.array(list(map(student_pvalue, t, df, *self._estimates.shapes.T, strict=True)))
 
     def conf_int(self, alpha: float = 0.05) -> Array:
         """Return the intervals that invert `t_test`."""

@@ -38,7 +38,7 @@ class ModelFit:
     parts: Sequence[StudyFit]
     fit_options: dict[str, Any]
     by: str | None = None
-    groups: dict[Any, "ModelFit"] = field(default_factory=dict)
+    groups: dict[Any, ModelFit] = field(default_factory=dict)
     x_rows: Sequence[Array] = ()
     """Where each group's indirect rows stand among all."""
     is_pooled: bool = False
@@ -46,7 +46,7 @@ class ModelFit:
     @classmethod
     def of(
         cls, study: Study, grouping: Grouping | None, name: str, settings: Settings, options: Any
-    ) -> "ModelFit":
+    ) -> ModelFit:
         if grouping is None:
             fit = cls(study, [_fit(study, name, settings)], options)
         else:
@@ -73,7 +73,7 @@ class ModelFit:
             )
         return fit
 
-    def pooled(self) -> "ModelFit":
+    def pooled(self) -> ModelFit:
         require_random_sample(self.study.kernel, "pooled()")
         if self.study.kernel.has_stretches:
             raise ValueError(

@@ -4,6 +4,6 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
-Bounds = tuple[Any, Any]
+type Array = NDArray[Any]
+type Bounds = tuple[Any, Any]
 """Lower and upper limits of z: two floats, or two vectors when z is one."""

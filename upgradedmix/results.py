@@ -175,7 +175,7 @@ class UpgradedMixtureResults(Reporting, FitFacts, LikelihoodResultsWrapper):
             )
         return test
 
-    def _with(self, parameters: Parameters, fit: ModelFit) -> "UpgradedMixtureResults":
+    def _with(self, parameters: Parameters, fit: ModelFit) -> UpgradedMixtureResults:
         return UpgradedMixtureResults(self.model, fit.estimates(parameters), fit)
 
     @property
@@ -192,7 +192,7 @@ class UpgradedMixtureResults(Reporting, FitFacts, LikelihoodResultsWrapper):
         return list(zip(first.names, first.functionals, strict=True))
 
     @cached_property
-    def groups(self) -> dict[Any, "UpgradedMixtureResults"]:
+    def groups(self) -> dict[Any, UpgradedMixtureResults]:
         """With ``by=``, each group's own results, before any `transform`."""
         fits = self._fit.groups
         if self.is_pooled or not fits:
@@ -202,7 +202,7 @@ class UpgradedMixtureResults(Reporting, FitFacts, LikelihoodResultsWrapper):
             label: UpgradedMixtureResults(self.model, part, fit) for (label, fit), part in parts
         }
 
-    def pooled(self) -> "UpgradedMixtureResults":
+    def pooled(self) -> UpgradedMixtureResults:
         """Return these parameters for all groups together, each counting by its number of rows."""
         if self.by is None:
             raise ValueError("pooled() combines groups, and the model was built without by=.")
@@ -210,7 +210,7 @@ class UpgradedMixtureResults(Reporting, FitFacts, LikelihoodResultsWrapper):
             raise ValueError("pooled() cannot follow transform(). Pool first, then transform.")
         return self._with(self._parameters, self._fit.pooled())
 
-    def functional(self, h: Any) -> "UpgradedMixtureResults":
+    def functional(self, h: Any) -> UpgradedMixtureResults:
         """Return results for other parameters of the same fit.
 
         ``h`` is a function of z, whose mean is taken; a formula such as ``"z + I(z > 2)"``, with
@@ -221,24 +221,22 @@ class UpgradedMixtureResults(Reporting, FitFacts, LikelihoodResultsWrapper):
             read_parameters(h, self.model._variables, caller_environment(1)), self._fit
         )
 
-    def _each(
-        self, kind: Callable[[Any], Functional], points: list[Any]
-    ) -> "UpgradedMixtureResults":
+    def _each(self, kind: Callable[[Any], Functional], points: list[Any]) -> UpgradedMixtureResults:
         return self.functional([kind(point) for point in points])
 
-    def cdf(self, t: Any) -> "UpgradedMixtureResults":
+    def cdf(self, t: Any) -> UpgradedMixtureResults:
         """Return results for P(Z <= t) at each ``t``."""
         return self._each(Cdf, read_points("t", t, self.kernel.dim, *self.model._variables.orders))
 
-    def sf(self, t: Any) -> "UpgradedMixtureResults":
+    def sf(self, t: Any) -> UpgradedMixtureResults:
         """Return results for ``1 - cdf(t)`` at each ``t``."""
         return self._each(Sf, read_points("t", t, self.kernel.dim, *self.model._variables.orders))
 
-    def quantile(self, p: Any) -> "UpgradedMixtureResults":
+    def quantile(self, p: Any) -> UpgradedMixtureResults:
         """Return results for the quantile at each level ``p``."""
         return self._each(Quantile, read_points("p", p, 1))
 
-    def transform(self, func: Any) -> "UpgradedMixtureResults":
+    def transform(self, func: Any) -> UpgradedMixtureResults:
         """Return results for a function of ``params``, by the delta method.
 
         ``func`` takes ``params`` as a Series and returns a number, an array, a Series or a dict.

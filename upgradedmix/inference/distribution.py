@@ -98,7 +98,7 @@ class Distribution:
         frame["mass" if "weight" in self.names else "weight"] = self.weights
         return frame
 
-    def mapped(self, function: Callable[[Array], Array]) -> "Distribution":
+    def mapped(self, function: Callable[[Array], Array]) -> Distribution:
         """Return the distribution of a scalar ``function`` of z."""
         values = function(self.support)
         order = np.argsort(values, kind="stable")

@@ -59,7 +59,7 @@ class Estimates(ABC):
         """Return the covariance to expect of n direct and m (None: the present) indirect rows."""
 
     @abstractmethod
-    def resampled(self, rng: np.random.Generator) -> "Estimates":
+    def resampled(self, rng: np.random.Generator) -> Estimates:
         """Return these parameters on a bootstrap resample."""
 
     @property
@@ -204,7 +204,7 @@ class FunctionalEstimates(Estimates):
         m = self.estimator.n_indirect if m is None else m
         return self.estimator.planned_covariance(self._influences, m, n) * self._factors
 
-    def resampled(self, rng: np.random.Generator) -> "FunctionalEstimates":
+    def resampled(self, rng: np.random.Generator) -> FunctionalEstimates:
         return FunctionalEstimates(self.estimator.resampled(rng), self.names, self.functionals)
 
     @cached_property
@@ -298,7 +298,7 @@ class FunctionalEstimates(Estimates):
                 return 0.0, 1
         return free._ratio.deviance(coefficients, constants)
 
-    def _for_tails(self, used: list[int]) -> "FunctionalEstimates":
+    def _for_tails(self, used: list[int]) -> FunctionalEstimates:
         """Return the estimates whose profile suits the ``used`` parameters.
 
         A default support keeps outliers from a mean, but would rule out the events of a tail.
@@ -310,5 +310,5 @@ class FunctionalEstimates(Estimates):
         return self if self.estimator.unbounded is self.estimator else self._unbounded
 
     @cached_property
-    def _unbounded(self) -> "FunctionalEstimates":
+    def _unbounded(self) -> FunctionalEstimates:
         return FunctionalEstimates(self.estimator.unbounded, self.names, self.functionals)

@@ -10,10 +10,10 @@ from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.linear import Function, Functional, Linear, less
 
-Restrictions = Callable[[Distribution], Sequence[Function]]
+type Restrictions = Callable[[Distribution], Sequence[Function]]
 """Gives, near a distribution, functions of z that a hypothesis requires to integrate to 0."""
 
-Deviance = Callable[[Restrictions, float | None], float]
+type Deviance = Callable[[Restrictions, float | None], float]
 """Gives twice the log-likelihood that a hypothesis costs; inf if nothing meets it.
 
 Given the level that is sought, it may be rough where it is far from that.
@@ -56,7 +56,7 @@ class Estimator(ABC):
         return np.empty(0)
 
     @property
-    def unbounded(self) -> "Estimator":
+    def unbounded(self) -> Estimator:
         """This estimator without a default support that only steadies it."""
         return self
 
@@ -126,5 +126,5 @@ class Estimator(ABC):
         )
 
     @abstractmethod
-    def resampled(self, rng: np.random.Generator) -> "Estimator":
+    def resampled(self, rng: np.random.Generator) -> Estimator:
         """Return this estimator on a bootstrap resample."""

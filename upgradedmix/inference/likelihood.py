@@ -57,7 +57,7 @@ class MaximumLikelihood(Estimator):
         cov_type: str = "observed",
         tol: float = 1e-8,
         names: Sequence[str] | None = None,
-    ) -> "MaximumLikelihood":
+    ) -> MaximumLikelihood:
         """Solve ``problem``, starting from the cone program unless ``solver`` is None."""
         if cov_type == "expected":
             require_random_sample(problem.kernel, "cov_type='expected'")
@@ -92,7 +92,7 @@ class MaximumLikelihood(Estimator):
         return self.problem.decode(ends[np.isfinite(ends)])
 
     @cached_property
-    def unbounded(self) -> "MaximumLikelihood":
+    def unbounded(self) -> MaximumLikelihood:
         problem = self.problem
         is_soft = problem.kernel.has_soft_support and problem.grid is None
         if not is_soft or np.array_equal(problem.bounds, problem.allowed):
@@ -184,7 +184,7 @@ class MaximumLikelihood(Estimator):
     def _tallied_rows(self) -> Rows:
         return self.problem.rows.tallied()
 
-    def resampled(self, rng: np.random.Generator) -> "MaximumLikelihood":
+    def resampled(self, rng: np.random.Generator) -> MaximumLikelihood:
         rows, direct = self._tallied_rows, self.problem.direct
         if self.problem.kernel.random_sample:
             row_counts, direct_counts = resample(rows.counts, rng), resample(direct.counts, rng)
@@ -195,7 +195,7 @@ class MaximumLikelihood(Estimator):
         direct = Direct(direct.points[direct_counts > 0], direct_counts[direct_counts > 0])
         return self.refitted(replace(self.problem, kernel=rows.kernel, rows=rows, direct=direct))
 
-    def refitted(self, problem: Problem) -> "MaximumLikelihood":
+    def refitted(self, problem: Problem) -> MaximumLikelihood:
         """Solve a nearby ``problem``, coded as this one is, starting from this fit."""
         route, start = problem.route(), self.solution.solved
         if not len(route.rows):

@@ -9,8 +9,8 @@ import numpy as np
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 
-Function = Callable[[Array], Array]
-Average = Callable[[Function], float]
+type Function = Callable[[Array], Array]
+type Average = Callable[[Function], float]
 """Gives an estimate of the mean of a function of z."""
 
 
@@ -77,7 +77,7 @@ class Linear:
     """An interval that reaches one of these is unbounded, since the data end there."""
     reason: str | None = None
     """Why there is no standard error, or no value, if that is so."""
-    twins: tuple["Linear", ...] = ()
+    twins: tuple[Linear, ...] = ()
     """The functional at the extremes among other fits that are just as likely."""
     grain: float = 0.0
     """How far one direct value could move the mean of ``influence``, unseen by the rows."""
@@ -92,7 +92,7 @@ class Linear:
         changes = [0.0, *(twin.value - self.value for twin in self.twins)]
         return np.array([min(changes), max(changes)])
 
-    def of(self, variable: Function) -> "Linear":
+    def of(self, variable: Function) -> Linear:
         """Return this functional of a ``variable`` as one of z."""
         influence, centred = self.influence, self.centred
         return replace(

@@ -43,7 +43,7 @@ class Problem:
         z: Array,
         z_counts: Array,
         support: Bounds | None = None,
-    ) -> "Problem":
+    ) -> Problem:
         """Build the problem from float arrays that the kernel accepts, with positive counts."""
         stated = kernel
         exact, empty = kernel.exact_rows(x), kernel.empty_rows(x)
@@ -93,7 +93,7 @@ class Problem:
         flat[apart == 0] = stated[nearest[apart == 0]]
         return flat.reshape(values.shape)
 
-    def on_grid(self, values: Array) -> "Problem":
+    def on_grid(self, values: Array) -> Problem:
         """Return the problem with free atoms only at these ``values`` of the user's."""
         points = values - self.origin
         exact = np.array_equal(points + self.origin, values)
@@ -104,7 +104,7 @@ class Problem:
         kernel = self.kernel.sufficient(self.rows.x[:0])[0]
         return reduce_direct(sample, 2 * STEP, kernel) if len(sample) > _FEW_POINTS else sample
 
-    def without_rows(self) -> "Problem":
+    def without_rows(self) -> Problem:
         return replace(self, rows=self.rows.take(slice(0)), log_jacobian=0.0)
 
     def route(self) -> Route:

@@ -130,8 +130,9 @@ class Profile:
         norms = [[linalg.norm(row, check_finite=False) for row in each] for each in terms]
         scale = np.hypot.reduce(norms, axis=0)[:, None]
         scale[~((scale > 0) & (scale < np.inf))] = 1.0
-        is_anywhere = route.grid is not None and self._is_bounded(stated, route.grid)
-        reach = np.concatenate([self._placement.reach(at), route.grid if is_anywhere else edges])
+        grid = route.grid
+        beyond = grid if grid is not None and self._is_bounded(stated, grid) else edges
+        reach = np.concatenate([self._placement.reach(at), beyond])
         bounds = reach.min(axis=0), reach.max(axis=0)
         constraints = Constraints(
             partial(blockwise, lambda z: at(z) / scale), edges, bounds, are_polynomials
@@ -160,7 +161,8 @@ class Profile:
             return functions, edges
         # Each gets a place of its own just inside, where no fitted atom is.
         inward = np.sign(inside - edges)[moved]
-        steps = 8 * np.spacing(np.maximum(np.abs(inside[moved]), size))
+        sizes: Array = np.abs(inside[moved])
+        steps = 8 * np.spacing(sizes.clip(min=size))
         inside[moved] += ((inward * steps).T * np.arange(1, len(moved) + 1)).T
 
         def at(points: Array) -> Array:

@@ -92,8 +92,8 @@ def _influence(slope: Callable[[Any], float], distribution: Distribution) -> Fun
     slopes = np.array([slope(atom) for atom in knots])
     for _ in range(30):
         # Halve the intervals across which the influence jumps, as it does for a poverty rate.
-        steep = np.abs(np.diff(slopes)) > 0.1 * np.ptp(slopes)
-        steep = np.flatnonzero(steep & (np.diff(knots) > 1))
+        is_steep = np.abs(np.diff(slopes)) > 0.1 * np.ptp(slopes)
+        steep = np.flatnonzero(is_steep & (np.diff(knots) > 1))
         if not len(steep):
             break
         middles = (knots[steep] + knots[steep + 1]) // 2

@@ -31,7 +31,9 @@ def specification_test(problem: Problem, support: Array) -> ChiSquareTest:
         raise ValueError("spec_test compares the two samples, and one of them is empty.")
     bins = kernel.bins(rows, BINS)
     direct = _pooled(problem.coarse(problem.direct))
-    atoms = problem.grid if kernel.z_labels is not None else support[spaced(len(support), _POOLS)]
+    atoms = support[spaced(len(support), _POOLS)]
+    if kernel.z_labels is not None:
+        atoms = np.arange(float(len(kernel.z_labels)))
     points = np.concatenate([direct.points, atoms])
     strata = kernel.strata(rows.counts, _STRATA)
     table = np.maximum(

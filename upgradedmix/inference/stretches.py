@@ -37,15 +37,15 @@ class Stretches:
     problem: Problem
 
     @classmethod
-    def of(cls, problem: Problem, fitted: Distribution) -> "Stretches | None":
+    def of(cls, problem: Problem, fitted: Distribution) -> Stretches | None:
         if not (problem.kernel.has_stretches and len(problem.rows)):
             return None
         counts = fitted.counts
         units = np.where(counts > 0, fitted.weights / np.maximum(counts, 1), 0)
         heaviest = np.argpartition(units, -min(_HEAVIEST, len(units)))[-_HEAVIEST:]
         atoms = np.union1d(np.flatnonzero(counts == 0), np.append(heaviest, [0, len(counts) - 1]))
-        ends = problem.kernel.stretches(problem.rows.x, fitted.support[atoms])
-        free = counts[atoms] == 0
+        ends: Array = np.array(problem.kernel.stretches(problem.rows.x, fitted.support[atoms]))
+        free: Array = counts[atoms] == 0
         # A support closes an open end only for mass that must lie somewhere beyond it.
         left, right = np.where(free | np.isfinite(ends), np.clip(ends, *problem.bounds), ends)
         open_ends = (

@@ -111,5 +111,5 @@ class TransformedEstimates(Estimates):
     def planned_covariance(self, m: float | None, n: float) -> Array:
         return self._propagated(self.base.planned_covariance(m, n))
 
-    def resampled(self, rng: np.random.Generator) -> "TransformedEstimates":
+    def resampled(self, rng: np.random.Generator) -> TransformedEstimates:
         return TransformedEstimates(self.base.resampled(rng), self.names, self.function)

@@ -12,7 +12,7 @@ from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.linear import Function, Functional, Linear
 from upgradedmix.inference.pointwise import require_pointwise
 
-Variable = Any
+type Variable = Any
 """None for z itself; a coordinate's position or name; a function of z; a formula expression."""
 
 ONE_POINT = "all of the fitted mass lies at one value"

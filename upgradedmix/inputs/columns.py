@@ -41,7 +41,7 @@ class Column:
     def refuse_missing(self, remedy: str) -> None:
         refuse_rows(self.missing, self.index, f"{self.title} is missing (NaN)", remedy)
 
-    def in_order(self, *orders: Names) -> "Column":
+    def in_order(self, *orders: Names) -> Column:
         """Return the column with its coordinates matched by name to one of ``orders``."""
         places = positions(self.role, self.names, *orders)
         if isinstance(places, slice) or self.names is None:
@@ -49,7 +49,7 @@ class Column:
         names = [self.names[place] for place in places]
         return replace(self, values=self.values.take(places, axis=1), names=names)
 
-    def take(self, chosen: Array) -> "Column":
+    def take(self, chosen: Array) -> Column:
         """Return the rows in ``chosen``, a mask or positions."""
         index = (pd.RangeIndex(len(self)) if self.index is None else self.index)[chosen]
         return replace(self, values=self.values[chosen], index=index)
@@ -109,7 +109,7 @@ def as_frame(role: str, data: Any) -> tuple[pd.DataFrame, pd.Index | None, list[
         if isinstance(data, list | tuple) and data and pd.api.types.is_list_like(data[0]):
             np.shape(data)  # raises for rows of unequal length, which pandas would pad
         frame = pd.DataFrame(data, copy=False)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"{role} must have one row per observation, all equally long.") from None
     # Records, and rows given as dicts or Series, name their coordinates too.
     return frame, None, names_on(frame.columns) if frame.shape[1] > 1 else None

@@ -44,7 +44,7 @@ def read_points(name: str, values: Any, dim: int, *orders: Names) -> list[Any]:
     values = as_typed(in_order(name, values, *orders))
     try:
         points = np.asarray(values, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise error from None
     if not points.size or points.ndim > 1 + (dim > 1) or (dim > 1 and points.shape[-1:] != (dim,)):
         raise error

@@ -23,7 +23,7 @@ from upgradedmix.inputs.scales import Scale, evaluate
 from upgradedmix.inputs.terms import Factor, names_in, parse
 from upgradedmix.kernels import Kernel
 
-Parameters = list[tuple[str, Functional]]
+type Parameters = list[tuple[str, Functional]]
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Variables:
         names: list[str] | None,
         x_names: list[str] | None = None,
         *samples: Any,
-    ) -> "Variables":
+    ) -> Variables:
         """The first of the user's ``samples`` that orders the labels of z sets their order."""
         order = declared_order(kernel.z_labels, *samples, kernel.z_labels)
         return cls(names or list(kernel.coordinate_names), {}, x_names, order)

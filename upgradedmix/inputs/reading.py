@@ -167,8 +167,8 @@ def read_support(support: Any, kernel: Kernel, *orders: Names) -> Bounds | None:
     given = support if kernel.dim == 1 else _by_coordinate(support, orders)
     try:
         pairs = np.array(as_typed(given), dtype=object).reshape(kernel.dim, 2)
-        limits = np.where(np.equal(pairs, None), [-np.inf, np.inf], pairs).astype(float)  # type: ignore[call-overload]
-    except (TypeError, ValueError):
+        limits = np.where(np.equal(pairs, None), [-np.inf, np.inf], pairs).astype(float)
+    except TypeError, ValueError:
         raise ValueError(f"support must be {wanted}; got {support!r}.") from None
     low, high = (
         np.maximum(limits[:, 0], kernel.domain[0]),

@@ -27,7 +27,7 @@ class Samples:
     z_names: list[str]
 
     @classmethod
-    def of(cls, study: Study, z_names: list[str]) -> "Samples":
+    def of(cls, study: Study, z_names: list[str]) -> Samples:
         kernel, design = study.kernel, study.design
         weights = np.ones(len(design.z)) if design.selection is None else 1 / design.selection
         plain = [f"x{j + 1}" for j in range(kernel.x_shape[0])] if kernel.x_shape else ["x"]

@@ -11,7 +11,7 @@ from upgradedmix._typing import Array
 from upgradedmix.inputs.columns import rounded
 from upgradedmix.operators.panels import run_starts
 
-Scale = str | tuple[str, int, Array, Array] | dict[str, Any]
+type Scale = str | tuple[str, int, Array, Array] | dict[str, Any]
 """An expression in ``z``. For a transformed column: that, its coordinate, and some values of the
 coordinate with the column's values there. For ordered labels: the keywords of their Categorical.
 Built-in types, since results are saved with them."""

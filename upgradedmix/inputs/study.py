@@ -20,14 +20,14 @@ class Sample:
     column: Column
     counts: Array
 
-    def take(self, chosen: Array) -> "Sample":
+    def take(self, chosen: Array) -> Sample:
         """Return the rows in ``chosen``, a mask or positions."""
         if chosen.dtype == bool and chosen.all():
             return self
         column = self.column.take(chosen)
         return Sample(column, ones(len(column)) if are_ones(self.counts) else self.counts[chosen])
 
-    def in_order(self, *orders: Names) -> "Sample":
+    def in_order(self, *orders: Names) -> Sample:
         return replace(self, column=self.column.in_order(*orders))
 
     @property
@@ -84,7 +84,7 @@ class Study:
             self.kernel, x, self.x.counts, z, counts, paired_x, self.support, self.selection
         )
 
-    def split(self, codes: Array) -> list[tuple["Study", Array]]:
+    def split(self, codes: Array) -> list[tuple[Study, Array]]:
         """Return each group's study, and the positions of its rows of x.
 
         ``codes`` numbers the groups of the rows of ``x``, then of ``z``, then of the pairs.

@@ -9,7 +9,7 @@ import numpy as np
 from upgradedmix._messages import refuse_rows
 from upgradedmix._typing import Array
 
-Argument = Any
+type Argument = Any
 """A number, one number per row, or in a formula model the name of a column."""
 
 
@@ -29,7 +29,7 @@ class Rule:
             if np.asarray(value).dtype.kind in "mMc":
                 raise TypeError
             numbers = np.array(value, dtype=float)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise TypeError(
                 f"{name} must be a number, one number per row, or a column name; got {value!r}."
             ) from None

@@ -1,6 +1,7 @@
 """The base class of kernels."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -108,13 +109,15 @@ class Kernel(Density):
     def arguments(self) -> dict[str, Any]:
         """Return the constructor's arguments that differ from their defaults."""
         given = {}
-        for name, parameter in inspect.signature(type(self)).parameters.items():
+        # A subclass may annotate with names that exist only for type checkers.
+        signature = inspect.signature(type(self), annotation_format=Format.STRING)
+        for name, parameter in signature.parameters.items():
             value = getattr(self, name, None)
             if value is not None and not (np.isscalar(value) and value == parameter.default):
                 given[name] = value
         return given
 
-    def strata(self, counts: Array, most: int) -> list[tuple["Kernel", float]]:
+    def strata(self, counts: Array, most: int) -> list[tuple[Kernel, float]]:
         """Return at most ``most`` kernels with shared arguments, and the share of rows in each."""
         per_row = self.per_row
         if not per_row:
@@ -166,7 +169,7 @@ class Kernel(Density):
         """Return a value to subtract from z, where a large offset would cost precision."""
         return 0.0
 
-    def standardised(self, x: Array, origin: Any) -> tuple["Kernel", Array, Array | float]:
+    def standardised(self, x: Array, origin: Any) -> tuple[Kernel, Array, Array | float]:
         """Return an equivalent kernel and x for ``z - origin``, and each row's log Jacobian."""
         return self, x, 0.0
 
@@ -178,7 +181,7 @@ class Kernel(Density):
         """Return this kernel with whatever of its geometry depends on the support."""
         return self
 
-    def sufficient(self, x: Array) -> tuple["Kernel", Array, Array | float]:
+    def sufficient(self, x: Array) -> tuple[Kernel, Array, Array | float]:
         """Return a sufficient statistic's kernel, its values, and the log-density left over."""
         return self, x, 0.0
 

@@ -20,7 +20,7 @@ class Bins:
     """Maps a kernel with shared arguments, and k values of z, to (bins, k) probabilities."""
 
     @classmethod
-    def closed_by(cls, edges: Array) -> "Bins":
+    def closed_by(cls, edges: Array) -> Bins:
         """Return the bins of a scalar x that end at ``edges``, and one above them."""
 
         def index(x: Array) -> Array:

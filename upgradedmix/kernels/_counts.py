@@ -22,7 +22,8 @@ LARGE_COUNT = 1e5
 def log_ratio_to_peak(count: Array, mean: Array) -> Array:
     """Return the Poisson log-likelihood of ``mean`` less its maximum, precisely at any count."""
     excess = mean - count
-    return special.xlog1py(count, np.maximum(excess / np.maximum(count, 1e-100), -1)) - excess
+    relative: Array = excess / np.maximum(count, 1e-100)
+    return special.xlog1py(count, np.maximum(relative, -1)) - excess
 
 
 def _times_log(count: Array, value: Array) -> Array:

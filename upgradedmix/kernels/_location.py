@@ -17,7 +17,7 @@ _PROBES = 100
 # In 1e-6 of its draws a t with 6 df strays 17 standard widths, and Laplace noise 13.
 _HEAVY = 14
 
-QuantileFunction = Callable[[Array], Array]
+type QuantileFunction = Callable[[Array], Array]
 
 
 class LocationKernel(Kernel):

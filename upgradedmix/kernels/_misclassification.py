@@ -86,7 +86,7 @@ class Misclassification(Kernel):
 def _checked(matrix: Any) -> pd.DataFrame:
     try:
         table = pd.DataFrame(matrix).astype(float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise TypeError(
             "matrix must be a table of probabilities, true labels by observed."
         ) from None

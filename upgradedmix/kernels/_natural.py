@@ -12,7 +12,7 @@ from upgradedmix.kernels._base import Kernel
 from upgradedmix.routes.samples import Direct
 from upgradedmix.routes.scan import box_grid
 
-Function = Callable[[Array], Any]
+type Function = Callable[[Array], Any]
 
 _TABLE_SIZE = 2048
 # From these sizes, rounding leaves a log-likelihood under nine digits, and under eleven.

@@ -117,7 +117,8 @@ class NoiseLaw:
         beside = corners[:, None] + self.width * np.append(_TAILS, -_TAILS)
         at = np.unique(np.concatenate([self.quantiles, tails, beside], axis=None))
         # Corners are found to some ten digits.
-        at = at[np.abs(at - corners[:, None]).min(axis=0) > 1e-9 * self.width]
+        apart: Array = np.abs(at - corners[:, None]).min(axis=0)
+        at = at[apart > 1e-9 * self.width]
         density, piece = np.exp(self.logpdf(at)), np.searchsorted(corners, at)
         share = (at[1:-1] - at[:-2]) / (at[2:] - at[:-2])
         chords = density[:-2] + share * (density[2:] - density[:-2])

@@ -63,7 +63,8 @@ def _extent(x: Array, logs: Array) -> tuple[float, float] | None:
     inside = np.flatnonzero((logs > np.log(1e-14 / np.maximum(np.abs(x), 1))).any(axis=0))
     if not len(inside):
         return None
-    return x[max(inside[0] - 1, 0)], x[min(inside[-1] + 1, len(x) - 1)]
+    low, high = x.take([inside[0] - 1, inside[-1] + 1], mode="clip")
+    return low, high
 
 
 def _on_whole_numbers(kernel: Density, x: Array, probes: Array) -> XRule | None:

@@ -11,7 +11,7 @@ from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.operators.grams import KeptGrams
 
-LinearMap = Callable[[Array], Array]
+type LinearMap = Callable[[Array], Array]
 
 _MAX_CG_STEPS = 1000
 _STACK_ENTRIES = 200_000
@@ -54,7 +54,7 @@ class Operator(ABC):
 
         return product
 
-    def rough(self) -> "Operator":
+    def rough(self) -> Operator:
         """Return a cheaper operator that is accurate enough for the curvature."""
         return self
 

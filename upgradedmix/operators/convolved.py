@@ -73,7 +73,7 @@ class Terms:
         parts = np.vecdot(self.values, runs)
         return np.array([np.bincount(owners, part, len(self.counts)) for part in parts])
 
-    def with_rises(self, steps: Array) -> "Terms":
+    def with_rises(self, steps: Array) -> Terms:
         """Return the functions at the places, then their rises over ``steps``."""
         self.values[1] *= steps.repeat(self.counts)[:, None]
         values = self.values.reshape(1, -1, self.values.shape[2])
@@ -122,7 +122,7 @@ class Convolution(ABC):
 
     @property
     @abstractmethod
-    def rough(self) -> "Convolution":
+    def rough(self) -> Convolution:
         """The same rows to about five digits."""
 
     @property
@@ -167,24 +167,24 @@ class ConvolvedOperator(Operator):
         series = self.basis.series(np.atleast_2d(values))
         return self.terms(self.basis).sums(series).reshape(*values.shape[:-1], -1)
 
-    def rough(self) -> "ConvolvedOperator":
+    def rough(self) -> ConvolvedOperator:
         return self if self.convolution.rough is self.convolution else self._rough
 
     @cached_property
-    def _rough(self) -> "ConvolvedOperator":
+    def _rough(self) -> ConvolvedOperator:
         return ConvolvedOperator(self.convolution.rough, self.places, self.steps)
 
     def derivatives(self, values: Array) -> Array:
         """Return ``Kᵀ values`` at the places, and its first two derivatives in z."""
         return self.basis.terms(self.places, 2).derivatives(self.basis.series(values[None])[0])
 
-    def with_slopes(self, steps: Array) -> "ConvolvedOperator":
+    def with_slopes(self, steps: Array) -> ConvolvedOperator:
         return ConvolvedOperator(self.convolution, self.places, steps.ravel())
 
-    def keeping(self, marked: Array) -> "ConvolvedOperator":
+    def keeping(self, marked: Array) -> ConvolvedOperator:
         return ConvolvedOperator(self.convolution, self.places[marked])
 
-    def pooled(self, labels: Array, shares: Array) -> "ConvolvedOperator":
+    def pooled(self, labels: Array, shares: Array) -> ConvolvedOperator:
         return ConvolvedOperator(self.convolution, np.bincount(labels, shares * self.places))
 
     def independent(self, rows: Array) -> Array:

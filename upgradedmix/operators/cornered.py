@@ -114,7 +114,7 @@ class CorneredOperator(OrderedOperator):
     def _body(self) -> MatrixOperator:
         return self._matrix(self._pieces.body)
 
-    def keeping(self, columns: Array) -> "CorneredOperator":
+    def keeping(self, columns: Array) -> CorneredOperator:
         kept = CorneredOperator(
             self._pieces, self._x, self._points[columns], self.log_scale, self._halves
         )

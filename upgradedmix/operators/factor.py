@@ -18,9 +18,9 @@ TINY = np.finfo(float).tiny
 _PIVOTS = 64
 _SLIGHT = 1e-4
 
-Block = tuple[Array, Array, Array]
+type Block = tuple[Array, Array, Array]
 """Some lines, their entries across some rows, and the weights of those rows."""
-Gram = tuple[Array, Array]
+type Gram = tuple[Array, Array]
 """Some lines, and their Gram matrix on some rows."""
 
 
@@ -103,7 +103,7 @@ def frontal_inverse(blocks: list[Gram], diagonal: Array) -> LinearMap:
         last[blocks[index][0]], first[blocks[~index][0]] = index, len(blocks) - 1 - index
     order = np.lexsort((first, last))
     ranks = np.argsort(order)
-    untouched, *finished = np.cumsum(np.bincount(last + 1, minlength=len(blocks) + 1))
+    untouched, *finished = np.bincount(last + 1, minlength=len(blocks) + 1).cumsum().tolist()
     fronts = _fronts([(ranks[lines], gram) for lines, gram in blocks], untouched, finished)
     diagonal, own = diagonal[order] + TINY, np.zeros(len(order))
     for front in fronts:

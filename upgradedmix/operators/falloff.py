@@ -80,7 +80,7 @@ class Falloff:
         floor: float,
         *,
         blend: bool,
-    ) -> "Falloff | None":
+    ) -> Falloff | None:
         """Return the cheapest falloff that keeps ten digits up to ``span``, if there is one."""
         plain = cls(shape, width, width, floor)
         if (first := plain._blending() if blend else plain) is None:
@@ -90,7 +90,7 @@ class Falloff:
         return next(filter(None, found), None)
 
     @cached_property
-    def rough(self) -> "Falloff":
+    def rough(self) -> Falloff:
         """A cheaper falloff, which is off by a tenth of the floor, or in the fifth digit."""
         if self.order < ORDER:
             return self
@@ -116,7 +116,7 @@ class Falloff:
     def _stretched(self, offsets: Array, logs: Array) -> Array:
         return self.shape(np.multiply.outer(np.exp2(-logs), offsets))
 
-    def _blending(self) -> "Falloff | None":
+    def _blending(self) -> Falloff | None:
         """Return this falloff with the fewest stretches whose blends are accurate."""
         offsets, logs = self.width * np.sinh(np.linspace(-20, 20, 801)), (_TESTS + 1) / 2
         expected = self._stretched(offsets, logs)
@@ -126,7 +126,7 @@ class Falloff:
                 return falloff
         return None
 
-    def _narrowest(self, cells: float) -> "Falloff | None":
+    def _narrowest(self, cells: float) -> Falloff | None:
         """Return this falloff with the least radius that is accurate up to ``cells`` apart."""
         reach = _reach(self.shape, self.cell / 2 ** self._logs.max(), self._slight)
         choices = [(reach, 1)] if reach < _SHORT_TAIL else [(radius, 2) for radius in _RADII]

@@ -115,11 +115,11 @@ class Gaussians(Convolution, Basis):
         return LumpedField(lambda u: np.exp(-u * u / 2), self._centres, self._scales, self._homes)
 
     @property
-    def rough(self) -> "Gaussians":
+    def rough(self) -> Gaussians:
         return self if self._tolerance == ROUGH_TOLERANCE else self._rough
 
     @cached_property
-    def _rough(self) -> "Gaussians":
+    def _rough(self) -> Gaussians:
         rows = self._centres, self._scales, self._homes, self.log_scale
         return Gaussians(*rows, 1e3 * self._floor, ROUGH_TOLERANCE)
 

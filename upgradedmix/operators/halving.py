@@ -45,7 +45,7 @@ class Halves:
         self._transposed = self._basis.T
 
     @classmethod
-    def facing(cls, pieces: Pieces, x: Array, points: Array) -> "Halves":
+    def facing(cls, pieces: Pieces, x: Array, points: Array) -> Halves:
         """Return the cells of ``x``, halved for as long as that saves work against ``points``."""
         probes = points[:: len(points) // _PROBES + 1]
         finest = 8 * np.abs(x[[0, -1]]).max() / _MOST_CELLS

@@ -21,7 +21,7 @@ class Grid:
     order: int
 
     @classmethod
-    def under(cls, places: Array, order: int) -> "Grid":
+    def under(cls, places: Array, order: int) -> Grid:
         """Return the nodes that serve the sorted ``places`` wherever they lie thickly."""
         ahead, behind = places.searchsorted([places + order / 2, places - order / 2])
         cells = np.floor(places[ahead - behind > 0.6 * order])
@@ -55,7 +55,7 @@ class Piece:
     weights: sparse.csr_array
 
     @classmethod
-    def at(cls, rows: Array, operator: Operator, marked: Array) -> "Piece":
+    def at(cls, rows: Array, operator: Operator, marked: Array) -> Piece:
         """Return the piece whose lines are simply those of the ``marked`` points."""
         starts = np.append(0, np.cumsum(marked))
         entries = np.ones(starts[-1]), np.arange(starts[-1]), starts
@@ -65,7 +65,7 @@ class Piece:
     def transposed(self) -> sparse.csc_array:
         return self.weights.T
 
-    def rough(self) -> "Piece":
+    def rough(self) -> Piece:
         # Each is small, but together they outgrow the cache.
         if isinstance(self.operator, MatrixOperator):
             return replace(self, operator=self.operator.single_precision)

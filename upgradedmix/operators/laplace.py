@@ -116,7 +116,7 @@ class LaplaceOperator(OrderedOperator):
             left, right = left - self._largest, right - self._largest
         return np.exp(left, out=left), np.exp(right, out=right)
 
-    def keeping(self, columns: Array) -> "LaplaceOperator":
+    def keeping(self, columns: Array) -> LaplaceOperator:
         cells = np.concatenate([[0], np.cumsum(columns)])[self._cells]
         points = self._points[columns]
         return LaplaceOperator(

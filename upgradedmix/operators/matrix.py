@@ -115,7 +115,7 @@ class MatrixOperator(TiledOperator):
             marked[order[rank:] - 1] = False
         return marked
 
-    def keeping(self, marked: Array) -> "MatrixOperator":
+    def keeping(self, marked: Array) -> MatrixOperator:
         """Return the matrix of the ``marked`` lines."""
         ranks = np.cumsum(marked) - 1
         tiles = [
@@ -124,7 +124,7 @@ class MatrixOperator(TiledOperator):
         ]
         return MatrixOperator(tiles, int(marked.sum()), self.log_scale)
 
-    def on_rows(self, marked: Array) -> "MatrixOperator":
+    def on_rows(self, marked: Array) -> MatrixOperator:
         """Return the entries of the ``marked`` rows, which serve only to factor a curvature."""
         if marked.all():
             return self
@@ -134,7 +134,7 @@ class MatrixOperator(TiledOperator):
         ]
         return MatrixOperator(tiles, self.size, self.log_scale)
 
-    def compacted(self) -> "MatrixOperator":
+    def compacted(self) -> MatrixOperator:
         """Return one tile in single precision, if that is quicker to factor."""
         rows = np.concatenate([tile.rows for tile in self.tiles])
         if self.is_dense or self.entries < _FULL * self.size * len(rows):
@@ -144,7 +144,7 @@ class MatrixOperator(TiledOperator):
             whole[lines, stop : (stop := stop + len(own))] = block + SINGLE_FLOOR
         return MatrixOperator([Tile(np.arange(self.size), rows, whole)], self.size, self.log_scale)
 
-    def pooled(self, labels: Array, shares: Array) -> "MatrixOperator":
+    def pooled(self, labels: Array, shares: Array) -> MatrixOperator:
         """Return a line for each label: the sum of those that bear it, times their ``shares``."""
         tiles = []
         for lines, rows, block in self.tiles:
@@ -155,12 +155,12 @@ class MatrixOperator(TiledOperator):
             )
         return MatrixOperator(tiles, labels.max() + 1, self.log_scale)
 
-    def with_line(self, values: Array) -> "MatrixOperator":
+    def with_line(self, values: Array) -> MatrixOperator:
         """Return these lines, then one with these ``values``."""
         tiles = [Tile(np.zeros(1, int), rows, values[None, rows]) for _, rows, _ in self.tiles]
         return self.above(MatrixOperator(tiles, 1, self.log_scale))
 
-    def above(self, other: "MatrixOperator") -> "MatrixOperator":
+    def above(self, other: MatrixOperator) -> MatrixOperator:
         """Return these lines, then those of another matrix that divides the rows alike."""
         size, pairs = self.size, list(zip(self.tiles, other.tiles, strict=True))
         shapes = [(len(upper.lines) + len(lower.lines), len(upper.rows)) for upper, lower in pairs]

@@ -38,7 +38,7 @@ class Tree:
         for level in falloff.levels(span):
             parents, rank = np.divmod(cells, children)
             # Gaps that no window crosses are closed up, which leaves a short unbroken line.
-            gaps = np.minimum(np.diff(parents, prepend=parents[0]), radius + 1)
+            gaps = np.diff(parents, prepend=parents[0]).clip(max=radius + 1)
             starts, along = run_starts(parents), children * np.cumsum(gaps)
             line = np.full(along[-1] + children * (2 * radius + 1), len(cells))
             line[along + children * radius + rank] = np.arange(len(cells))

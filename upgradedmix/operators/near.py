@@ -15,7 +15,7 @@ _TICKS, _RUN = 256, 96
 _PROBES = np.arange(-64, 64.25, 0.25)
 _LARGE = 0.01
 
-Blocks = Iterator[tuple[int, Array]]
+type Blocks = Iterator[tuple[int, Array]]
 """For runs of rows, the first line that each reaches, and its (lines, rows) weighted entries."""
 
 

@@ -12,7 +12,7 @@ from upgradedmix.operators.base import Curvature, LinearMap, Operator
 from upgradedmix.operators.factor import two_level_inverse
 from upgradedmix.operators.runs import Coupling, graded_starts, middles_of, uncoupled_starts, union
 
-Merge = Callable[[Array], tuple["OrderedOperator", Array]]
+type Merge = Callable[[Array], tuple[OrderedOperator, Array]]
 """Maps a value per row to an operator on fewer rows, and their values, with the same ``Kᵀ v``."""
 
 _GROUPS = 400
@@ -25,7 +25,7 @@ class OrderedOperator(Operator):
     _size: int
 
     @abstractmethod
-    def keeping(self, columns: Array) -> "OrderedOperator":
+    def keeping(self, columns: Array) -> OrderedOperator:
         """Return the operator of the same rows on the marked ``columns``."""
 
     @abstractmethod

@@ -55,7 +55,7 @@ class Panels:
     @classmethod
     def of_width(
         cls, points: Array, width: float, position: Callable[[Array], Array] = np.asarray
-    ) -> "Panels":
+    ) -> Panels:
         """Cut wherever ``position``, which is monotone in the points, passes a multiple."""
 
         def cells(indices: Array) -> Array:
@@ -72,11 +72,11 @@ class Panels:
         """Indices of the points in panels that are not crowded."""
         return ranges(self.starts[~self.crowded], self.sizes[~self.crowded])
 
-    def cut(self, starts: Array) -> "Panels":
+    def cut(self, starts: Array) -> Panels:
         """Return these panels, also cut before the points with indices ``starts``."""
         return Panels(self.points, np.union1d(self.starts, starts[starts < len(self.points)]))
 
-    def split(self, chosen: Array, parts: int) -> "Panels":
+    def split(self, chosen: Array, parts: int) -> Panels:
         """Return these panels with the ``chosen`` ones cut into equal numbers of points."""
         offsets = self.sizes[chosen, None] * np.arange(1, parts) // parts
         return self.cut((self.starts[chosen, None] + offsets).ravel())
@@ -157,7 +157,7 @@ class Panels:
     def _local(self, points: Array, panel: Array) -> Array:
         return (points - self._centre[panel]) / self._half[panel]
 
-    def _blocks(self) -> Iterator["_Block"]:
+    def _blocks(self) -> Iterator[_Block]:
         """Walk the points in blocks that stay in cache."""
         edges = np.append(np.arange(0, len(self.points), BLOCK), len(self.points))
         stops, scale = self.starts + self.sizes, 1 / self._half

@@ -69,7 +69,7 @@ class Pieces:
         reach: Array,
         body: Array,
         floor: float,
-    ) -> "Pieces | None":
+    ) -> Pieces | None:
         """Keep ten digits of the value plus ``floor``, or return None if that takes too many cells.
 
         Corners are found by trial, and moved to any of the ``modes`` or ``ends`` that is as near.

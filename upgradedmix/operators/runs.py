@@ -100,9 +100,8 @@ def uncoupled_starts(contrasts: Array, variances: Array, limit: Coupling, spare:
         levels[-1] /= min(half, limit.averaged)
     # The long runs alone give a floor, which saves ranking most of the short ones.
     floor = np.sort(np.concatenate([each for each in levels if len(each) <= 4 * spare]))[-spare:]
-    highest = np.concatenate(
-        [floor, *(each[each > floor[0]] for each in levels if len(each) > 4 * spare)]
-    )
+    above: list[Array] = [each[each > floor[0]] for each in levels if len(each) > 4 * spare]
+    highest = np.concatenate([floor, *above])
     most = min(limit.most, np.partition(highest, -spare)[-spare])
     cuts = [(2 * np.flatnonzero(each > most) + 1) << k for k, each in enumerate(levels)]
     return union(np.zeros(1, dtype=int), *cuts)

@@ -67,7 +67,8 @@ def _factors(nodes: Array, tiles: tuple[Array, ...]) -> tuple[list[slice], list[
     spans = [slice(*each) for each in ends]
     factors = empty_blocks(list(zip(ends[:, 1] - ends[:, 0], map(len, tiles), strict=True)))
     for span, places, factor in zip(spans, tiles, factors, strict=True):
-        np.square(np.subtract.outer(nodes[span], places, out=factor), out=factor)
+        np.subtract.outer(nodes[span], places, out=factor)
+        factor *= factor
         # The floor keeps denormal numbers, which are slow, out of the products.
         np.minimum(factor, 2 * _REACH**2, out=factor)
         factor *= -1 / np.log(2)

@@ -51,7 +51,7 @@ class Shifted(Convolution):
         self._shares = (factors * falloff.shares(logs - octaves)).T.copy()
         self._basis: _Polynomials | None = None
 
-    def basis(self, places: Array) -> "_Polynomials":
+    def basis(self, places: Array) -> _Polynomials:
         # Atoms seldom leave the cells of the last tree.
         known = self._cells if self._basis is None else self._basis.tree.cells
         cells = _cells(places, self._octaves[:, None], self.falloff.cell)[0]
@@ -71,11 +71,11 @@ class Shifted(Convolution):
         return LumpedField(lambda u: falloff.shape(falloff.width * u), centres, widths, homes)
 
     @property
-    def rough(self) -> "Shifted":
+    def rough(self) -> Shifted:
         return self if self.falloff.rough is self.falloff else self._rough
 
     @cached_property
-    def _rough(self) -> "Shifted":
+    def _rough(self) -> Shifted:
         return Shifted(self.falloff.rough, *self._given)
 
     @property

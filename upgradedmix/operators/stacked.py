@@ -10,7 +10,7 @@ from upgradedmix.operators.convolved import ConvolvedOperator, JoinedOperator
 from upgradedmix.operators.factor import dense_inverse
 from upgradedmix.operators.matrix import MatrixOperator
 
-Lines = MatrixOperator | ConvolvedOperator
+type Lines = MatrixOperator | ConvolvedOperator
 """A matrix whose lines can be chosen among, and factored."""
 
 # Costs, in multiply-adds of a dense matrix product: of an entry in a pair of matrix-vector

@@ -26,7 +26,9 @@ def slide_starts(low: Array, high: Array, parts: int) -> Array:
     """Cut sorted windows into runs, over each of which they slide by one of so many ``parts``."""
     stride = max(len(low) // 100_000, 1)
     with np.errstate(all="ignore"):
-        slid = np.fmin(np.diff(low[::stride]) / (high[:-stride:stride] - low[:-stride:stride]), 1)
+        lengths: Array = high[:-stride:stride] - low[:-stride:stride]
+        slid: Array = np.diff(low[::stride]) / lengths
+    slid = np.fmin(slid, 1)
     starts = stride * run_starts(np.floor(parts * np.cumsum(np.append(0, slid))))
     # Where a stride is too long, every window starts a run.
     sparse_at = stride * np.flatnonzero(parts * slid > 1)
@@ -54,7 +56,7 @@ class WindowOperator(OrderedOperator):
         self._by_first, self._by_stop = Bins(first, size), Bins(stop, size)
         self._one_sided = stop.min(initial=size) == size
 
-    def keeping(self, columns: Array) -> "WindowOperator":
+    def keeping(self, columns: Array) -> WindowOperator:
         ranks = np.concatenate([[0], np.cumsum(columns)])
         heights = None if self._heights is None else self._heights[columns]
         kept = WindowOperator(ranks[self._first], ranks[self._stop], ranks[-1], heights)

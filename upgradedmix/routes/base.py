@@ -14,7 +14,7 @@ from upgradedmix.routes.motion import Motion
 from upgradedmix.routes.program import Measure, Program
 from upgradedmix.routes.samples import Direct, Rows
 
-Functions = Callable[[Array], Array]
+type Functions = Callable[[Array], Array]
 """Maps k points to the (p, k) values of p functions."""
 
 SKETCH_SIZE = 48
@@ -59,7 +59,7 @@ class Peaks:
     complete: bool = True
     """False if the search stopped at the first clear ones, and so cannot certify."""
 
-    def __add__(self, other: "Peaks") -> "Peaks":
+    def __add__(self, other: Peaks) -> Peaks:
         points = np.concatenate([self.points, other.points])
         return Peaks(points, np.append(self.heights, other.heights))
 
@@ -79,7 +79,7 @@ class Certificate:
 class Focus:
     """A route on the direct points ``chosen``, and on one more that stands for all the others."""
 
-    route: "Route"
+    route: Route
     start: Measure
     chosen: Array
     shares: Array
@@ -135,18 +135,18 @@ class Route(ABC):
         """Search the whole allowed support for the places where mass would help most."""
 
     @abstractmethod
-    def restated(self, rows: Rows, sample: Direct) -> "Route":
+    def restated(self, rows: Rows, sample: Direct) -> Route:
         """Return the same kind of route for other data."""
 
     def keeping(self, program: Program, atoms: Array) -> Program:
         """Return ``program`` with only the marked ones of its free ``atoms``."""
         return self.program(program.points[program.free[atoms]])
 
-    def focus(self, program: Program, weights: Array) -> "Focus | None":
+    def focus(self, program: Program, weights: Array) -> Focus | None:
         """Return a far cheaper problem in which to settle the free atoms, if there is one."""
         return None
 
-    def stages(self) -> list["Route"]:
+    def stages(self) -> list[Route]:
         """Return cheaper routes whose optimum is a much better start than the sketch's."""
         return []
 
@@ -166,7 +166,7 @@ class Route(ABC):
         """Return a start from another route with its atoms where this route would put them."""
         return measure
 
-    def sketch(self) -> "Route":
+    def sketch(self) -> Route:
         """Return a route small enough for the cone program, with nearly the same optimum."""
         return self.restated(self.rows.thinned(SKETCH_SIZE), self.direct.thinned(SKETCH_SIZE))
 
@@ -193,11 +193,11 @@ class Route(ABC):
         weights = weights / mass
         return Certificate(program.measure(weights), program.loglike(weights), gap, peaks)
 
-    def refined(self, measure: Measure, certificate: Certificate, tol: float) -> "Route":
+    def refined(self, measure: Measure, certificate: Certificate, tol: float) -> Route:
         """Return a route with less of the reduction error that ``certificate`` found."""
         return self
 
-    def resolving(self, functions: Functions) -> "Route":
+    def resolving(self, functions: Functions) -> Route:
         """Return a route whose direct points also carry the integrals of ``functions``."""
         return self
 

@@ -36,7 +36,7 @@ _PIECE_ENTRIES, _PIECE_LINES = 1 << 16, 96
 # Keeps denormal numbers, which are slow, out of the products. It is far below rounding.
 _LOG_FLOOR = -100.0
 
-Pattern = list[tuple[Array, Array]]
+type Pattern = list[tuple[Array, Array]]
 """The lines and the rows of each tile."""
 
 
@@ -75,7 +75,7 @@ class Columns:
     def __init__(self, kernel: Density, x: Array, log_scale: Array) -> None:
         self.kernel, self.x, self.log_scale = kernel, x, log_scale
 
-    def take(self, rows: Array) -> "Columns":
+    def take(self, rows: Array) -> Columns:
         return Columns(self.kernel.take(rows), self.x[rows], self.log_scale[rows])
 
     def factorable(self, points: Array) -> Operator:

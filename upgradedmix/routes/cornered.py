@@ -163,7 +163,7 @@ class CorneredRoute(ShiftRoute):
         rows = program.row_counts / np.square(density)
         return program.operator.told_apart(rows, weights[program.free], SAME_ATOM)
 
-    def restated(self, rows: Rows, sample: Direct) -> "CorneredRoute":
+    def restated(self, rows: Rows, sample: Direct) -> CorneredRoute:
         return CorneredRoute(self._pieces, self._candidates, rows.tallied(), sample, self.bounds)
 
 

@@ -18,7 +18,7 @@ from upgradedmix.routes.columns import Columns
 from upgradedmix.routes.convolved import ConvolvedColumns
 from upgradedmix.routes.local import Local, Stencil, differenced
 
-Extension = Callable[[Array], Lines | SlopedOperator]
+type Extension = Callable[[Array], Lines | SlopedOperator]
 """Given (lines, d, d) steps in z, one a column, returns the lines and their rises over each."""
 
 
@@ -133,8 +133,7 @@ class _Normal(Expansion):
         precision, middle = columns.kernel.normal_precision, np.median(points, axis=0)
         assert precision is not None
         self._precision, self._places = precision, (points - middle) @ precision
-        centres = columns.kernel.locate(columns.x)
-        self._rows = precision @ np.subtract(centres.T, middle[:, None], order="C")
+        self._rows = precision @ (columns.kernel.locate(columns.x) - middle).T
 
     def local(self, dual: Array) -> Local:
         return self._summed(self._columns.pieces(self._points), dual)

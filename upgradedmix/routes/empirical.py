@@ -52,5 +52,5 @@ class EmpiricalRoute(Route):
         points = tilt.edges if self.grid is None else self.grid
         return Peaks(points, tilt.net(points, np.zeros(len(points))))
 
-    def restated(self, rows: Rows, sample: Direct) -> "EmpiricalRoute":
+    def restated(self, rows: Rows, sample: Direct) -> EmpiricalRoute:
         return EmpiricalRoute(rows, sample, self.bounds, self.grid)

@@ -20,8 +20,8 @@ def levels_off(
     Also return some points far out on the levels that rows reach without a jump.
     """
     marks, far, level = [], [homes[:0]], tops - slack_of(tops, CLEAR)
-    for axis in np.concatenate([np.eye(rows.kernel.dim), -np.eye(rows.kernel.dim)]):
-        axis = axis.reshape(homes.shape[1:])
+    axes: Array = np.concatenate([np.eye(rows.kernel.dim), -np.eye(rows.kernel.dim)])
+    for axis in axes.reshape(-1, *homes.shape[1:]):
         if np.isfinite(np.where(axis > 0, bounds[1], bounds[0])[axis != 0]).all():
             continue
         out = np.multiply.outer([0.3, 1, np.pi], (size + np.abs(homes)) * axis)
@@ -40,7 +40,7 @@ def levels_off(
             rising = flat[is_endless & (tops[flat] - 1e-3 < before) & (before <= limit)]
             points = distinct((homes + out[-1])[rising])
             far.append(points[spaced(len(points), _FAR_POINTS)])
-    return np.all(marks or [np.zeros(len(rows))], axis=0), np.concatenate(far)
+    return np.all(marks or [np.zeros(len(rows), dtype=bool)], axis=0), np.concatenate(far)
 
 
 def are_poles(rows: Rows, modes: Array, bounds: Bounds) -> Array:

@@ -20,7 +20,7 @@ class Footprints:
     is_sparse = False
 
     @classmethod
-    def of(cls, kernel: Density, x: Array) -> "Footprints | None":
+    def of(cls, kernel: Density, x: Array) -> Footprints | None:
         if len(x) <= _FEW_ROWS or kernel.footprint(kernel.locate(x[:1])) is None:
             return None
         if np.ptp(kernel.row_position(x)) < _MANY_WIDTHS:

@@ -31,7 +31,7 @@ class _Tier:
     grid: Grid
 
     @classmethod
-    def of(cls, whole: Columns, rows: Array, use: Use) -> "_Tier | None":
+    def of(cls, whole: Columns, rows: Array, use: Use) -> _Tier | None:
         """Return the coarsest tier that is accurate at the busy points, if any is."""
         if len(rows) < _FEW_ROWS:
             return None

@@ -146,5 +146,5 @@ class LaplaceRoute(ShiftRoute):
         twins = groups_within(atoms, np.full(len(atoms), self._scale), COLLISION)
         return heaviest(twins, weights[program.free])
 
-    def restated(self, rows: Rows, sample: Direct) -> "LaplaceRoute":
+    def restated(self, rows: Rows, sample: Direct) -> LaplaceRoute:
         return LaplaceRoute(self._scale, rows, sample, self.bounds, self.grid)

@@ -36,7 +36,7 @@ class Lattice:
         *,
         filled: bool = False,
         anchor: int | None = None,
-    ) -> "Lattice":
+    ) -> Lattice:
         """Cover each seed at a step that follows its width, in powers of two so that they nest.
 
         It is laid from the seed with the index ``anchor``, or else the middle one.
@@ -66,7 +66,7 @@ class Lattice:
             points.reshape(-1, *shape), sizes.reshape(-1, *shape), is_coarse=step**2 * dim > 1
         )
 
-    def restricted_to(self, grid: Array) -> "Lattice":
+    def restricted_to(self, grid: Array) -> Lattice:
         grid = distinct(grid)
         return Lattice(grid, self.width_at(grid))
 

@@ -28,7 +28,7 @@ class Local:
     slope: Array
     hessian: Array
 
-    def __sub__(self, other: "Local") -> "Local":
+    def __sub__(self, other: Local) -> Local:
         return Local(
             self.heights - other.heights, self.slope - other.slope, self.hessian - other.hessian
         )

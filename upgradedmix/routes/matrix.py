@@ -59,7 +59,7 @@ class MatrixRoute(PointwiseRoute):
             # Reducing so few would save little, and magnify every error in D.
             self._reduced, self.direct = None, sample
 
-    def _with_panels(self, panels: Panels) -> "MatrixRoute":
+    def _with_panels(self, panels: Panels) -> MatrixRoute:
         route = copy.copy(self)
         route._reduced = _reduced(self.sample, panels)
         route.direct = self.sample if route._reduced is None else route._reduced.direct
@@ -73,7 +73,7 @@ class MatrixRoute(PointwiseRoute):
         self.program(self.direct.points[:0])
         return [PointwiseRoute(self.search.for_rows(rows, rough=True), direct)]
 
-    def restated(self, rows: Rows, sample: Direct) -> "MatrixRoute":
+    def restated(self, rows: Rows, sample: Direct) -> MatrixRoute:
         return MatrixRoute(rows, sample, self.bounds, self.grid)
 
     def sketch(self) -> Route:

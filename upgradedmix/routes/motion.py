@@ -57,7 +57,7 @@ class Motion:
         widths: Array,
         bounds: Bounds,
         dual: Array,
-    ) -> "Motion":
+    ) -> Motion:
         atoms = measure.atoms
         centres = atoms.reshape(len(atoms), -1)
         widths = widths.reshape(centres.shape)

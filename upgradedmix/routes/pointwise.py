@@ -156,7 +156,7 @@ class PointwiseRoute(Route):
         start = Measure(np.append(measure.direct[chosen], rest), measure.atoms, measure.masses)
         return Focus(route, start, chosen, shares)
 
-    def restated(self, rows: Rows, sample: Direct) -> "PointwiseRoute":
+    def restated(self, rows: Rows, sample: Direct) -> PointwiseRoute:
         return PointwiseRoute(Search.of(rows, sample, self.bounds, self.grid), sample)
 
     def certify(self, program: Program, weights: Array, peaks: Peaks) -> Certificate:

@@ -22,7 +22,7 @@ _FEWEST_COLUMNS = 5000
 
 def pool(
     route: Route, program: Program, weights: Array, density: Array, coupling: Coupling
-) -> "Pooled | None":
+) -> Pooled | None:
     """Return ``program`` in runs with at most this ``coupling``, if that makes it far smaller."""
     operator = program.operator
     if not isinstance(operator, OrderedOperator) or len(weights) < _FEWEST_COLUMNS:

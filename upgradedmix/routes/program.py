@@ -18,10 +18,10 @@ class Measure:
     atoms: Array
     masses: Array
 
-    def keeping(self, chosen: Array) -> "Measure":
+    def keeping(self, chosen: Array) -> Measure:
         return Measure(self.direct, self.atoms[chosen], self.masses[chosen])
 
-    def adding(self, atoms: Array, mass: float) -> "Measure":
+    def adding(self, atoms: Array, mass: float) -> Measure:
         """Return this measure with ``mass`` at each of ``atoms`` that it does not hold yet."""
         marks = np.repeat([-np.inf, 1.0], [len(self.atoms), len(atoms)])
         points, totals = tally(np.concatenate([self.atoms, atoms]), marks)

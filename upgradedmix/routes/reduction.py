@@ -9,7 +9,7 @@ from upgradedmix.operators.panels import Panels, run_starts
 from upgradedmix.operators.runs import graded_starts
 from upgradedmix.operators.tensor import Cells
 from upgradedmix.routes.density import Density
-from upgradedmix.routes.samples import Direct, KernelT, Rows, WholeTies
+from upgradedmix.routes.samples import Direct, Rows, WholeTies
 
 STEP = 0.25
 """Panel width, in kernel widths, at which four Gauss nodes usually hold D to 1e-11."""
@@ -67,7 +67,7 @@ def reduce_rows(
     return Rows(kernel, x, cells.rule(rows.counts))
 
 
-def plane_nodes(
+def plane_nodes[KernelT: Density](
     kernel: KernelT, x: Array, step: float, *, finer: bool, rough: bool = False
 ) -> tuple[Cells, KernelT, Array] | None:
     """Return cells, and the kernel and x of their nodes, for many rows of two numbers each.

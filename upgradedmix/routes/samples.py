@@ -1,7 +1,5 @@
 """The two weighted samples."""
 
-from typing import Generic, TypeVar
-
 import numpy as np
 
 from upgradedmix._records import record
@@ -9,8 +7,6 @@ from upgradedmix._typing import Array
 from upgradedmix.operators.panels import run_starts
 from upgradedmix.operators.runs import rising
 from upgradedmix.routes.density import Density
-
-KernelT = TypeVar("KernelT", bound=Density)
 
 _FEW_WHOLE_PAIRS = 4e6
 
@@ -98,7 +94,7 @@ def _thin(counts: Array, size: int) -> tuple[Array, Array]:
 
 
 @record
-class Rows(Generic[KernelT]):
+class Rows[KernelT: Density]:
     """The indirect sample, with the kernel of each row."""
 
     kernel: KernelT
@@ -108,16 +104,16 @@ class Rows(Generic[KernelT]):
     def __len__(self) -> int:
         return len(self.x)
 
-    def take(self, rows: Array | slice) -> "Rows[KernelT]":
+    def take(self, rows: Array | slice) -> Rows[KernelT]:
         return Rows(self.kernel.take(rows), taken(self.x, rows), taken(self.counts, rows))
 
-    def tallied(self) -> "Rows[KernelT]":
+    def tallied(self) -> Rows[KernelT]:
         """Return the rows in order of x, with ties collapsed where they share a kernel."""
         if self.kernel.per_row:
             return self.take(sort_order(self.x))
         return Rows(self.kernel, *tally(self.x, self.counts))
 
-    def thinned(self, size: int) -> "Rows[KernelT]":
+    def thinned(self, size: int) -> Rows[KernelT]:
         chosen, counts = _thin(self.counts, size)
         return Rows(self.kernel.take(chosen), self.x[chosen], counts)
 
@@ -132,7 +128,7 @@ class WholeTies:
     """Each given row packed into one number, of which ``seen`` are those of ``rows``."""
 
     @classmethod
-    def of(cls, rows: Rows) -> "WholeTies | None":
+    def of(cls, rows: Rows) -> WholeTies | None:
         if rows.x.ndim > 1 or len(rows.kernel.per_row) != 1:
             return None
         ((name, argument),) = rows.kernel.per_row.items()
@@ -165,6 +161,6 @@ class Direct:
     def __len__(self) -> int:
         return len(self.points)
 
-    def thinned(self, size: int) -> "Direct":
+    def thinned(self, size: int) -> Direct:
         chosen, counts = _thin(self.counts, size)
         return Direct(self.points[chosen], counts)

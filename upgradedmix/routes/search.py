@@ -51,7 +51,7 @@ class Search:
     use: Use
 
     @classmethod
-    def of(cls, rows: Rows, direct: Direct, bounds: Bounds, grid: Array | None) -> "Search":
+    def of(cls, rows: Rows, direct: Direct, bounds: Bounds, grid: Array | None) -> Search:
         kernel, probes = rows.kernel, None
         if kernel.located:
             homes = np.clip(kernel.locate(rows.x), *bounds)
@@ -79,7 +79,7 @@ class Search:
         use = Use(rows.counts.sum() + direct.counts.sum(), direct.points, probes=probes)
         return cls(rows, bounds, grid is not None, lattice, homes, edges, far, use)
 
-    def for_rows(self, rows: Rows, *, rough: bool = False) -> "Search":
+    def for_rows(self, rows: Rows, *, rough: bool = False) -> Search:
         """Return this search for another rule of the same smooth rows."""
         homes = np.clip(rows.kernel.locate(rows.x), *self.bounds)
         if self.on_grid:

@@ -29,7 +29,7 @@ class Tiling:
     is_sparse: bool
 
     @classmethod
-    def of(cls, kernel: Density, x: Array, log_scale: Array) -> "Tiling | None":
+    def of(cls, kernel: Density, x: Array, log_scale: Array) -> Tiling | None:
         """Return None where most rows reach most points."""
         is_rounded = kernel.discrete and kernel.shifts and not kernel.per_row
         shortest = _SHORTEST_ROUNDED if is_rounded else _SHORTEST
@@ -57,9 +57,7 @@ class Tiling:
         return cls._around(runs, low, high, is_sparse=bool(share <= _DENSE_SHARE))
 
     @classmethod
-    def _along_a_line(
-        cls, shortest: int, centres: Array, low: Array, high: Array
-    ) -> "Tiling | None":
+    def _along_a_line(cls, shortest: int, centres: Array, low: Array, high: Array) -> Tiling | None:
         """Cut rows, whose neighbours have like boxes, into runs far shorter than those boxes."""
         order = np.argsort(centres[:, 0], kind="stable")
         stride = shortest // 4
@@ -75,7 +73,7 @@ class Tiling:
     @classmethod
     def _around(
         cls, runs: list[Array], low: Array, high: Array, *, is_sparse: bool
-    ) -> "Tiling | None":
+    ) -> Tiling | None:
         lows = [low[run].min(axis=0) for run in runs]
         highs = [high[run].max(axis=0) for run in runs]
         return cls(runs, np.array(lows), np.array(highs), is_sparse) if len(runs) > 1 else None

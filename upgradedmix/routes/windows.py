@@ -24,7 +24,7 @@ _MANY_DIRECT = 100_000
 _MANY_ROWS = 20_000
 _MOST_TURNS, _PROBES = 2000, 1000
 
-_Ranks = tuple[Array, Array]
+type _Ranks = tuple[Array, Array]
 
 
 @record
@@ -224,7 +224,7 @@ class WindowRoute(CandidateRoute):
 
         return at(self._ranks, self._heights), at(self._rank(extra), self._shape.heights(extra))
 
-    def restated(self, rows: Rows, sample: Direct) -> "WindowRoute":
+    def restated(self, rows: Rows, sample: Direct) -> WindowRoute:
         return WindowRoute(self._shape, rows, sample, self.bounds, self.grid)
 
 

@@ -65,6 +65,7 @@ def solve_cone(program: Program, start: Array, solver: str) -> ConeSolution:
             problem.solve(solver=solver)
     except cp.SolverError:
         return ConeSolution(None, solver, "solver_error")
-    if factors.value is None or not np.all(np.isfinite(factors.value)):
+    found = np.asarray(factors.value, dtype=float)
+    if not np.all(np.isfinite(found)):
         return ConeSolution(None, solver, problem.status)
-    return ConeSolution(start * np.maximum(factors.value, 0), solver, problem.status)
+    return ConeSolution(start * found.clip(min=0), solver, problem.status)

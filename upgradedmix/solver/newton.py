@@ -40,12 +40,12 @@ class Iterate:
     steps: int = 0
 
     @classmethod
-    def on(cls, program: Program, measure: Measure) -> "Iterate":
+    def on(cls, program: Program, measure: Measure) -> Iterate:
         weights = program.weights(measure)
         return cls(program, weights, program.operator.dot(weights))
 
     @classmethod
-    def at(cls, route: Route, measure: Measure) -> "Iterate":
+    def at(cls, route: Route, measure: Measure) -> Iterate:
         return cls.on(route.program(measure.atoms), measure)
 
     @property
@@ -342,11 +342,11 @@ class _Step:
         centred = self._counts / trial.weights
         ceiling = 1e3 * centred
         ceiling[free] = np.inf
-        np.minimum(np.maximum(slack, 1e-3 * centred, out=slack), ceiling, out=slack)
+        slack.clip(1e-3 * centred, ceiling, out=slack)
         exact = point.program.row_counts / trial.density
         if len(exact) > 10 * _LONG:
             # On so many rows their own duals cost more than the steps that they save.
             return _Duals(slack, exact)
         predicted = (point.program.row_counts - duals.rows * self._change) / point.density
         rows = duals.rows + length * (predicted - duals.rows)
-        return _Duals(slack, exact * np.minimum(np.maximum(rows / exact, 0.1), 10))
+        return _Duals(slack, exact * (rows / exact).clip(0.1, 10))

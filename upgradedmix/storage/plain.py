@@ -24,7 +24,7 @@ from scipy import stats
 from upgradedmix import functionals, kernels
 from upgradedmix.inputs.parameters import Expression, IsLabel, Variables
 
-State = dict[str, Any]
+type State = dict[str, Any]
 
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
@@ -105,7 +105,7 @@ def _code(value: Any) -> tuple[str, str | None, bytes | None]:
     name = getattr(value, "__name__", type(value).__name__)
     try:
         pickled = cloudpickle.dumps(value)
-    except (pickle.PicklingError, TypeError):
+    except pickle.PicklingError, TypeError:
         return name, None, None
     # A function that cannot be imported is held as bytecode, which other versions may misread.
     return name, _PYTHON if b"cloudpickle" in pickled else None, pickled

@@ -14,7 +14,7 @@ from upgradedmix.storage.plain import State, decode, encode
 from upgradedmix.storage.stored import FACTS, StoredEstimates, StoredFit
 from upgradedmix.validation.groups import GroupedEstimates
 
-Intervals = dict[tuple[float, str], Array]
+type Intervals = dict[tuple[float, str], Array]
 
 
 def of_results(results: Any, *, with_data: bool) -> State:

@@ -197,6 +197,6 @@ class _StoredTransform(StoredEstimates, TransformedEstimates):
 
 def stored_estimates(saved: State, fit: StoredFit) -> Estimates:
     if "groups" in saved:
-        parts = map(stored_estimates, saved["groups"], fit.groups.values())
+        parts = map(stored_estimates, saved["groups"], fit.groups.values(), strict=True)
         return GroupedEstimates(list(fit.groups), list(parts))
     return (_StoredTransform if "base" in saved else StoredEstimates)(saved, fit)

@@ -262,7 +262,7 @@ class Assisted(Averaging):
         unexplained = self._inflation(controls) * (residuals * shares) @ residuals.T
         return unexplained, (control * self._every_x) @ control.T
 
-    def resampled(self, rng: np.random.Generator) -> "Assisted":
+    def resampled(self, rng: np.random.Generator) -> Assisted:
         design = self._design.resampled(rng)
         while not (design.n_direct if self._controls is None else design.n_pairs):
             design = self._design.resampled(rng)

@@ -67,7 +67,7 @@ class Controls:
         """Return (functions, controls, nodes) values."""
         return np.stack([control(functions) for control in self.controls], axis=1)
 
-    def resampled(self, design: Design) -> "Controls":
+    def resampled(self, design: Design) -> Controls:
         """Refit strata. Other controls stay, since their error has no first-order effect."""
         return _strata(design) if design.kernel.categorical else self
 

@@ -90,12 +90,12 @@ class Design:
         rows = (self.x, self.x_counts) if kernel.per_row else self.every_x()
         return Problem.of(kernel, *rows, self.z, counts, self.support)
 
-    def tallied(self) -> "Design":
+    def tallied(self) -> Design:
         """Return the design with x sorted and its ties collapsed."""
         x, x_counts = tally(self.x, self.x_counts)
         return replace(self, x=x, x_counts=x_counts)
 
-    def resampled(self, rng: np.random.Generator) -> "Design":
+    def resampled(self, rng: np.random.Generator) -> Design:
         """Return the same rows with the counts, some 0, of a bootstrap resample."""
         if self.selection is not None:
             # Selection is part of the draw, so the number of exact rows varies too.
@@ -107,7 +107,7 @@ class Design:
             z_counts = np.concatenate([resample(part, rng) for part in parts])
         return replace(self, x_counts=x_counts, z_counts=z_counts)
 
-    def compact(self) -> "Design":
+    def compact(self) -> Design:
         """Return the design without the rows whose count is 0."""
         seen, exact = self.x_counts > 0, self.z_counts > 0
         return replace(

@@ -27,7 +27,7 @@ from upgradedmix.validation.noise import NoiseFamily
 
 ESTIMATORS = ("auto", "mle", "assisted", "direct", "naive")
 
-KernelTable = dict[str, tuple[float, float]]
+type KernelTable = dict[str, tuple[float, float]]
 
 
 @record

@@ -80,7 +80,7 @@ class GroupedEstimates(Estimates):
     def shapes(self) -> Array:
         return np.concatenate([part.shapes for part in self.parts])
 
-    def resampled(self, rng: np.random.Generator) -> "GroupedEstimates":
+    def resampled(self, rng: np.random.Generator) -> GroupedEstimates:
         return GroupedEstimates(self.labels, [part.resampled(rng) for part in self.parts])
 
     def _located(self, index: int) -> tuple[Estimates, int]:

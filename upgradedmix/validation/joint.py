@@ -97,7 +97,7 @@ class JointCategories(JointLikelihood):
         deviance = self._over_cells.profile(linear=linear)
         return lambda restrictions, level: deviance(partial(on_cells, restrictions), level)
 
-    def resampled(self, rng: np.random.Generator) -> "JointCategories":
+    def resampled(self, rng: np.random.Generator) -> JointCategories:
         design = self.design.tallied().resampled(rng).compact()
         # A resample may lose every pair of a rare class; its other rows then say nothing.
         usable = replace(
@@ -118,7 +118,7 @@ class JointNoise(JointLikelihood):
         super().__init__(design, solve(trials.final()), family.loglike(self._theta))
 
     @cached_property
-    def unbounded(self) -> "JointNoise":
+    def unbounded(self) -> JointNoise:
         """At the same kernel, and with the same doubt about it."""
         if (likelihood := self.likelihood.unbounded) is self.likelihood:
             return self
@@ -176,7 +176,7 @@ class JointNoise(JointLikelihood):
         share = known / total if 1e-9 * total < known < total else 1.0
         return share * unshrunk(restrictions, level and level / share)
 
-    def resampled(self, rng: np.random.Generator) -> "JointNoise":
+    def resampled(self, rng: np.random.Generator) -> JointNoise:
         return JointNoise(
             self.design.resampled(rng).compact(), self._quick_solve, self._quick_solve
         )
@@ -196,4 +196,4 @@ def _moments(fit: Distribution) -> list[Function]:
         for degree in (1, 2)
         for axes in combinations_with_replacement(range(len(centre)), degree)
     ]
-    return list(map(less, products, integrals(products, fit)))
+    return list(map(less, products, integrals(products, fit), strict=True))

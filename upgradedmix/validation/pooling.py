@@ -78,7 +78,7 @@ class Pooled(Estimator):
         )
 
     @cached_property
-    def unbounded(self) -> "Pooled":
+    def unbounded(self) -> Pooled:
         parts = [part.unbounded for part in self.parts]
         return self if parts == list(self.parts) else type(self)(parts, self._sizes)
 
@@ -152,7 +152,7 @@ class Pooled(Estimator):
         # An event may lie beyond all the places that were tried.
         return np.full(len(own), levels[0] - (len(levels) == 1))
 
-    def resampled(self, rng: np.random.Generator) -> "Pooled":
+    def resampled(self, rng: np.random.Generator) -> Pooled:
         sizes = rng.multinomial(round(self._sizes.sum()), self._shares)
         return type(self)([part.resampled(rng) for part in self.parts], np.maximum(sizes, 1e-9))
 

@@ -21,7 +21,7 @@ from upgradedmix.routes.samples import Direct
 from upgradedmix.validation.design import Design
 from upgradedmix.validation.noise import NoiseFamily
 
-Solve = Callable[[Problem], MaximumLikelihood]
+type Solve = Callable[[Problem], MaximumLikelihood]
 
 _MAX_STEPS = 100
 # Trials of a kernel need less accuracy than the final fit, which is certified on all the data.

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 class Plotting:
     """Each method returns the figure. Where it draws several panels, ``ax`` is one per panel."""
 
-    def plot_cdf(self: Any, ax: Any = None, *, alpha: float = 0.05) -> "Figure":
+    def plot_cdf(self: Any, ax: Any = None, *, alpha: float = 0.05) -> Figure:
         """Draw the distribution function and its ``1 - alpha`` band, against that of z alone.
 
         Categories get their probabilities and intervals. A vector z gets one panel per
@@ -19,14 +19,14 @@ class Plotting:
         """
         return canvas.draw(cdf.panels(self, alpha), ax)
 
-    def plot_fit(self: Any, ax: Any = None) -> "Figure":
+    def plot_fit(self: Any, ax: Any = None) -> Figure:
         """Draw the indirect sample against the distribution that the fit gives x."""
         return canvas.draw(canvas.by_group(self, fit.panels), ax)
 
-    def plot_gradient(self: Any, ax: Any = None) -> "Figure":
+    def plot_gradient(self: Any, ax: Any = None) -> Figure:
         """Draw the certificate: D(z) / N, at most 1 at the maximum, and 1 at its free atoms."""
         return canvas.draw(canvas.by_group(self, gradient.panels), ax)
 
-    def plot_kernel(self: Any, ax: Any = None) -> "Figure":
+    def plot_kernel(self: Any, ax: Any = None) -> Figure:
         """Draw the pairs against what the kernel says of x given z."""
         return canvas.draw(canvas.by_group(self, kernel.panels), ax)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-Panel = Callable[[Any], None]
+type Panel = Callable[[Any], None]
 """Draws on one matplotlib Axes."""
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
