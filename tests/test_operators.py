@@ -12,6 +12,7 @@ from upgradedmix.kernels._quadrature import between, edges_around
 from upgradedmix.operators import base
 from upgradedmix.operators.base import Curvature, Information
 from upgradedmix.operators.boxes import box_labels
+from upgradedmix.operators.gauss import gauss_rules
 from upgradedmix.operators.grams import KeptGrams
 from upgradedmix.operators.laplace import LaplaceOperator
 from upgradedmix.operators.matrix import MatrixOperator
@@ -177,18 +178,30 @@ def test_dropping_columns_keeps_the_others(name):
     seed=st.integers(0, 10**6),
     size=st.sampled_from([1, 5, 60, 70_000]),
     heaping=st.sampled_from([0, 1e-9, 1e-4]),
+    width=st.sampled_from([0.25, 0.002]),
 )
-def test_gauss_rules_keep_eight_moments_with_positive_weights(seed, size, heaping):
+def test_gauss_rules_keep_eight_moments_with_positive_weights(seed, size, heaping, width):
     rng = np.random.default_rng(seed)
     points = rng.normal(size=size)
     points = np.unique(np.round(points, 1) + heaping * rng.random(size) if heaping else points)
     weights = rng.lognormal(sigma=2, size=len(points))
-    rule = Panels.of_width(points, 0.25).rule(weights)
+    rule = Panels.of_width(points, width).rule(weights)
     assert rule.weights.min() > 0
     assert np.all(np.diff(rule.nodes) >= 0)
     for power in range(8):
         scale = weights @ np.abs(points) ** power
         assert abs(rule.weights @ rule.nodes**power - weights @ points**power) < 1e-11 * scale
+
+
+@pytest.mark.parametrize("size", [5, 8, 200])
+def test_many_gauss_rules_keep_the_moments_of_each_measure(size):
+    rng = np.random.default_rng(0)
+    points, weights = rng.uniform(-1, 1, (2000, size)), rng.lognormal(0, 2, (2000, size))
+    weights /= weights.sum(axis=1, keepdims=True)
+    moments = np.array([np.vecdot(weights, points**power) for power in range(8)])
+    nodes, masses = gauss_rules(moments)
+    found = [np.vecdot(masses, nodes**power) for power in range(8)]
+    np.testing.assert_allclose(found, moments, rtol=0, atol=1e-11)
 
 
 def test_panels_interpolate_a_smooth_function_and_project_a_rough_one():

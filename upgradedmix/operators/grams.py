@@ -25,13 +25,6 @@ class KeptGrams:
 
     tolerance = 0.0
 
-    # Of the direct lines at the weights `rows`, and of those and the free ones.
-    direct: object = None
-    free: object = None
-    rows: Array
-    of_direct: Array
-    of_both: Array
-
     def __init__(self) -> None:
         self._tiles: dict[int, tuple[Array, Array, Array]] = {}
 

@@ -7,7 +7,6 @@ import numpy as np
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap, Operator
 from upgradedmix.operators.convolved import ConvolvedOperator, JoinedOperator
-from upgradedmix.operators.factor import dense_inverse
 from upgradedmix.operators.matrix import MatrixOperator
 
 type Lines = MatrixOperator | ConvolvedOperator
@@ -16,8 +15,6 @@ type Lines = MatrixOperator | ConvolvedOperator
 # Costs, in multiply-adds of a dense matrix product: of an entry in a pair of matrix-vector
 # products, and of the interpreter in one iteration.
 _VECTOR_COST, _STEP_OVERHEAD = 10, 1e6
-# With row weights this close, each step of conjugate gradients gains most of a digit.
-_DRIFT = 0.2
 
 
 class StackedOperator(Operator):
@@ -68,28 +65,6 @@ class _Joined(StackedOperator):
         return self._whole.approximate_inverse(curvature)
 
 
-class _KeptGram(StackedOperator):
-    """Dense columns, factored at earlier row weights for as long as those stay close."""
-
-    _direct: MatrixOperator
-    _free: MatrixOperator
-
-    def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
-        kept, direct, free = curvature.kept, self._direct, self._free
-        fresh = kept.direct is not direct or _drifted(kept.rows, curvature.rows)
-        if fresh:
-            kept.direct, kept.rows = direct, curvature.rows
-            kept.of_direct = direct.gram(kept.rows)
-        if fresh or kept.free is not free:
-            kept.free, cross = free, direct.rdot(free.tiles[0].block * kept.rows)
-            kept.of_both = np.block([[kept.of_direct, cross.T], [cross, free.gram(kept.rows)]])
-        return dense_inverse(kept.of_both.copy(), curvature.columns), fresh
-
-
-def _drifted(old: Array, new: Array) -> bool:
-    return bool(np.any(np.abs(new - old) > _DRIFT * np.abs(new + old)))
-
-
 def join(direct: Operator, size: int, free: Lines, stiffness: float) -> Operator:
     """Return the operator with the ``size`` columns of ``direct``, then those of ``free``.
 
@@ -105,8 +80,6 @@ def join(direct: Operator, size: int, free: Lines, stiffness: float) -> Operator
         steps = min(3 + 3 * np.sqrt(stiffness), 100)
         step_cost = _VECTOR_COST * direct.entries + _STEP_OVERHEAD * (1 + len(direct.tiles) / 8)
         if direct.factor_cost <= steps * step_cost or size <= free.size:
-            if direct.is_dense and direct.factor_cost > 5 * step_cost:
-                return _KeptGram(direct, size, free)
             is_large = direct.entries + free.entries > _STEP_OVERHEAD / 2
             return _Joined(direct, size, free) if is_large else direct.above(free)
     return StackedOperator(direct, size, free)
