@@ -15,7 +15,8 @@ from upgradedmix.routes.base import Route
 from upgradedmix.routes.laplace import LaplaceRoute
 from upgradedmix.routes.samples import Direct, Rows, spaced
 
-_MAX_CORNERS = 5000
+# Past so many points each corner is slight, and the others' errors average out to five digits.
+_MAX_CORNERS = 1000
 _NEARLY_NORMAL, _T_REACH = 20, 38.0
 # NumPy's exp2 and log2 take under half the time of its log1p and tanh.
 _LN2 = np.log(2)

@@ -23,6 +23,9 @@ _FEW_ROWS, _FEW_POINTS, _MOST_SHORTFALL = 300, 400, 8
 # Scales from 0 past which dividing by one would cost a row its tenth digit.
 _FARTHEST = 1e6
 
+type Shared = tuple[Array, Array]
+"""A few rates, and the share of each in every row's likelihood."""
+
 
 @record
 class _Band:
@@ -33,8 +36,15 @@ class _Band:
     rates: Array
     peaks: Array
 
-    def shared(self, size: int) -> tuple[Array, Array]:
-        """Return up to ``size`` rates, and the share of each in every row's likelihood."""
+    @cached_property
+    def exact(self) -> Shared:
+        return self._shared(_EXACT)
+
+    @cached_property
+    def rough(self) -> Shared:
+        return self._shared(_ROUGH)
+
+    def _shared(self, size: int) -> Shared:
         if len(rates := distinct(self.rates)) <= size:
             return rates, self.peaks * (self.rates == rates[:, None])
         middle, half = (rates[-1] + rates[0]) / 2, np.ptp(rates) / 2
@@ -43,13 +53,13 @@ class _Band:
 
 
 class _Blend(Operator):
-    """The likelihood of a ``band`` at sorted ``points``, from ``size`` shared rates."""
+    """The likelihood of a ``band`` at sorted ``points``, from the ``shared`` rates."""
 
-    def __init__(self, band: _Band, points: Array, size: int) -> None:
+    def __init__(self, band: _Band, points: Array, shared: Shared) -> None:
         self._band, self._points, cells = band, points, count_below(points, band.centres)
         self._terms = [
             (LaplaceOperator(band.centres * rate, points * rate, cells), share)
-            for rate, share in zip(*band.shared(size), strict=True)
+            for rate, share in zip(*shared, strict=True)
         ]
 
     def dot(self, weights: Array) -> Array:
@@ -59,7 +69,7 @@ class _Blend(Operator):
         return np.asarray(sum(each.rdot(values * share) for each, share in self._terms))
 
     def rough(self) -> Operator:
-        return _Blend(self._band, self._points, _ROUGH)
+        return _Blend(self._band, self._points, self._band.rough)
 
 
 class RateColumns(Columns):
@@ -88,8 +98,12 @@ class RateColumns(Columns):
             return super().operator(points, store=store, rough=rough)
         (bands, others), order = self._bands, np.argsort(points, kind="stable")
         sorting = sparse.csr_array((np.ones(len(points)), (order, np.arange(len(points)))))
-        ordered, size = points[order], _ROUGH if rough else _EXACT
-        pieces = [Piece(band.rows, _Blend(band, ordered, size), sorting) for band in bands]
+        blends = [
+            _Blend(band, points[order], band.rough if rough else band.exact) for band in bands
+        ]
+        pieces = [
+            Piece(band.rows, blend, sorting) for band, blend in zip(bands, blends, strict=True)
+        ]
         if len(others):
             plain = self.take(others).operator(points, store=store, rough=rough)
             pieces.append(Piece.at(others, plain, np.ones(len(points), dtype=bool)))
