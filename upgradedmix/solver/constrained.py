@@ -1,5 +1,6 @@
 """The fit under constraints ``∫ g dη = 0``, to the accuracy that a likelihood ratio needs."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -130,6 +131,14 @@ def fit_restricted(
             break
         measure = _pruned(point, sides, total).adding(better, 0.1 / total)
         start, searched = _placed(route, measure, point.multipliers, point), None
+    if not solved and deviance < _FAR:
+        warnings.warn(
+            "A fit under a hypothesis stopped short of its maximum, so a profile interval may be "
+            "too narrow, or a likelihood-ratio test too ready to reject. Compare with "
+            "conf_int(method='bootstrap').",
+            RuntimeWarning,
+            stacklevel=2,
+        )
     return Restricted(route, constraints.edges, max(deviance, 0.0), point, optimum, searched)
 
 

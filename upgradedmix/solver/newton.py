@@ -323,11 +323,12 @@ class _Step:
     @property
     def lasting_inverse(self) -> LinearMap | None:
         """The preconditioner, if this step changes too little for the next to need its own."""
-        weights = self._point.weights
+        inverse, weights = self._information.preconditioner, self._point.weights
+        if inverse is None or self._largest_change > _SLIGHT:
+            return None
         momenta = self._direction[len(weights) :]
         moves = momenta / np.resize(weights[self._point.program.free], len(momenta))
-        is_slight = max(self._largest_change, np.abs(moves).max(initial=0)) < _SLIGHT
-        return self._information.preconditioner if is_slight else None
+        return inverse if np.abs(moves).max(initial=0) < _SLIGHT else None
 
     def next_duals(self, trial: Iterate, length: float) -> _Duals:
         point, duals = self._point, self._duals
