@@ -223,3 +223,10 @@ def test_a_corner_close_to_a_bound_is_no_pole():
     x, support = 1e6 + np.array([2e-6, 1.0]), (1e6, 1e6 + 2)
     res = UpgradedMixture(x, None, kernel, support=support).fit()
     np.testing.assert_allclose(res.distribution.support - 1e6, [2e-6, 1.0], atol=1e-8)
+
+
+@pytest.mark.parametrize("x", [0.0, 1.0, 2.0])
+def test_a_lone_row_whose_flat_top_holds_zero_is_fitted(x):
+    res = UpgradedMixture([x], None, kernels.Rounded(kernels.ShiftedUniform(4), 1)).fit()
+    assert res.converged
+    np.testing.assert_allclose(res.llf, np.log(1 / 4))

@@ -49,7 +49,9 @@ def survey(rows: Rows, direct: Array, bounds: Bounds) -> Survey:
     highest = np.flatnonzero(heights == best[owners])[::-1]
     homes[owners[highest]] = modes[highest]
     size = _probes([direct, homes], bounds)[1]
-    is_level, far = levels_off(rows, homes, best, size, bounds)
+    # A single mode sets no scale, and on a flat top it may be within rounding of 0.
+    is_lone = np.ptp(np.concatenate([direct, homes]), axis=0) == 0
+    is_level, far = levels_off(rows, homes, best, np.maximum(size, span * is_lone), bounds)
     if is_level.all() and not len(direct):
         raise ValueError(
             "No peak was found in the likelihood of any x, and it stays level as z runs off. Say "
