@@ -545,6 +545,26 @@ def test_a_joint_hypothesis_has_one_p_value_however_it_is_stated(three_classes):
     assert_allclose(found, stats.f.sf(statistic / 2, 2, 59))
 
 
+def test_a_joint_test_of_many_thresholds_allows_for_one_misjudged_pair_at_each():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=1000)
+    x = z + rng.normal(0, 0.3, 1000)
+    levels = rng.permutation(np.arange(1, 10) / 10)
+    res = fit(x[40:], x[:40], z[:40], tol=1e-2).cdf(stats.norm.ppf(levels))
+    null = stats.norm.cdf(stats.norm.ppf(levels) + 0.45)
+    gaps, covariance = res.params.to_numpy() - null, res.cov_params().to_numpy()
+    statistic = gaps @ np.linalg.solve(covariance + np.eye(9) / 40**2, gaps)
+    test = res.wald_test((np.eye(9), null))
+    assert test.pvalue == pytest.approx(stats.f.sf(statistic / 9, 9, 39)) and test.pvalue < 0.01
+    saved = pickle.loads(pickle.dumps(res))
+    saved.remove_data()
+    assert saved.wald_test((np.eye(9), null)).pvalue == test.pvalue
+    mixing = rng.normal(size=(9, 9))
+    assert res.wald_test((mixing, mixing @ null)).pvalue == pytest.approx(test.pvalue)
+    one = mixing[0], mixing[0] @ null
+    assert res.wald_test(one).pvalue == pytest.approx(res.t_test(one).pvalue)
+
+
 @pytest.mark.parametrize("alpha", [0.3, 0.05, 0.001])
 def test_tests_reject_just_the_values_outside_a_skewed_t_interval(alpha):
     rng = np.random.default_rng(0)

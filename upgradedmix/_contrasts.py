@@ -192,7 +192,9 @@ class ArrayResults(LikelihoodModelResults):
         """Make the allowance for a small sample, in a way that no restatement changes."""
         estimates, gaps = self._estimates, matrix @ np.nan_to_num(self.params) - constants
         covariance = matrix @ np.nan_to_num(self.cov_params_default) @ matrix.T
-        covariance += sum(map(added_covariance, estimates.missteps(matrix)))
+        ordered = self.model.kernel.dim == 1 and not self.model.kernel.categorical
+        for table in estimates.missteps(matrix):
+            covariance += added_covariance(table, ordered=ordered)
         inverse, found = linalg.pinvh(covariance, rtol=1e-13, return_rank=True)
         if found < len(gaps):
             message = f"Only {found} of the {len(gaps)} constraints are free to vary, and tested."

@@ -19,9 +19,15 @@ def pooled_df(variances: Array, df: Array, power: int) -> Array:
         return 1 / np.sum(_shares(variances) ** power / df, axis=1)
 
 
-def added_covariance(missteps: Array) -> Array:
-    """Return a covariance, the same in any basis, that just holds every difference of two rows."""
-    centred = missteps - missteps.mean(axis=0)
+def added_covariance(missteps: Array, *, ordered: bool) -> Array:
+    """Return a covariance, the same in any basis, that just holds every difference of two rows.
+
+    If ``ordered`` rows are not on one line, only neighbours count. To hold the other differences
+    would swamp a test of many thresholds.
+    """
+    steps, centred = np.diff(missteps, axis=0), missteps - missteps.mean(axis=0)
+    if ordered and (axes := linalg.orth(steps, 1e-7)).shape[1] > 1:
+        return steps.T @ steps * np.square(axes).sum(axis=1).max()
     return centred.T @ centred * pdist(linalg.orth(centred, 1e-7), "sqeuclidean").max(initial=0)
 
 

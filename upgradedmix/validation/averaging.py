@@ -200,7 +200,10 @@ class AveragedEstimates(FunctionalEstimates):
 
     @cached_property
     def _cells(self) -> tuple[list[int], Array]:
-        """Which parameters are shares, and what one unit adds to them at each kind of z."""
+        """Which parameters are shares, and what one unit adds to them at each kind of z.
+
+        For a scalar number, the kinds are in the order in which they first occur as it rises.
+        """
         estimator, steps = self.estimator, np.sqrt(self.allowance[:, 0])
         shares = [j for j in np.flatnonzero(steps).tolist() if not self.functionals[j].is_step]
         if not shares:
@@ -209,15 +212,19 @@ class AveragedEstimates(FunctionalEstimates):
         def table(z: Array) -> Array:
             return np.transpose([self.linears[j].influence(z) for j in shares])
 
-        seen = estimator.anchor.support
-        values = table(seen[spaced(len(seen), _FILL)])
+        z = estimator.anchor.support
+        values = table(z := z[spaced(len(z), _FILL)])
         with suppress(LookupError, ValueError), np.errstate(all="ignore"):
-            values = np.vstack([values, table(estimator.possible())])
+            values = np.vstack([values, table(more := estimator.possible())])
+            z = np.concatenate([z, more])
+        if z.ndim == 1 and z.dtype.kind == "f":
+            values = values[z.argsort()]
         values = values[np.isfinite(values).all(axis=1)]
-        cells = distinct((values > values.min(axis=0)).astype(float))
+        cells = (values > values.min(axis=0)).astype(float)
+        cells = cells[np.sort(np.unique(cells, axis=0, return_index=True)[1])]
         # An event may lie beyond all the places that were tried.
         signs = [np.copysign(1, 0.5 - (self.linears[j].probability or 0)) for j in shares]
-        unseen = cells[0] + np.diag(signs)[~cells.any(axis=0)]
+        unseen = cells[-1] + np.diag(signs)[~cells.any(axis=0)]
         return shares, np.vstack([cells, unseen]) * steps[shares]
 
     def missteps(self, matrix: Array) -> list[Array]:
