@@ -580,6 +580,22 @@ def test_tests_reject_just_the_values_outside_a_skewed_t_interval(alpha):
         assert res.wald_test(([0, -2], -2 * end[1])).pvalue == pytest.approx(alpha)
 
 
+def test_a_transform_keeps_welchs_degrees_of_freedom_across_groups():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=600)
+    x, z = z + rng.normal(0, 0.5, 600), np.where(np.arange(600) < 60, z, np.nan)
+    table = pd.DataFrame({"x": x, "z": z, "g": np.arange(600) % 2})
+    res = UpgradedMixture.from_formula("x ~ z", table, kernels.Normal(), by="g")
+    res = res.fit(fn.Sf(0), method="newton", tol=1e-2)
+    variances = res.bse.to_numpy() ** 2 + 1 / 30**2
+    t = (res.params @ [1, -1] - 0.2) / np.sqrt(variances.sum())
+    expected = 2 * stats.t.sf(abs(t), 29 * variances.sum() ** 2 / (variances @ variances))
+    percent = res.transform(lambda p: 100 * p)
+    saved = pickle.loads(pickle.dumps(percent))
+    saved.remove_data()
+    assert_allclose([each.t_test(([1, -1], 20)).pvalue for each in (percent, saved)], expected)
+
+
 def test_weighted_labels_are_post_stratified():
     rng = np.random.default_rng(0)
     z = rng.choice(3, 2000, p=[0.5, 0.3, 0.2])

@@ -82,17 +82,24 @@ class TransformedEstimates(Estimates):
 
     @cached_property
     def allowance(self) -> Array:
-        return self.base.allowance_of(self._finite_jacobian)
+        return self.base.allowance_of(self.slopes)
 
     @cached_property
     def shapes(self) -> Array:
-        return self.base.shapes_of(self._finite_jacobian)
+        return self.base.shapes_of(self.slopes)
 
     def missteps(self, matrix: Array) -> list[Array]:
-        return self.base.missteps(matrix @ self._finite_jacobian)
+        return self.base.missteps(matrix @ self.slopes)
+
+    def allowance_of(self, matrix: Array) -> Array:
+        return self.base.allowance_of(matrix @ self.slopes)
+
+    def shapes_of(self, matrix: Array) -> Array:
+        return self.base.shapes_of(matrix @ self.slopes)
 
     @cached_property
-    def _finite_jacobian(self) -> Array:
+    def slopes(self) -> Array:
+        """The Jacobian, with 0 where it is not finite."""
         return np.nan_to_num(self._jacobian, posinf=0, neginf=0)
 
     def default_method(self, index: int) -> str:

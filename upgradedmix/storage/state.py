@@ -83,6 +83,7 @@ def _of_estimates(estimates: Any, intervals: Intervals, with_code: bool) -> Stat
     saved = _numbers(estimates, intervals) | {"recipe": _recipe(estimates) if with_code else None}
     if isinstance(estimates, TransformedEstimates):
         saved["base"] = _of_estimates(estimates.base, {}, with_code)
+        saved["slopes"] = encode(estimates.slopes)
     return saved
 
 

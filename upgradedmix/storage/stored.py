@@ -194,6 +194,19 @@ class _StoredTransform(StoredEstimates, TransformedEstimates):
         function = Transform(self.functionals, self.base.names)
         return TransformedEstimates(self.base, self.names, function)
 
+    @cached_property
+    def slopes(self) -> Any:
+        """None in older files, whose tests rest on the saved allowance and shapes alone."""
+        return decode(self.saved.get("slopes"))
+
+    def allowance_of(self, matrix: Array) -> Array:
+        return (Estimates if self.slopes is None else TransformedEstimates).allowance_of(
+            self, matrix
+        )
+
+    def shapes_of(self, matrix: Array) -> Array:
+        return (Estimates if self.slopes is None else TransformedEstimates).shapes_of(self, matrix)
+
 
 def stored_estimates(saved: State, fit: StoredFit) -> Estimates:
     if "groups" in saved:
