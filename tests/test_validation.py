@@ -487,6 +487,16 @@ def test_precise_reports_give_the_gini_of_all_rows_however_few_the_pairs(wanted,
         assert res.params.item() == pytest.approx(gini, abs=0.004)
 
 
+def test_a_smooth_functional_need_not_be_defined_where_only_the_fit_strays():
+    rng = np.random.default_rng(0)
+    z = rng.lognormal(sigma=0.6, size=1000)
+    x = np.append(z[:-3] + rng.normal(0, 0.3, 997), [-2, -2.1, -2.2])
+    res = fit(x[100:], x[:100], z[:100], functionals=np.log, tol=1e-2)
+    assert res.distribution.support[0] < 0
+    smooth = res.functional(fn.Smooth(lambda support, weights: weights @ np.log(support)))
+    assert abs(smooth.params.item() - np.log(z).mean()) < 2 * smooth.bse.item() < 0.1
+
+
 def test_a_smooth_functional_of_a_vector_is_that_of_the_assisted_means():
     def variation(support, weights):
         return spread(support.sum(axis=1), weights) / (weights @ support.sum(axis=1))

@@ -66,8 +66,21 @@ class Averaging(Estimator):
             return Quantile(functional.p).linearise(self._distribution_of(variable)).of(variable)
         if isinstance(functional, Gini):
             return self._gini(functional)
-        anchor = self._filled if isinstance(functional, Smooth) else self.anchor
+        anchor = self._defined_for(functional) if isinstance(functional, Smooth) else self.anchor
         return functional.stepped(anchor, lambda function: self.means([function])[0])
+
+    def _defined_for(self, functional: Smooth) -> Distribution:
+        """Return `_filled`, less any tail in which the function is undefined, as a logarithm is."""
+        filled, exact = self._filled, self.anchor.support
+        if filled is self.anchor:
+            return filled
+        above = (filled.support >= exact.min(axis=0)).reshape(len(filled.weights), -1).all(axis=1)
+        below = (filled.support <= exact.max(axis=0)).reshape(len(filled.weights), -1).all(axis=1)
+        for kept in (True, above, below, above & below):
+            with suppress(ValueError):
+                functional.linearise(part := _reweighted(filled, filled.weights * kept))
+                return part
+        return self.anchor
 
     def _gini(self, functional: Gini) -> Linear:
         """Step from the estimated distribution.
