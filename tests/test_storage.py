@@ -229,6 +229,14 @@ def test_code_from_another_python_is_not_run(case, remedy, monkeypatch):
     assert np.isfinite(pickle.loads(saved).sample_size(0.1)).all()
 
 
+def test_an_annotation_that_cannot_be_evaluated_does_not_stop_a_save():
+    def square(z: OnlyForTypeCheckers):  # noqa: F821
+        return z * z
+
+    results = fitted("x ~ z", kernels.Normal(scale=1), square)
+    assert_same_numbers(reloaded(results), results)
+
+
 def test_a_function_that_cannot_be_pickled_leaves_its_numbers():
     lock = threading.Lock()
     results = fitted("x ~ z", kernels.Normal(scale=1), lambda z: z + lock.locked())

@@ -105,7 +105,8 @@ def _code(value: Any) -> tuple[str, str | None, bytes | None]:
     name = getattr(value, "__name__", type(value).__name__)
     try:
         pickled = cloudpickle.dumps(value)
-    except pickle.PicklingError, TypeError:
+    # cloudpickle evaluates annotations, which may name what is imported only for type checkers.
+    except pickle.PicklingError, TypeError, NameError:
         return name, None, None
     # A function that cannot be imported is held as bytecode, which other versions may misread.
     return name, _PYTHON if b"cloudpickle" in pickled else None, pickled
