@@ -2,6 +2,8 @@ import copy
 import io
 import pickle
 import pickletools
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -199,6 +201,14 @@ def test_scipys_normal_keeps_its_parameters(noise):
     kernel = kernels.Additive(noise)
     for copied in (plain.decode(plain.encode(kernel)), reloaded(kernel)):
         assert copied.noise.logpdf(0.5) == noise.logpdf(0.5)
+
+
+def test_scaled_and_truncated_scipy_noise_loads_in_a_new_process():
+    noise = 0.5 * stats.truncate(stats.Logistic(), -9, 9)
+    results = fitted("x ~ z", kernels.Additive(noise), "z")
+    code = "import pickle, sys; print(pickle.load(sys.stdin.buffer).kernel, end='')"
+    shown = subprocess.check_output([sys.executable, "-c", code], input=pickle.dumps(results))
+    assert shown.decode() == repr(results.kernel)
 
 
 def test_an_unknown_version_is_refused():

@@ -117,6 +117,9 @@ def _revived(name: str, python: str | None, pickled: bytes | None) -> Any:
         raise Lost(f"{name} could not be saved")
     if python not in (None, _PYTHON):
         raise Lost(f"{name} was saved as code for Python {python}")
+    if b"scipy.stats" in pickled:
+        # These classes get their attributes only once a process has built one of each.
+        stats.order_statistic(stats.truncate(2 * stats.Uniform(a=0, b=1) + 1, 1, 2), r=1, n=2)
     try:
         return pickle.loads(pickled)
     except (ImportError, AttributeError) as error:
