@@ -2,6 +2,8 @@ import copy
 import io
 import pickle
 import pickletools
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -201,6 +203,14 @@ def test_scipys_normal_keeps_its_parameters(noise):
         assert copied.noise.logpdf(0.5) == noise.logpdf(0.5)
 
 
+def test_scaled_and_truncated_scipy_noise_loads_in_a_new_process():
+    noise = 0.5 * stats.truncate(stats.Logistic(), -9, 9)
+    results = fitted("x ~ z", kernels.Additive(noise), "z")
+    code = "import pickle, sys; print(pickle.load(sys.stdin.buffer).kernel, end='')"
+    shown = subprocess.check_output([sys.executable, "-c", code], input=pickle.dumps(results))
+    assert shown.decode() == repr(results.kernel)
+
+
 def test_an_unknown_version_is_refused():
     with pytest.raises(ValueError, match=r"format 99 by upgradedmix 7\.0.*Upgrade"):
         restore({**state_of(plane()), "version": 99, "release": "7.0"})
@@ -227,6 +237,14 @@ def test_code_from_another_python_is_not_run(case, remedy, monkeypatch):
             loaded.conf_int(0.2, "profile")
         saved = pickle.dumps(loaded)
     assert np.isfinite(pickle.loads(saved).sample_size(0.1)).all()
+
+
+def test_an_annotation_that_cannot_be_evaluated_does_not_stop_a_save():
+    def square(z: OnlyForTypeCheckers):  # noqa: F821
+        return z * z
+
+    results = fitted("x ~ z", kernels.Normal(scale=1), square)
+    assert_same_numbers(reloaded(results), results)
 
 
 def test_a_function_that_cannot_be_pickled_leaves_its_numbers():

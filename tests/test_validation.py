@@ -487,6 +487,16 @@ def test_precise_reports_give_the_gini_of_all_rows_however_few_the_pairs(wanted,
         assert res.params.item() == pytest.approx(gini, abs=0.004)
 
 
+def test_a_smooth_functional_need_not_be_defined_where_only_the_fit_strays():
+    rng = np.random.default_rng(0)
+    z = rng.lognormal(sigma=0.6, size=1000)
+    x = np.append(z[:-3] + rng.normal(0, 0.3, 997), [-2, -2.1, -2.2])
+    res = fit(x[100:], x[:100], z[:100], functionals=np.log, tol=1e-2)
+    assert res.distribution.support[0] < 0
+    smooth = res.functional(fn.Smooth(lambda support, weights: weights @ np.log(support)))
+    assert abs(smooth.params.item() - np.log(z).mean()) < 2 * smooth.bse.item() < 0.1
+
+
 def test_a_smooth_functional_of_a_vector_is_that_of_the_assisted_means():
     def variation(support, weights):
         return spread(support.sum(axis=1), weights) / (weights @ support.sum(axis=1))
@@ -545,6 +555,26 @@ def test_a_joint_hypothesis_has_one_p_value_however_it_is_stated(three_classes):
     assert_allclose(found, stats.f.sf(statistic / 2, 2, 59))
 
 
+def test_a_joint_test_of_many_thresholds_allows_for_one_misjudged_pair_at_each():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=1000)
+    x = z + rng.normal(0, 0.3, 1000)
+    levels = rng.permutation(np.arange(1, 10) / 10)
+    res = fit(x[40:], x[:40], z[:40], tol=1e-2).cdf(stats.norm.ppf(levels))
+    null = stats.norm.cdf(stats.norm.ppf(levels) + 0.45)
+    gaps, covariance = res.params.to_numpy() - null, res.cov_params().to_numpy()
+    statistic = gaps @ np.linalg.solve(covariance + np.eye(9) / 40**2, gaps)
+    test = res.wald_test((np.eye(9), null))
+    assert test.pvalue == pytest.approx(stats.f.sf(statistic / 9, 9, 39)) and test.pvalue < 0.01
+    saved = pickle.loads(pickle.dumps(res))
+    saved.remove_data()
+    assert saved.wald_test((np.eye(9), null)).pvalue == test.pvalue
+    mixing = rng.normal(size=(9, 9))
+    assert res.wald_test((mixing, mixing @ null)).pvalue == pytest.approx(test.pvalue)
+    one = mixing[0], mixing[0] @ null
+    assert res.wald_test(one).pvalue == pytest.approx(res.t_test(one).pvalue)
+
+
 @pytest.mark.parametrize("alpha", [0.3, 0.05, 0.001])
 def test_tests_reject_just_the_values_outside_a_skewed_t_interval(alpha):
     rng = np.random.default_rng(0)
@@ -558,6 +588,22 @@ def test_tests_reject_just_the_values_outside_a_skewed_t_interval(alpha):
         assert_allclose(res.t_test((np.eye(2), end)).pvalue, alpha)
         assert_allclose(res.transform(lambda p, end=end: end - p).pvalues, alpha, rtol=1e-5)
         assert res.wald_test(([0, -2], -2 * end[1])).pvalue == pytest.approx(alpha)
+
+
+def test_a_transform_keeps_welchs_degrees_of_freedom_across_groups():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=600)
+    x, z = z + rng.normal(0, 0.5, 600), np.where(np.arange(600) < 60, z, np.nan)
+    table = pd.DataFrame({"x": x, "z": z, "g": np.arange(600) % 2})
+    res = UpgradedMixture.from_formula("x ~ z", table, kernels.Normal(), by="g")
+    res = res.fit(fn.Sf(0), method="newton", tol=1e-2)
+    variances = res.bse.to_numpy() ** 2 + 1 / 30**2
+    t = (res.params @ [1, -1] - 0.2) / np.sqrt(variances.sum())
+    expected = 2 * stats.t.sf(abs(t), 29 * variances.sum() ** 2 / (variances @ variances))
+    percent = res.transform(lambda p: 100 * p)
+    saved = pickle.loads(pickle.dumps(percent))
+    saved.remove_data()
+    assert_allclose([each.t_test(([1, -1], 20)).pvalue for each in (percent, saved)], expected)
 
 
 def test_weighted_labels_are_post_stratified():
