@@ -5,8 +5,9 @@ import pytest
 from kernel_audit import assert_certified
 from kernel_cases import CASES, SPACES
 from reference import likelihood_matrix
+from scipy import stats
 
-from upgradedmix import UpgradedMixture
+from upgradedmix import UpgradedMixture, kernels
 from upgradedmix.operators.interpolated import InterpolatedOperator
 from upgradedmix.routes.columns import Use
 from upgradedmix.routes.gridded import GriddedColumns
@@ -57,3 +58,14 @@ def test_the_rule_of_small_counts_keeps_them_whole():
     expected = np.exp(likelihood_matrix(case.law.logpdf, x, points)).sum(axis=1)
     found = np.exp(rule.kernel.logpdf(rule.x, points[:, None])) @ rule.counts
     np.testing.assert_allclose(found, expected, rtol=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_grid_under_a_few_crowded_points_is_checked_on_the_rows_beside_them(seed):
+    rng = np.random.default_rng(seed)
+    scales, x = rng.uniform(1.01, 1.6, 400), rng.uniform(0, 300, 400)
+    points, kernel = np.sort(rng.uniform(10, 14, 60)), kernels.StudentT(scales, 0.5)
+    peaks = stats.t.pdf(0, 0.5, scale=scales)
+    columns = GriddedColumns(kernel, x, np.log(peaks), x, Use(busy=points))
+    expected = stats.t.pdf(x, 0.5, points[:, None], scales) / peaks
+    np.testing.assert_allclose(columns.operator(points).dot(np.eye(60)), expected, rtol=3e-9)

@@ -13,9 +13,9 @@ from upgradedmix.operators.shifted import Shifted
 from upgradedmix.operators.stacked import Lines
 from upgradedmix.routes.columns import MAX_STORED, Columns, Use
 from upgradedmix.routes.density import Density
-from upgradedmix.routes.samples import distinct
+from upgradedmix.routes.samples import distinct, spaced
 
-_FEW_WIDTHS = 40
+_FEW_WIDTHS, _PROBES = 40, 2000
 # Rows are heaped if this share of them are the least gap apart, and that is so many widths.
 _FILLED, _COARSE = 0.3, 1.1
 _MOST_SHORTFALL, _MOST_BY_ROW = 300, 60
@@ -41,6 +41,11 @@ class ConvolvedColumns(Columns):
         self, points: Array, *, store: bool = True, rough: bool = False
     ) -> ConvolvedOperator:
         return ConvolvedOperator(self.convolution, points)
+
+    def cost_at(self, points: Array) -> float:
+        """Return `Convolution.cost`, once the basis has grown to serve a sample of ``points``."""
+        self.convolution.basis(points[spaced(len(points), _PROBES)])
+        return self.convolution.cost
 
     def matrix(self, points: Array) -> Lines:
         return super().matrix(points) if self._are_heaped else self.operator(points)

@@ -38,14 +38,19 @@ class _Tier:
         columns, busy = whole.take(rows), use.busy
         order, steps, tolerance = _ROUGH if use.rough else _EXACT
         ruler = sharpest(columns.kernel, 0.0, busy)
-        probes = np.argsort(columns.kernel.locate(columns.x))[spaced(len(rows), _PROBED_ROWS)]
-        points = busy[spaced(len(busy), _PROBED_POINTS)]
-        expected = columns.block(points, probes)
+        centres, points = columns.kernel.locate(columns.x), busy[spaced(len(busy), _PROBED_POINTS)]
+        ranked = np.argsort(centres)
         for step in steps:
             tier = cls(rows, columns, ruler, step, Grid.under(_places(ruler, step, busy), order))
             served, weights = tier.weights(points)
             if not served.any():
                 return None
+            # The error is largest in a row beside a point, which the evenly spaced rows may miss.
+            beside = centres[ranked].searchsorted(
+                points[served][spaced(served.sum(), _PROBED_ROWS)]
+            )
+            probes = ranked.take(np.append(spaced(len(rows), _PROBED_ROWS), beside), mode="clip")
+            expected = columns.block(points, probes)
             errors = np.abs(weights @ columns.block(tier.nodes, probes) - expected)
             if np.all((errors <= tolerance * (expected + use.floor))[served]):
                 return tier
