@@ -147,12 +147,17 @@ def scale():
         )
     # As pip does on installing; otherwise a checkout may be compiled at every import.
     compileall.compile_dir(upgradedmix.__path__[0], quiet=1)
-    code = (
-        "import time; a = time.perf_counter(); import statsmodels.base.model; "
-        "b = time.perf_counter(); import upgradedmix; print((time.perf_counter() - b) / (b - a))"
-    )
-    added = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(7)]
-    print(f"\nimport upgradedmix adds {np.median(added):.1%} to importing statsmodels.base.model")
+    # A full garbage collection that statsmodels has made due can fall within the next import.
+    for between in "pass", "gc.collect()":
+        code = (
+            "import gc; from time import perf_counter as now; a = now(); "
+            f"import statsmodels.base.model; b = now(); {between}; c = now(); "
+            "import upgradedmix; print((now() - c) / (b - a))"
+        )
+        added = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(7)]
+        print(
+            f"\nAfter statsmodels.base.model and {between}, our import adds {np.median(added):.1%}"
+        )
 
 
 if __name__ == "__main__":

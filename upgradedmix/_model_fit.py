@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
-from upgradedmix._progress import Progress
+from upgradedmix._progress import progress_bar
 from upgradedmix._typing import Array
 from upgradedmix.inference.band import band
 from upgradedmix.inference.distribution import Distribution, mixed
@@ -51,7 +51,7 @@ class ModelFit:
             fit = cls(study, [_fit(study, name, settings)], options)
         else:
             studies, x_rows = zip(*study.split(grouping.codes), strict=True)
-            progress = Progress("fit", "groups", grouping.labels)
+            progress = progress_bar("fit", "groups", grouping.labels)
             groups = {}
             for label, part in zip(progress, studies, strict=True):
                 try:

@@ -1,22 +1,27 @@
 """The progress bar of long jobs."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
-
-from tqdm import tqdm
 
 _QUIET_SECONDS = 3
 
 
-class Progress(tqdm):
-    """Shows on standard error once a job has run for a few seconds, and clears when it ends."""
+@cache
+def _bar() -> type:
+    from tqdm import tqdm
 
-    # Otherwise every fit would leave a monitoring thread in the caller's process.
-    monitor_interval = 0
+    class Bar(tqdm):
+        # Otherwise every fit would leave a monitoring thread in the caller's process.
+        monitor_interval = 0
 
-    def __init__(
-        self, title: str, unit: str, items: Iterable[Any] | None = None, total: int | None = None
-    ) -> None:
-        super().__init__(
-            items, title, total, unit=f" {unit}", delay=_QUIET_SECONDS, mininterval=1, leave=False
-        )
+    return Bar
+
+
+def progress_bar(
+    title: str, unit: str, items: Iterable[Any] | None = None, total: int | None = None
+) -> Any:
+    """Show on standard error once a job has run for a few seconds, and clear when it ends."""
+    return _bar()(
+        items, title, total, unit=f" {unit}", delay=_QUIET_SECONDS, mininterval=1, leave=False
+    )

@@ -5,7 +5,7 @@ from itertools import chain
 
 import numpy as np
 
-from upgradedmix._progress import Progress
+from upgradedmix._progress import progress_bar
 from upgradedmix._typing import Array
 from upgradedmix.inference.estimates import Estimates
 
@@ -23,7 +23,7 @@ def bootstrap_intervals(
         delayed(_values)(estimates, streams[start : start + _BATCH])
         for start in range(0, reps, _BATCH)
     )
-    draws = list(Progress("bootstrap", "resamples", chain.from_iterable(batches), reps))
+    draws = list(progress_bar("bootstrap", "resamples", chain.from_iterable(batches), reps))
     # A resample in which a parameter is undefined could have given any value.
     low, high = (np.where(np.isnan(draws), side, draws) for side in (-np.inf, np.inf))
     ends = (

@@ -1,6 +1,5 @@
 """The operator of ``exp(-|x - t|)``: one recursion from each side."""
 
-import statistics
 from functools import cached_property
 
 import numpy as np
@@ -207,7 +206,8 @@ class LaplaceOperator(OrderedOperator):
         Without v the band would be narrower, but would lose twice the digits at close points.
         """
         own, link, below, above = self._interpolation
-        unit = statistics.median_low(curvature.bound[:: self._size // 16 + 1].tolist())
+        probes = np.sort(curvature.bound[:: self._size // 16 + 1])
+        unit = probes[len(probes) // 2]
         rows = curvature.rows / unit
         columns = (curvature.columns + 1e-14 * curvature.bound) / unit
         share = 1 / (1 + columns)

@@ -2,14 +2,15 @@
 
 from contextlib import AbstractContextManager
 from functools import cache
-
-from threadpoolctl import ThreadpoolController
+from typing import Any
 
 _WORTH_THREADS = 2e7
 
 
 @cache
-def _controller() -> ThreadpoolController:
+def _controller() -> Any:
+    from threadpoolctl import ThreadpoolController
+
     return ThreadpoolController()
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
 
-from upgradedmix._progress import Progress
+from upgradedmix._progress import progress_bar
 from upgradedmix._records import record
 from upgradedmix.routes.base import Certificate, Peaks, Route
 from upgradedmix.routes.program import Measure
@@ -34,7 +34,7 @@ class Fit:
 
 def fit(route: Route, tol: float, solver: str | None) -> Fit:
     """Maximise the likelihood, starting from the cone program unless ``solver`` is None."""
-    with Progress("fit", "Newton steps") as progress:
+    with progress_bar("fit", "Newton steps") as progress:
         (coarse, *stages), measure, cone = sketch_start(route, solver)
         first, *others = *stages, route
         measure = carried(measure, coarse.direct, first.direct)
