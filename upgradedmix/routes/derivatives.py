@@ -130,7 +130,8 @@ class _Normal(Expansion):
 
     def __init__(self, columns: Columns, points: Array, widths: Array, bounds: Bounds) -> None:
         super().__init__(columns, points, widths, bounds)
-        precision, middle = columns.kernel.normal_precision, np.median(points, axis=0)
+        precision = columns.kernel.normal_precision
+        middle = np.sort(points, axis=0)[len(points) // 2]
         assert precision is not None
         self._precision, self._places = precision, (points - middle) @ precision
         self._rows = precision @ (columns.kernel.locate(columns.x) - middle).T

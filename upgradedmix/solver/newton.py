@@ -103,7 +103,9 @@ def ascend(
         if merged and len(merged.masses) < len(free) and (fewer := _jumped(route, point, merged)):
             point, duals, before = fewer, None, None
             continue
-        motion = route.motion(program, weights, ratios) if moving and len(free) else None
+        # The duals save a vector some steps. For a scalar they only cost another product.
+        rows = duals.rows if duals and route.rows.kernel.dim > 1 else ratios
+        motion = route.motion(program, weights, rows) if moving and len(free) else None
         pull = np.empty(0) if motion is None else motion.pull(ratios)
         still = _error(point, excess, sides, total)
         slope = np.abs(pull).max() / total if len(pull) else 0.0
