@@ -39,17 +39,16 @@ class _Tier:
         order, steps, tolerance = _ROUGH if use.rough else _EXACT
         ruler = sharpest(columns.kernel, 0.0, busy)
         centres, points = columns.kernel.locate(columns.x), busy[spaced(len(busy), _PROBED_POINTS)]
-        ranked = np.argsort(centres)
+        ranked, even = np.argsort(centres), spaced(len(rows), _PROBED_ROWS)
         for step in steps:
             tier = cls(rows, columns, ruler, step, Grid.under(_places(ruler, step, busy), order))
             served, weights = tier.weights(points)
             if not served.any():
                 return None
             # The error is largest in a row beside a point, which the evenly spaced rows may miss.
-            beside = centres[ranked].searchsorted(
-                points[served][spaced(served.sum(), _PROBED_ROWS)]
-            )
-            probes = ranked.take(np.append(spaced(len(rows), _PROBED_ROWS), beside), mode="clip")
+            some = points[served][spaced(served.sum(), _PROBED_ROWS)]
+            beside = centres.searchsorted(some, sorter=ranked)
+            probes = ranked.take(np.append(even, beside), mode="clip")
             expected = columns.block(points, probes)
             errors = np.abs(weights @ columns.block(tier.nodes, probes) - expected)
             if np.all((errors <= tolerance * (expected + use.floor))[served]):

@@ -53,13 +53,13 @@ class _Band:
 
 
 class _Blend(Operator):
-    """The likelihood of a ``band`` at sorted ``points``, from the ``shared`` rates."""
+    """The likelihood of a ``band`` at sorted ``points``, from its shared rates."""
 
-    def __init__(self, band: _Band, points: Array, shared: Shared) -> None:
+    def __init__(self, band: _Band, points: Array, *, rough: bool) -> None:
         self._band, self._points, cells = band, points, count_below(points, band.centres)
         self._terms = [
             (LaplaceOperator(band.centres * rate, points * rate, cells), share)
-            for rate, share in zip(*shared, strict=True)
+            for rate, share in zip(*(band.rough if rough else band.exact), strict=True)
         ]
 
     def dot(self, weights: Array) -> Array:
@@ -69,7 +69,7 @@ class _Blend(Operator):
         return np.asarray(sum(each.rdot(values * share) for each, share in self._terms))
 
     def rough(self) -> Operator:
-        return _Blend(self._band, self._points, self._band.rough)
+        return _Blend(self._band, self._points, rough=True)
 
 
 class RateColumns(Columns):
@@ -98,12 +98,8 @@ class RateColumns(Columns):
             return super().operator(points, store=store, rough=rough)
         (bands, others), order = self._bands, np.argsort(points, kind="stable")
         sorting = sparse.csr_array((np.ones(len(points)), (order, np.arange(len(points)))))
-        blends = [
-            _Blend(band, points[order], band.rough if rough else band.exact) for band in bands
-        ]
-        pieces = [
-            Piece(band.rows, blend, sorting) for band, blend in zip(bands, blends, strict=True)
-        ]
+        ordered = points[order]
+        pieces = [Piece(band.rows, _Blend(band, ordered, rough=rough), sorting) for band in bands]
         if len(others):
             plain = self.take(others).operator(points, store=store, rough=rough)
             pieces.append(Piece.at(others, plain, np.ones(len(points), dtype=bool)))

@@ -18,6 +18,7 @@ from upgradedmix.inference.quantile import Quantile
 from upgradedmix.inference.smooth import Smooth
 from upgradedmix.inference.student import kurtosis_df, student_shifts
 from upgradedmix.inference.variables import as_floats, scalar_function
+from upgradedmix.routes.base import within
 from upgradedmix.routes.samples import distinct, spaced
 
 _FILL, _SMOOTH_FILL, _MISSED, _TRACE = 2000, 200, 5, 1e-6
@@ -74,8 +75,8 @@ class Averaging(Estimator):
         filled, exact = self._filled, self.anchor.support
         if filled is self.anchor:
             return filled
-        above = (filled.support >= exact.min(axis=0)).reshape(len(filled.weights), -1).all(axis=1)
-        below = (filled.support <= exact.max(axis=0)).reshape(len(filled.weights), -1).all(axis=1)
+        above = within(filled.support, (exact.min(axis=0), np.inf))
+        below = within(filled.support, (-np.inf, exact.max(axis=0)))
         for kept in (True, above, below, above & below):
             with suppress(ValueError):
                 functional.linearise(part := _reweighted(filled, filled.weights * kept))
@@ -110,12 +111,13 @@ class Averaging(Estimator):
                 [anchor, fit], np.array([self.n_direct, _WORTH]) / (self.n_direct + _WORTH)
             )
         # A numerical influence is known only at atoms: keep the exact ones, and the fit's beyond.
-        body, ends = self._rearranged(as_floats, _SMOOTH_FILL), anchor.support[[0, -1]]
-        within = body.weights * (body.support == body.support.clip(*ends))
-        beyond = fit.weights * (fit.support != fit.support.clip(*ends))
+        body = self._rearranged(as_floats, _SMOOTH_FILL)
+        ends = anchor.support[0], anchor.support[-1]
+        inside = body.weights * within(body.support, ends)
+        beyond = fit.weights * ~within(fit.support, ends)
         # A wrong kernel may put more there than so many exact values could have missed.
         share = min(beyond.sum(), _MISSED / (self.n_direct + _MISSED))
-        parts = [anchor, _reweighted(body, within), _reweighted(fit, beyond)]
+        parts = [anchor, _reweighted(body, inside), _reweighted(fit, beyond)]
         return mixed(parts, np.array([_TRACE, 1 - share - _TRACE, share]))
 
     @cached_property
