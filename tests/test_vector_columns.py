@@ -4,15 +4,16 @@ import pickle
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import linalg, optimize, stats
 
-from upgradedmix import kernels
+from upgradedmix import UpgradedMixture, kernels
 from upgradedmix.operators.costly import CostlyOperator
 from upgradedmix.operators.octaves import OctaveOperator
 from upgradedmix.operators.separable import SeparableOperator
 from upgradedmix.operators.tiled import Tile, TiledOperator
 from upgradedmix.routes import core
 from upgradedmix.routes.columns import Use
+from upgradedmix.routes.nearest import nearest_allowed
 from upgradedmix.routes.quickest import columns_of
 
 SHAPES = {
@@ -131,3 +132,37 @@ def test_a_costly_product_is_repeated_only_for_another_direction():
         assert len(products) == count
         fitted[:] = np.nan
     np.testing.assert_allclose(operator.dot(weights), weights @ tile.block, rtol=1e-14)
+
+
+def correlated(dim, correlation):
+    return kernels.MultivariateNormal((correlation + (1 - correlation) * np.eye(dim)) / 4)
+
+
+@pytest.mark.parametrize("dim", [2, 3])
+def test_the_nearest_allowed_point_is_that_of_bounded_least_squares(dim):
+    rng, precision = np.random.default_rng(0), correlated(dim, 0.99).normal_precision
+    bounds = np.array([0, -np.inf, -1][:dim]), np.array([1, 0.5, np.inf][:dim])
+    points, root = 2 * rng.normal(size=(40, dim)), np.linalg.cholesky(precision).T
+    expected = [optimize.lsq_linear(root, root @ each, bounds, "bvls").x for each in points]
+    np.testing.assert_allclose(nearest_allowed(points, bounds, precision), expected, atol=1e-9)
+
+
+def test_strongly_correlated_noise_is_fitted_within_a_box():
+    rng, kernel = np.random.default_rng(1), correlated(2, 0.999)
+    x, z = kernel.rvs(rng.random((60, 2)), rng), rng.random((10, 2))
+    res = UpgradedMixture(x, z, kernel, support=[(0, 1), (0, 1)]).fit()
+    noise, eta = stats.multivariate_normal(cov=kernel.cov), res.distribution
+    density = np.asarray(eta.weights) @ noise.pdf(x - np.asarray(eta.support)[:, None])
+    mesh = np.indices((120, 120)).reshape(2, -1).T / 119
+    assert res.converged
+    assert (noise.pdf(x - mesh[:, None]) @ (1 / density)).max() / 70 - 1 < 1e-8
+
+
+def test_correlated_noise_gives_the_fit_of_whitened_data():
+    rng, kernel = np.random.default_rng(2), correlated(2, 0.999)
+    x, z = kernel.rvs(rng.normal(size=(450, 2)), rng), rng.normal(size=(50, 2))
+    whiten = np.linalg.inv(linalg.sqrtm(kernel.cov))
+    res = UpgradedMixture(x, z, kernel).fit()
+    plain = UpgradedMixture(x @ whiten, z @ whiten, kernels.MultivariateNormal(np.eye(2))).fit()
+    assert res.llf == pytest.approx(plain.llf + 450 * np.linalg.slogdet(whiten)[1], abs=1e-5)
+    np.testing.assert_allclose(res.params[:2] @ whiten, plain.params[:2], atol=1e-5)

@@ -73,8 +73,8 @@ class MultivariateNormal(LocationKernel):
     def stabilise(self, z: Array) -> Array:
         return self.place(z) @ self._whiten
 
-    def row_position(self, x: Array) -> Array:
-        return x * np.linalg.norm(self._whiten, axis=1)
+    def destabilise(self, position: Array) -> Array:
+        return self.locate(position @ self._root.T)
 
     def spread(self, x: Array) -> Array:
         """Return the width along each axis with the other coordinates held fixed."""

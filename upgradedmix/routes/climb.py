@@ -6,6 +6,7 @@ import numpy as np
 
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.routes.local import Local, directions
+from upgradedmix.routes.nearest import nearest_allowed
 
 
 def newton_climb(
@@ -36,7 +37,7 @@ def newton_climb(
         gain = np.where(better, np.vecdot(along, step), heights[active] - local.heights)
         best[rose], heights[rose] = trial[rose], local.heights[better]
         moved = trial[rose] + widths[rose] * np.vecdot(axes[better], step[better, None])
-        trial[rose] = np.clip(moved, *bounds)
+        trial[rose] = nearest_allowed(moved, bounds, local.precision)
         trial[fell] = best[fell] + (trial[fell] - best[fell]) / 4
         radius[active] *= np.where(better, 1.5, 0.25)
         enough = 1e-13 * level + 1e-3 * np.abs(heights[active] - level)

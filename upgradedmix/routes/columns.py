@@ -22,6 +22,7 @@ from upgradedmix.operators.tiled import Tile, TiledOperator
 from upgradedmix.routes.density import Density
 from upgradedmix.routes.footprints import Footprints
 from upgradedmix.routes.local import Local
+from upgradedmix.routes.patches import Patches
 from upgradedmix.routes.samples import spaced
 from upgradedmix.routes.tiling import Tiling
 
@@ -165,7 +166,7 @@ class Columns:
         return MatrixOperator(tiles, len(points), self.log_scale)
 
     @cached_property
-    def _tiling(self) -> Tiling | Footprints | None:
+    def _tiling(self) -> Tiling | Footprints | Patches | None:
         return Tiling.of(self.kernel, self.x, self.log_scale) or Footprints.of(self.kernel, self.x)
 
     @property

@@ -161,4 +161,5 @@ class _Normal(Expansion):
         slope = first - heights * places
         hessian = second.reshape(-1, *self._precision.shape) - heights[..., None] * self._precision
         hessian -= places[:, :, None] * first[:, None] + slope[:, :, None] * places[:, None]
-        return Local(heights[:, 0], slope * widths, hessian * widths[:, :, None] * widths[:, None])
+        hessian *= widths[:, :, None] * widths[:, None]
+        return Local(heights[:, 0], slope * widths, hessian, self._precision)

@@ -41,6 +41,6 @@ def _places(columns: Columns) -> Array | None:
     """Return coordinates in which rows that are close have like likelihoods, if some are known."""
     kernel, x = columns.kernel, columns.x
     if kernel.normal_precision is not None:
-        return kernel.stabilise(kernel.locate(x))
+        return kernel.row_position(x)
     found = banded(kernel, x, STEP) if kernel.located else None
     return None if found is None else np.column_stack(found)

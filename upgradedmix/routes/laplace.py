@@ -11,7 +11,8 @@ from upgradedmix.operators.panels import Panels
 from upgradedmix.operators.runs import heaviest, union
 from upgradedmix.routes.base import Route
 from upgradedmix.routes.candidates import count_below
-from upgradedmix.routes.motion import COLLISION, groups_within
+from upgradedmix.routes.lattice import groups_within
+from upgradedmix.routes.motion import COLLISION
 from upgradedmix.routes.program import Program
 from upgradedmix.routes.samples import Direct, Rows, tally
 from upgradedmix.routes.shift import MANY_DIRECT, ShiftRoute

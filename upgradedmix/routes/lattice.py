@@ -4,9 +4,12 @@ import itertools
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from upgradedmix._typing import Array, Bounds
+from upgradedmix.routes.nearest import nearest_allowed
 from upgradedmix.routes.samples import distinct, sort_order
 
 # By dimension: (step in widths, steps out from each seed, most points), finest first. D is a sum
@@ -77,6 +80,10 @@ class Lattice:
             return np.interp(points, self.points, self.widths)
         return self.widths[self._tree.query(points / self._unit)[1]]
 
+    def groups(self, points: Array, distance: float) -> Array:
+        """Label ``points`` so that those within ``distance`` widths of each other share a label."""
+        return groups_within(points, self.width_at(points), distance)
+
     def summits(self, heights: Array) -> Array:
         """Return the indices of the points that no neighbour exceeds."""
         if self.points.ndim > 1:
@@ -118,6 +125,52 @@ class Lattice:
         nearest = self._tree.query(self.points / self._unit, list(range(1, count + 1)))[1]
         apart = np.abs(self.points[nearest] - self.points[:, None]) / self.widths[:, None]
         return np.where(apart.max(axis=2) < 0.75, nearest, nearest[:, :1])
+
+
+class NormalLattice(Lattice):
+    """Measures distance in the metric of a ``precision``, so that correlation costs nothing."""
+
+    def __init__(self, points: Array, precision: Array, *, is_coarse: bool = False) -> None:
+        widths = np.broadcast_to(precision.diagonal() ** -0.5, points.shape)
+        super().__init__(points, widths, is_coarse=is_coarse)
+        self._root = np.linalg.cholesky(precision)
+        self._standard = Lattice(points @ self._root, np.broadcast_to(1.0, points.shape))
+
+    @classmethod
+    def covering(
+        cls, seeds: Array, precision: Array, bounds: Bounds, *, filled: bool = False
+    ) -> NormalLattice:
+        """Do the job of `Lattice.around`."""
+        root = np.linalg.cholesky(precision)
+        laid = Lattice.around(seeds @ root, np.ones_like(seeds), (-np.inf, np.inf), filled=filled)
+        points = nearest_allowed(laid.points @ np.linalg.inv(root), bounds, precision)
+        return cls(distinct(points), precision, is_coarse=laid.is_coarse)
+
+    def groups(self, points: Array, distance: float) -> Array:
+        return self._standard.groups(points @ self._root, distance)
+
+    def summits(self, heights: Array) -> Array:
+        return self._standard.summits(heights)
+
+
+def groups_within(points: Array, widths: Array, distance: float) -> Array:
+    """Label the points so that those within ``distance`` widths of each other share a label."""
+    if len(points) < 2:
+        return np.zeros(len(points), dtype=int)
+    if points.ndim == 1:
+        order = np.argsort(points)
+        labels = np.zeros(len(points), dtype=int)
+        labels[order[1:]] = np.cumsum(np.diff(points[order]) > distance * widths[order[1:]])
+        return labels
+    pairs = KDTree(points / widths.max(axis=0)).query_pairs(distance, output_type="ndarray")
+    first, second = pairs.T
+    close = np.linalg.norm((points[first] - points[second]) / widths[first], axis=1) <= distance
+    if not close.any():
+        return np.arange(len(points))
+    links = coo_array(
+        (np.ones(close.sum()), (first[close], second[close])), shape=(len(points),) * 2
+    )
+    return connected_components(links, directed=False)[1]
 
 
 def _first_of_each(points: Array, widths: Array) -> tuple[Array, Array]:

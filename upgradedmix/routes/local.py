@@ -27,26 +27,34 @@ class Local:
     heights: Array
     slope: Array
     hessian: Array
+    precision: Array | None = None
+    """That of normal noise on a vector, which is wider along some slanted axes than others."""
 
     def __sub__(self, other: Local) -> Local:
-        return Local(
-            self.heights - other.heights, self.slope - other.slope, self.hessian - other.hessian
-        )
+        slope, hessian = self.slope - other.slope, self.hessian - other.hessian
+        return Local(self.heights - other.heights, slope, hessian, self.precision)
 
     def principal(self, centres: Array, bounds: Bounds) -> tuple[Array, Array, Array]:
-        """Return the slope, and the Hessian as eigenvalues and eigenvectors.
+        """Return the slope, and the Hessian as curvatures along axes that are one width long.
 
         A coordinate of the (k, d) ``centres`` that presses against a bound is taken out of all.
         """
         slope, (low, high) = self.slope, bounds
         movable = ~(((centres <= low) & (slope <= 0)) | ((centres >= high) & (slope >= 0)))
-        hessian = self.hessian * (movable[:, :, None] & movable[:, None, :])
+        both = movable[:, :, None] & movable[:, None, :]
+        hessian = self.hessian * both
         if slope.shape[1] == 1:
             return slope * movable, hessian[:, 0], 1.0 * movable[:, :, None]
-        curvatures, axes = np.linalg.eigh(hessian)
+        frame = np.eye(slope.shape[1])
+        if self.precision is not None:
+            diagonal = self.precision.diagonal()
+            metric = self.precision / np.sqrt(np.outer(diagonal, diagonal))
+            metric = metric if movable.all() else np.where(both, metric, frame)
+            frame = np.linalg.inv(np.linalg.cholesky(metric))
+        curvatures, axes = np.linalg.eigh(frame @ hessian @ frame.mT)
         # Axes that keep their sense from step to step let a factor be used again.
         axes *= np.copysign(1, axes.sum(axis=1, keepdims=True))
-        return slope * movable, curvatures, axes * movable[:, :, None]
+        return slope * movable, curvatures, frame.mT @ axes * movable[:, :, None]
 
 
 class Stencil:

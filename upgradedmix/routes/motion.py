@@ -1,11 +1,9 @@
 """Lets free atoms move, by giving the Newton system the slopes of their columns."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 
 from upgradedmix._records import record
 from upgradedmix._typing import Array, Bounds
@@ -14,6 +12,7 @@ from upgradedmix.operators.sloped import SlopedOperator
 from upgradedmix.operators.stacked import Lines
 from upgradedmix.routes.columns import Columns
 from upgradedmix.routes.derivatives import expansion
+from upgradedmix.routes.nearest import nearest_allowed
 from upgradedmix.routes.program import Measure
 
 COLLISION = 0.02
@@ -43,7 +42,8 @@ class Motion:
     atoms: Array
     axes: Array
     widths: Array
-    bounds: Bounds
+    allowed: Callable[[Array], Array]
+    """Brings points within the bounds."""
     in_trough: Array
     """Whether D clearly curves upward at each atom; it does so most along the last axis."""
 
@@ -68,7 +68,8 @@ class Motion:
         curvature = np.maximum(np.abs(curvatures), along / _LONGEST_MOVE) + 1e-12
         curvature = (curvature.T / measure.masses).ravel()
         trough = columns.kernel.smooth & (curvatures[:, -1] > _TROUGH * local.heights)
-        return cls(joined(free), free, curvature, atoms, axes, widths, bounds, trough)
+        allowed = partial(nearest_allowed, bounds=bounds, precision=local.precision)
+        return cls(joined(free), free, curvature, atoms, axes, widths, allowed, trough)
 
     def pull(self, dual: Array) -> Array:
         """Return the slope of ``D = Kᵀ dual`` along each axis of each atom."""
@@ -82,35 +83,13 @@ class Motion:
         apart = (_SPLIT * self.widths * self.axes[:, :, -1]).reshape(self.atoms.shape)[two]
         atoms = [self.atoms[~two], self.atoms[two] - apart, self.atoms[two] + apart]
         masses = [measure.masses[~two], *[measure.masses[two] / 2] * 2]
-        return Measure(
-            measure.direct, np.clip(np.concatenate(atoms), *self.bounds), np.concatenate(masses)
-        )
+        return Measure(measure.direct, self.allowed(np.concatenate(atoms)), np.concatenate(masses))
 
     def moved(self, momenta: Array, masses: Array) -> Array:
         """Return the atoms after a step that gives them these ``masses``."""
         along = np.clip(momenta.reshape(-1, len(masses)) / masses, -_LONGEST_MOVE, _LONGEST_MOVE)
         shift = self.widths * np.vecdot(self.axes, along.T[:, None])
-        return np.clip(self.atoms + shift.reshape(self.atoms.shape), *self.bounds)
-
-
-def groups_within(points: Array, widths: Array, distance: float) -> Array:
-    """Label the points so that those within ``distance`` widths of each other share a label."""
-    if len(points) < 2:
-        return np.zeros(len(points), dtype=int)
-    if points.ndim == 1:
-        order = np.argsort(points)
-        labels = np.zeros(len(points), dtype=int)
-        labels[order[1:]] = np.cumsum(np.diff(points[order]) > distance * widths[order[1:]])
-        return labels
-    pairs = KDTree(points / widths.max(axis=0)).query_pairs(distance, output_type="ndarray")
-    first, second = pairs.T
-    close = np.linalg.norm((points[first] - points[second]) / widths[first], axis=1) <= distance
-    if not close.any():
-        return np.arange(len(points))
-    links = coo_array(
-        (np.ones(close.sum()), (first[close], second[close])), shape=(len(points),) * 2
-    )
-    return connected_components(links, directed=False)[1]
+        return self.allowed(self.atoms + shift.reshape(self.atoms.shape))
 
 
 def pooled(measure: Measure, labels: Array) -> Measure:

@@ -1,11 +1,14 @@
 """Tiles for a vector with normal noise: large where rows lie thickly, small among many atoms."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.operators.boxes import box_labels
+from upgradedmix.routes.density import NEGLIGIBLE, Density
+from upgradedmix.routes.tiling import Tiling
 
 # In widths: the side of a cell, and that of a sample whose rows nearly all reach each other.
 _CELL, _COMPACT = 2.0, 25.0
@@ -17,8 +20,49 @@ _TILE_COST = 5e4
 _LONGEST = 8000
 
 
-def patches(places: Array) -> list[Array]:
-    """Return runs of neighbours among the (rows, d) ``places``, which are in widths."""
+@record
+class Patches:
+    """Runs of ``rows``, and the (runs, d) corners of their boxes where the noise is standard."""
+
+    stabilise: Callable[[Array], Array]
+    rows: list[Array]
+    low: Array
+    high: Array
+    shortfall: Array
+    """The most by which a row of each run is scaled below its peak, in logarithms."""
+    drop: float = NEGLIGIBLE
+    """How far the scaled log-likelihood falls within a tile."""
+
+    is_sparse = True
+
+    @classmethod
+    def of(cls, kernel: Density, x: Array, shortfall: Array) -> Patches | None:
+        """Return None if one tile will do."""
+        places = kernel.row_position(x)
+        if len(runs := _runs(places)) == 1:
+            return None
+        order, starts = np.concatenate(runs), np.cumsum([0, *map(len, runs[:-1])])
+        places = places.take(order, axis=0)
+        low, high = (end.reduceat(places, starts) for end in (np.minimum, np.maximum))
+        shortfall = np.maximum.reduceat(shortfall[order], starts).clip(0, 1e100)
+        return cls(kernel.stabilise, runs, low, high, shortfall)
+
+    def reached(self, points: Array) -> list[Array]:
+        """Return for each run the indices of the ``points`` within reach of its box."""
+        places, reach = self.stabilise(points), np.sqrt(2 * (self.drop + self.shortfall))
+        boxes = Tiling(self.rows, self.low - reach[:, None], self.high + reach[:, None], True)
+        found = []
+        for near, *box, radius in zip(
+            boxes.reached(places), self.low, self.high, reach, strict=True
+        ):
+            own = places.take(near, axis=0)
+            own -= own.clip(*box)
+            found.append(near[np.einsum("pd,pd->p", own, own) <= radius**2])
+        return found
+
+
+def _runs(places: Array) -> list[Array]:
+    """Return runs of neighbours among the (rows, d) ``places``."""
     rows, axes = np.arange(len(places)), places.T.copy()
     if len(rows) <= (_MANY_ROWS if np.ptp(axes, axis=1).max() < _COMPACT else _FEW_ROWS):
         return [rows]

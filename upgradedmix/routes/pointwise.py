@@ -18,7 +18,7 @@ from upgradedmix.operators.threads import threads_for
 from upgradedmix.routes.base import SKETCH_SIZE, Certificate, Focus, Functions, Peaks, Route, Tilt
 from upgradedmix.routes.blanket import blanket
 from upgradedmix.routes.guide import guide_of
-from upgradedmix.routes.motion import COLLISION, SAME_ATOM, Motion, groups_within, pooled
+from upgradedmix.routes.motion import COLLISION, SAME_ATOM, Motion, pooled
 from upgradedmix.routes.program import Measure, Program
 from upgradedmix.routes.samples import Direct, Rows
 from upgradedmix.routes.search import Search
@@ -114,11 +114,8 @@ class PointwiseRoute(Route):
         widths = self.search.lattice.width_at(measure.atoms)
         return Motion.of(columns, program.lines, self._joined, measure, widths, self.bounds, dual)
 
-    def _groups(self, points: Array, distance: float) -> Array:
-        return groups_within(points, self.search.lattice.width_at(points), distance)
-
     def merged(self, measure: Measure) -> Measure:
-        labels = self._groups(measure.atoms, COLLISION)
+        labels = self.search.lattice.groups(measure.atoms, COLLISION)
         return measure if labels.max() + 1 == len(labels) else pooled(measure, labels)
 
     def blanket(self) -> tuple[Array, Array] | None:
@@ -133,7 +130,7 @@ class PointwiseRoute(Route):
     def gathered(self, program: Program, weights: Array) -> Measure:
         measure = program.measure(weights)
         tops = self.search.climb(self.dual(program, weights), self.total, measure.atoms).points
-        return pooled(measure, self._groups(tops, SAME_ATOM))
+        return pooled(measure, self.search.lattice.groups(tops, SAME_ATOM))
 
     def focus(self, program: Program, weights: Array) -> Focus | None:
         direct, operator = self.direct, self._direct_operator
@@ -180,7 +177,7 @@ class PointwiseRoute(Route):
         """Return `inverse_information`, given the ``values`` and ``variances`` at direct points."""
         lines = self.search.columns.matrix(solved.atoms)
         density = self._direct_operator.dot(solved.direct) + lines.dot(solved.masses)
-        labels = self._groups(solved.atoms, SAME_ATOM)
+        labels = self.search.lattice.groups(solved.atoms, SAME_ATOM)
         lines, at_atoms = _tied_together(labels, solved.masses, lines, functions(solved.atoms))
         # Where the maximiser is not unique the others keep their masses, or nothing is invertible.
         kept = lines.independent(self.rows.counts / density**2)

@@ -78,9 +78,11 @@ def plane_nodes[KernelT: Density](
         return None
     more = _MORE_NODES if finer else -_FEWER_NODES if rough else 0
     if x.shape[1:] == (2,) and not kernel.per_row:
-        labels = np.floor(kernel.row_position(x).T / (_CELL * step))
-        cells = Cells(list(x.T), list(labels), (_CELL_NODES + more, _CELL_NODES + more))
-        return cells, kernel, np.concatenate([cells.nodes.T, x[cells.kept]])
+        places = kernel.row_position(x).T
+        labels = np.floor(places / (_CELL * step))
+        cells = Cells(list(places), list(labels), (_CELL_NODES + more, _CELL_NODES + more))
+        nodes = kernel.place(kernel.destabilise(cells.nodes.T))
+        return cells, kernel, np.concatenate([nodes, x[cells.kept]])
     if (found := banded(kernel, x, step)) is None:
         return None
     ((name, argument),), (bands, position) = kernel.per_row.items(), found

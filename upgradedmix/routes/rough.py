@@ -42,17 +42,16 @@ def _pooled(kernel: Density, points: Array, counts: Array) -> tuple[Array, Array
 def _crosses(rows: Rows) -> Rows:
     """Replace the rows of each crowded box by two on each axis, with their mean and covariance."""
     kernel, dim = rows.kernel, rows.kernel.dim
-    centres, unit = kernel.locate(rows.x), kernel.spread(rows.x)
-    boxes = boxes_of(kernel.stabilise(centres), _CROSS)
-    means, totals = means_by(boxes, centres, rows.counts)
-    apart = (centres - means[boxes]) / unit
+    places = kernel.row_position(rows.x)
+    boxes = boxes_of(places, _CROSS)
+    means, totals = means_by(boxes, places, rows.counts)
+    apart = places - means[boxes]
     products = (apart[:, None] * apart[:, :, None]).reshape(len(apart), -1)
     crowded = np.bincount(boxes) > 2 * dim
     covariances = means_by(boxes, products, rows.counts)[0][crowded].reshape(-1, dim, dim)
     variances, axes = np.linalg.eigh(covariances)
-    arms = np.sqrt(dim * variances.clip(0))[..., None] * axes.mT * unit
+    arms = np.sqrt(dim * variances.clip(0))[..., None] * axes.mT
     nodes = (means[crowded, None] + np.concatenate([arms, -arms], axis=1)).reshape(-1, dim)
     kept, shares = rows.take(~crowded[boxes]), totals[crowded].repeat(2 * dim) / (2 * dim)
-    return Rows(
-        kernel, np.concatenate([kernel.place(nodes), kept.x]), np.append(shares, kept.counts)
-    )
+    x = np.concatenate([kernel.place(kernel.destabilise(nodes)), kept.x])
+    return Rows(kernel, x, np.append(shares, kept.counts))

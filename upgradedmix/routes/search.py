@@ -15,9 +15,10 @@ from upgradedmix.routes.columns import Columns, Use, likeliest
 from upgradedmix.routes.corners import Corners
 from upgradedmix.routes.derivatives import expansion
 from upgradedmix.routes.ends import refuse_isolated
-from upgradedmix.routes.lattice import Lattice
+from upgradedmix.routes.lattice import Lattice, NormalLattice
 from upgradedmix.routes.local import Local, differenced
-from upgradedmix.routes.motion import COLLISION, groups_within
+from upgradedmix.routes.motion import COLLISION
+from upgradedmix.routes.nearest import nearest_allowed
 from upgradedmix.routes.quickest import columns_of
 from upgradedmix.routes.rough import STAGE_TOL
 from upgradedmix.routes.samples import Direct, Rows, distinct
@@ -54,9 +55,12 @@ class Search:
     def of(cls, rows: Rows, direct: Direct, bounds: Bounds, grid: Array | None) -> Search:
         kernel, probes = rows.kernel, None
         if kernel.located:
-            homes = np.clip(kernel.locate(rows.x), *bounds)
-            seeds, widths = kernel.search_seeds(rows.x, bounds)
-            lattice, edges, far = Lattice.around(seeds, widths, bounds), homes[:0], homes[:0]
+            homes = _homes(rows, bounds)
+            edges = far = homes[:0]
+            if kernel.normal_precision is None:
+                lattice = Lattice.around(*kernel.search_seeds(rows.x, bounds), bounds)
+            else:
+                lattice = NormalLattice.covering(homes, kernel.normal_precision, bounds)
         else:
             hull = bounds
             if grid is not None:
@@ -81,7 +85,7 @@ class Search:
 
     def for_rows(self, rows: Rows, *, rough: bool = False) -> Search:
         """Return this search for another rule of the same smooth rows."""
-        homes = np.clip(rows.kernel.locate(rows.x), *self.bounds)
+        homes = _homes(rows, self.bounds)
         if self.on_grid:
             homes = self.homes[likeliest(rows.kernel, rows.x, self.homes)[1]]
         use = replace(self.use, rough=rough, falloff=self.columns.falloff)
@@ -146,7 +150,7 @@ class Search:
         """Add the smooth peaks that show as no summit of the lattice's ``heights``."""
         precision = self.rows.kernel.normal_precision
         if precision is not None and not self.use.rough:
-            starts = self._between_rows(dual, total, heights, np.linalg.cholesky(precision))
+            starts = self._between_rows(dual, total, heights, precision)
         else:
             starts = self.lattice.points[self.lattice.is_coarse & (heights > _HIGH * total)]
         found += self.climb(dual, total, self._approached(dual, total, starts, starts[:0]))
@@ -159,26 +163,25 @@ class Search:
         starts = towards_twins(self.columns, dual, total, tops, widths, self.bounds)
         return found + self.climb(dual, total, starts)
 
-    def _between_rows(self, dual: Array, total: float, heights: Array, root: Array) -> Array:
-        """Return starts on a lattice without holes, in which ``root`` makes the noise standard.
+    def _between_rows(self, dual: Array, total: float, heights: Array, precision: Array) -> Array:
+        """Return starts on a lattice without holes, for normal noise with this ``precision``.
 
         The first lattice keeps close to the rows, but D can peak over a width from all of them.
         """
         seeds = self.lattice.points[heights > _RAISED * total]
         if not len(seeds):
             return seeds
-        filled = Lattice.around(seeds @ root, np.ones_like(seeds), (-np.inf, np.inf), filled=True)
-        points = np.clip(filled.points @ np.linalg.inv(root), *self.bounds)
+        points = NormalLattice.covering(seeds, precision, self.bounds, filled=True).points
         shares = self.columns.operator(points, rough=True).rdot(dual) / total
         if not (near := shares > _BESIDE_A_PEAK).any():
             return seeds[:0]
         chosen = shares[near] > _HIGH
-        chosen[Lattice(filled.points[near], filled.widths[near]).summits(shares[near])] = True
+        chosen[NormalLattice(points[near], precision).summits(shares[near])] = True
         return points[near][chosen]
 
     def _apart(self, points: Array) -> Array:
         """Return one of each group of ``points`` that have run together."""
-        labels = groups_within(points, self.lattice.width_at(points), COLLISION)
+        labels = self.lattice.groups(points, COLLISION)
         return points[np.unique(labels, return_index=True)[1]]
 
     def _approached(self, dual: Array, total: float, starts: Array, atoms: Array) -> Array:
@@ -243,3 +246,7 @@ class Search:
         stated = [kinks] * (kinks.shape[1:] == self.homes.shape[1:])
         kinks = distinct(np.clip(np.concatenate([self.homes, self.edges, *stated]), *self.bounds))
         return Corners(kinks, self.columns, self.lattice, self._on_lattice)
+
+
+def _homes(rows: Rows, bounds: Bounds) -> Array:
+    return nearest_allowed(rows.kernel.locate(rows.x), bounds, rows.kernel.normal_precision)

@@ -1,6 +1,7 @@
 """The likelihood of a vector with normal noise, through a grid wherever the points lie thickly."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -11,10 +12,9 @@ from upgradedmix.operators.costly import CostlyOperator
 from upgradedmix.operators.separable import Accuracy, Scattered, SeparableOperator
 from upgradedmix.routes.columns import MAX_ENTRIES, Columns, Use
 from upgradedmix.routes.core import Core
-from upgradedmix.routes.density import NEGLIGIBLE, Density
+from upgradedmix.routes.density import Density
 from upgradedmix.routes.local import Local
-from upgradedmix.routes.patches import patches
-from upgradedmix.routes.tiling import Tiling
+from upgradedmix.routes.patches import Patches
 
 SMALL_MATRIX = 3e5
 """Entries below which no grid is worth building."""
@@ -34,7 +34,7 @@ _ROUGHLY_NEGLIGIBLE = 16.0
 class _Tiled(Columns):
     """Plain entries, in the tiles that are given."""
 
-    def __init__(self, columns: Columns, tiling: Tiling | None) -> None:
+    def __init__(self, columns: Columns, tiling: Patches | None) -> None:
         super().__init__(columns.kernel, columns.x, columns.log_scale)
         self._tiling = tiling
 
@@ -88,7 +88,9 @@ class SeparableColumns(Columns):
         *,
         store: bool = True,
     ) -> Operator:
-        plain = _Tiled(self, self._tiling if accuracy is Accuracy.EXACT else self._short_tiling)
+        plain = _Tiled(
+            self, self._tiling if accuracy is Accuracy.EXACT else _shortened(self._tiling)
+        )
         entrywise = partial(plain.operator, store=store, rough=accuracy is Accuracy.SINGLE)
         if sides is None:
             return entrywise(points)
@@ -117,7 +119,7 @@ class SeparableColumns(Columns):
             heights, slope, hessian = rows.splines.expand(spline, places * inside[:, None])
             steps = widths[:, :, None] * core.root * inside[:, None, None]
             slope, hessian = np.vecdot(steps, slope[:, None]), steps @ hessian @ steps.mT
-            return Local(heights * inside, slope, hessian)
+            return Local(heights * inside, slope, hessian, self.kernel.normal_precision)
 
         return expand
 
@@ -136,28 +138,9 @@ class SeparableColumns(Columns):
         return np.exp(np.where(self._shortfall > MOST_SHORTFALL, -np.inf, self._shortfall))
 
     @cached_property
-    def _tiling(self) -> Tiling | None:
-        return self._short_tiling if self._use.rough else self._tiles_to(NEGLIGIBLE)
-
-    @cached_property
-    def _short_tiling(self) -> Tiling | None:
-        return self._tiles_to(_ROUGHLY_NEGLIGIBLE)
-
-    def _tiles_to(self, drop: float) -> Tiling | None:
-        runs, low, high, shortfall = self._patches
-        if len(runs) == 1:
-            return None
-        below, above = self.kernel.neighbourhood(self.x, drop + shortfall)
-        return Tiling(runs, low - below, high + above, is_sparse=True)
-
-    @cached_property
-    def _patches(self) -> tuple[list[Array], Array, Array, Array]:
-        """Runs of rows, with the corners of each one's centres and its greatest shortfall."""
-        runs = patches(self._centres / self.kernel.spread(self.x))
-        order, starts = np.concatenate(runs), np.cumsum([0, *map(len, runs[:-1])])
-        centres = self._centres.take(order, axis=0)
-        low, high = (end.reduceat(centres, starts) for end in (np.minimum, np.maximum))
-        return runs, low, high, np.maximum.reduceat(self._shortfall[order], starts).clip(0, 1e100)
+    def _tiling(self) -> Patches | None:
+        patches = Patches.of(self.kernel, self.x, self._shortfall)
+        return _shortened(patches) if self._use.rough else patches
 
     @cached_property
     def _grid(self) -> tuple[Core, Scattered] | None:
@@ -169,3 +152,7 @@ class SeparableColumns(Columns):
         core = Core(self.kernel.normal_precision, np.concatenate([self._centres, points]))
         rows = core.scattered(self._centres, around=True)
         return (core, rows) if rows.marked.any() and rows.splines.size <= _MOST_NODES else None
+
+
+def _shortened(patches: Patches | None) -> Patches | None:
+    return patches and replace(patches, drop=_ROUGHLY_NEGLIGIBLE)
