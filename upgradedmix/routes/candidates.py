@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from upgradedmix._blocks import blocks
 from upgradedmix._typing import Array
 from upgradedmix.operators.ordered import OrderedOperator
-from upgradedmix.operators.panels import run_starts
+from upgradedmix.operators.panels import ranges, run_starts
 from upgradedmix.operators.runs import Coupling, graded_starts, middles_of, union
 from upgradedmix.routes.base import Functions, Peaks, Route, Tilt
 from upgradedmix.routes.pooled import pool
@@ -18,7 +18,7 @@ from upgradedmix.routes.program import Measure, Program
 from upgradedmix.routes.samples import Direct, Rows, tally
 
 _LONG = 10_000
-_LEVELS, _EVEN_POINTS = 32, 200
+_LEVELS, _EVEN_POINTS, _RUN = 32, 200, 256
 _MANY_POINTS = 200_000
 _COUPLING = Coupling(5e-5)
 """Pooling then moves a standard error by under 1e-4 of itself, as conjugate gradients do."""
@@ -143,12 +143,28 @@ class CandidateRoute(Route):
         if tilt is not None and self.grid is None:
             extra = self._under(tilt, program.points)
         heights, at_extra = self._gradient(program, weights, extra)
+        best = Peaks(self.candidates, heights)
         if tilt is not None:
-            heights, at_extra = tilt.net(self.candidates, heights), tilt.net(extra, at_extra)
-        best, others = Peaks(self.candidates, heights), Peaks(extra, at_extra)
+            best, at_extra = self._less_cost(best, tilt), tilt.net(extra, at_extra)
+        others = Peaks(extra, at_extra)
         if tilt is not None and len(extra) > len(tilt.edges):
             others = self._highest_between(program.points, others)
         return self._highest_between(program.points, best) + others
+
+    def _less_cost(self, peaks: Peaks, tilt: Tilt) -> Peaks:
+        """Price the sorted ``peaks``, but of very many only the short runs that can reach N."""
+        points, heights = peaks.points, peaks.heights
+        if len(points) > _RUN**2:
+            cuts = points.searchsorted(np.append(tilt.edges, tilt.bounds)) + np.array([[0], [1]])
+            starts = np.union1d(np.arange(0, len(points), _RUN), cuts[cuts < len(points)])
+            sizes, tops = np.diff(starts, append=len(points)), np.maximum.reduceat(heights, starts)
+            # Between its jumps the cost is least at one end of so short a run.
+            tops = np.maximum(
+                *(tilt.net(points[end], tops) for end in (starts, starts + sizes - 1))
+            )
+            kept = ranges(starts[high := tops > self.total], sizes[high])
+            points, heights = points[kept], heights[kept]
+        return Peaks(points, tilt.net(points, heights))
 
     def _under(self, tilt: Tilt, support: Array) -> Array:
         """Return the sorted points, besides the candidates, at which D less a cost may peak."""

@@ -60,7 +60,8 @@ class PointwiseRoute(Route):
 
     @cached_property
     def _stiffness(self) -> float:
-        return float(self.rows.counts.sum() / max(self.direct.counts.sum(), 1))
+        # The first and last direct points may stand for whole tails, which no row reaches.
+        return float(self.rows.counts.sum() / (self.direct.counts[1:-1].sum() + 2))
 
     @cached_property
     def _guide(self) -> Guide | None:

@@ -21,6 +21,7 @@ from upgradedmix.routes.samples import distinct, spaced
 from upgradedmix.solver.fit import Fit
 from upgradedmix.solver.newton import Iterate, ascend
 from upgradedmix.solver.start import carried
+from upgradedmix.solver.vicinity import Vicinity
 
 # In units of log-likelihood: the error left on one support, and the gain still to be had from
 # moving to a point outside it all the mass that it could draw.
@@ -64,6 +65,7 @@ class Constraints:
 
 @record
 class Restricted:
+    base: Fit | Vicinity
     route: Route
     edges: Array
     deviance: float
@@ -82,13 +84,17 @@ def fit_restricted(
     ``near`` is a fit under like constraints, from which to start. A deviance far from ``level``
     is found only roughly, but on the right side of it.
     """
-    route = (solution if near is None else near).route
+    base, jumping = near and near.base, (constraints.functions, constraints.edges)
+    if not (isinstance(base, Vicinity) and base.serves(*jumping)):
+        base = solution.vicinities.around(*jumping) or solution
+        near = near if near and near.base is base else None
+    route = (near or base).route
     if not constraints.are_polynomials:
         route = route.resolving(constraints.functions)
     if near is not None and np.array_equal(near.route.direct.points, route.direct.points):
         route, optimum = near.route, near.optimum
     else:
-        optimum = _optimum_on(route, solution)
+        optimum = _optimum_on(route, base)
     start, total = _start(route, optimum, constraints, near), route.total
     if start is None:
         constraints, start = _barring(route, optimum, constraints)
@@ -139,7 +145,7 @@ def fit_restricted(
             RuntimeWarning,
             stacklevel=2,
         )
-    return Restricted(route, constraints.edges, max(deviance, 0.0), point, optimum, searched)
+    return Restricted(base, route, constraints.edges, max(deviance, 0.0), point, optimum, searched)
 
 
 def _settled_on_runs(route: Route, start: Iterate, sides: Array) -> Iterate:
@@ -189,7 +195,7 @@ def _gains(point: Iterate, peaks: Peaks, least: float, total: float) -> tuple[Ar
     return places, excess * np.minimum(drawn, 1.0)
 
 
-def _optimum_on(route: Route, solution: Fit) -> Iterate:
+def _optimum_on(route: Route, solution: Fit | Vicinity) -> Iterate:
     """Return ``solution`` on a ``route`` with the same rows, and perhaps other direct points."""
     solved = Iterate.at(solution.route, solution.solved)
     if route is solution.route:

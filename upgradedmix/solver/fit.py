@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from itertools import pairwise
 
 from upgradedmix._progress import progress_bar
@@ -14,6 +15,7 @@ from upgradedmix.solver.cycles import cycled
 from upgradedmix.solver.newton import Iterate, ascend
 from upgradedmix.solver.schedule import Schedule
 from upgradedmix.solver.start import carried, covered, placed, sketch_start
+from upgradedmix.solver.vicinity import Vicinities
 
 
 @record
@@ -30,6 +32,10 @@ class Fit:
     @property
     def llf(self) -> float:
         return float(self.certificate.llf + self.route.offset)
+
+    @cached_property
+    def vicinities(self) -> Vicinities:
+        return Vicinities(self.route, self.solved)
 
 
 def fit(route: Route, tol: float, solver: str | None) -> Fit:
