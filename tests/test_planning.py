@@ -87,3 +87,14 @@ def test_coarse_cauchy_tails_leave_the_variances(monkeypatch):
     quick = efficient_variance(wanted, eta, kernel, 1000, 100)
     monkeypatch.setattr(planning, "_COARSE_SHARE", 0)
     np.testing.assert_allclose(quick, efficient_variance(wanted, eta, kernel, 1000, 100), rtol=1e-4)
+
+
+def test_the_few_sharpest_rows_count_in_the_variance_of_a_probability():
+    scales, m, n = np.exp(stats.norm(-0.7, 1).ppf((np.arange(500) + 0.5) / 500)), 5000, 50
+    # The Hermite coefficients of a step at 0, and the eigenvalues of normal noise.
+    j = np.arange(4000)
+    squares = stats.binom.pmf(j, 2 * j, 0.5) / (2 * np.pi * (2 * j + 1))
+    information = n + m * np.mean((1 + scales[:, None] ** 2) ** -(2 * j + 1.0), axis=0)
+    expected = np.sum(squares / information) + (0.25 - squares.sum()) / n
+    found = efficient_variance(fn.Cdf(0.0), stats.norm(), kernels.Normal(scales), m, n)
+    assert found == pytest.approx(expected, rel=0.01)

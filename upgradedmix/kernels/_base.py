@@ -15,12 +15,16 @@ from upgradedmix.kernels._bins import Bins, quantile_edges
 from upgradedmix.kernels._numerical import discovered_rule, numerical_cdf, numerical_draw
 from upgradedmix.kernels._quadrature import XRule, log_integral
 from upgradedmix.operators.base import Operator
+from upgradedmix.operators.panels import Panels
 from upgradedmix.routes.base import Route
 from upgradedmix.routes.columns import Use, likeliest
 from upgradedmix.routes.density import Density
 from upgradedmix.routes.matrix import MatrixRoute
 from upgradedmix.routes.quickest import columns_of
 from upgradedmix.routes.samples import Direct, Rows, distinct, tally
+
+# Over the number of strata allowed, this is the width of a panel in the logarithm of a scale.
+_LOG_RANGE = 48
 
 
 @dataclass(frozen=True)
@@ -124,7 +128,13 @@ class Kernel(Density):
             return [(self, 1.0)]
         table = np.column_stack(list(per_row.values()))
         values, totals = tally(table[:, 0] if len(per_row) == 1 else table, counts)
-        typical = Direct(values.reshape(len(values), -1), totals).thinned(most)
+        typical = Direct(values.reshape(len(values), -1), totals)
+        if len(values) > most and tuple(per_row) == self.row_arguments[:1] and np.any(values % 1):
+            # What rows tell of z is smooth in the logarithm of a scale, so few nodes will do.
+            logs = np.log(values) - np.log(values[0])
+            rule = Panels.of_width(logs, _LOG_RANGE / most).rule(totals)
+            typical = Direct(values[0] * np.exp(rule.nodes[:, None]), rule.weights)
+        typical = typical.thinned(most)
         return [
             (self.replace(**dict(zip(per_row, map(float, row), strict=True))), count / totals.sum())
             for row, count in zip(typical.points, typical.counts, strict=True)

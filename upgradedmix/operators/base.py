@@ -101,12 +101,14 @@ class Information:
     def inverse_form(self, vectors: Array) -> Array:
         """Return ``G I⁻¹ Gᵀ`` for the rows G of ``vectors``."""
         # Long vectors go one at a time, which bounds memory and suits the cache.
-        stacks = np.array_split(vectors, min(len(vectors), vectors.size // _STACK_ENTRIES + 1))
+        is_long = vectors.size >= _STACK_ENTRIES and len(vectors) > 1
+        parts = max(vectors.size, len(vectors) * len(self._curvature.rows) // 5) // _STACK_ENTRIES
+        stacks = np.array_split(vectors, min(len(vectors), parts + 1))
         if self._exact:
             form = np.concatenate([self._inverse(stack) @ vectors.T for stack in stacks])
         else:
             # The residual term makes the error of the form the square of the solve's.
-            rtol, stop = 1e-3 if len(stacks) == 1 else 1e-2, 0
+            rtol, stop = 1e-2 if is_long else 1e-3, 0
             solutions, corrections = np.empty(vectors.shape), np.zeros((len(vectors),) * 2)
             for stack in stacks:
                 own = slice(stop, stop := stop + len(stack))

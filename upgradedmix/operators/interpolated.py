@@ -88,6 +88,8 @@ class InterpolatedOperator(Operator):
 
     def rdot(self, values: Array) -> Array:
         sums = np.zeros((self._pieces[0].weights.shape[0], *values.shape[:-1]))
+        # Each `take` would copy all of a transposed stack.
+        values = np.ascontiguousarray(values)
         for piece in self._pieces:
             sums += piece.weights @ piece.operator.rdot(values.take(piece.rows, axis=-1)).T
         return sums.T

@@ -15,18 +15,21 @@ from upgradedmix.routes.samples import Direct
 _SIDES, _WIDEST = {1: (0.5, 3.0), 2: (0.65, 8.0), 3: (1.0, 8.0)}, 1.5
 # Under noise with corners, atoms stand far closer together.
 _CORNERED = 0.1
-_STIFF, _FEW_ROWS, _WORTH_POOLS = 8, 2000, 0.6
+_STIFF, _VERY_STIFF, _FEW_ROWS, _WORTH_POOLS = 8, 50, 2000, 0.6
 
 
-def guide_of(columns: Columns, direct: Direct, stiffness: float) -> Guide | None:
-    """``stiffness`` is the number of indirect observations per direct one."""
+def guide_of(columns: Columns, direct: Direct, stiffness: float, *, held: bool) -> Guide | None:
+    """``stiffness`` is the number of indirect observations per direct one.
+
+    Unless the direct points' entries are ``held``, a guide is the only way to a factor.
+    """
     kernel = columns.kernel
     if stiffness < _STIFF or len(columns.x) < _FEW_ROWS or (places := _places(columns)) is None:
         return None
     side, alike = _SIDES[kernel.dim]
     leaders = leaders_of(places, side if kernel.smooth else _CORNERED)
     leads = leaders == np.arange(len(leaders))
-    if leads.mean() > _WORTH_POOLS:
+    if leads.mean() > _WORTH_POOLS and (held or stiffness < _VERY_STIFF):
         return None
     points, boxes = direct.points, leaders[:0]
     if len(direct):

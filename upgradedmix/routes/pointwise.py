@@ -65,7 +65,8 @@ class PointwiseRoute(Route):
 
     @cached_property
     def _guide(self) -> Guide | None:
-        return guide_of(self.search.columns, self.direct, self._stiffness)
+        held = isinstance(self._direct_operator, MatrixOperator)
+        return guide_of(self.search.columns, self.direct, self._stiffness, held=held)
 
     def _joined(self, lines: Lines | SlopedOperator) -> Operator:
         direct, size = self._direct_operator, len(self.direct)
