@@ -25,8 +25,13 @@ from upgradedmix import UpgradedMixture, kernels
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from kernel_audit import audit
-from kernel_cases import CASES, SPACES, Case
+from kernel_cases import CASES as TESTED
+from kernel_cases import SPACES, Case, multivariate
 
+CASES = TESTED | {
+    "correlated plane": lambda s, u: multivariate(s**2 * np.array([[1, -1.998], [-1.998, 4]])),
+    "correlated space": lambda s, u: multivariate(s**2 * (0.01 * np.eye(3) + 0.99)),
+}
 SECONDS = 30
 TOL = 1e-8
 SIZES = {0: 2, 1: 1, 2: 1, 5: 2, 20: 5, 60: 5, 200: 3, 500: 1, 4000: 0.15}

@@ -36,6 +36,11 @@ class Fault:
     remedy: str = "Correct or drop those rows."
 
 
+def nan_as_impossible(logs: Array) -> Array:
+    """Return a user's log-densities with -inf for NaN. Looking takes a tenth as long as `fmax`."""
+    return np.fmax(logs, -np.inf) if np.isnan(logs.max(initial=0.0)) else logs
+
+
 class Kernel(Density):
     """The density p(x | z) of an indirect measurement.
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.kernels._arguments import function
-from upgradedmix.kernels._base import Kernel
+from upgradedmix.kernels._base import Kernel, nan_as_impossible
 from upgradedmix.kernels._natural import hull_margin
 from upgradedmix.routes.samples import Direct, Rows
 
@@ -59,7 +59,7 @@ class Custom(Kernel):
                 f"logpdf must broadcast: for x of shape {x.shape} and z of shape {z.shape} it "
                 f"returned shape {logs.shape}, not {expected}."
             )
-        return np.fmax(logs, -np.inf)
+        return nan_as_impossible(logs)
 
     def default_support(self, rows: Rows, direct: Direct, stated: Bounds) -> Bounds:
         if self.x_dim >= self.dim or not (len(rows) and len(direct)):

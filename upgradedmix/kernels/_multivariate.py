@@ -13,8 +13,6 @@ from upgradedmix.kernels._quadrature import XRule
 from upgradedmix.routes.samples import Rows, distinct
 
 _X_STEP = 0.7
-# Within this many widths of a common centre, expanding a square keeps twelve digits.
-_NEAR = 60
 
 
 class MultivariateNormal(LocationKernel):
@@ -86,18 +84,8 @@ class MultivariateNormal(LocationKernel):
 
     def logpdf(self, x: Array, z: Array) -> Array:
         rows, points = np.asarray(x) @ self._whiten, self.stabilise(np.asarray(z))
-        if rows.ndim == 2 and points.shape[1:-1] == (1,) and len(points):
-            centre = points[len(points) // 2]
-            if np.abs(points - centre).max() < _NEAR:
-                return self._log_table(rows - centre, points[:, 0] - centre)
         squares = sum((rows[..., j] - points[..., j]) ** 2 for j in range(self.dim))
         return self._constant - np.asarray(squares) / 2
-
-    def _log_table(self, rows: Array, points: Array) -> Array:
-        """Return the log-density of all whitened pairs, expanded into one matrix product."""
-        left = [*points.T, np.ones(len(points)), -np.vecdot(points, points) / 2]
-        right = [*rows.T, self._constant - np.vecdot(rows, rows) / 2, np.ones(len(rows))]
-        return np.column_stack(left) @ np.vstack(right)
 
     def draw(self, z: Array, rng: np.random.Generator) -> Array:
         return self.place(z) + rng.standard_normal(z.shape) @ self._root.T

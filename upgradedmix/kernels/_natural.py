@@ -8,7 +8,7 @@ from numpy.polynomial import chebyshev, polynomial
 from scipy import optimize
 
 from upgradedmix._typing import Array, Bounds
-from upgradedmix.kernels._base import Kernel
+from upgradedmix.kernels._base import Kernel, nan_as_impossible
 from upgradedmix.routes.samples import Direct
 from upgradedmix.routes.scan import box_grid
 
@@ -38,7 +38,7 @@ class Natural(Kernel):
     def logpdf(self, x: Array, z: Array) -> Array:
         with np.errstate(all="ignore"):
             terms = [x * z] if self.dim == 1 else [x[..., j] * z[..., j] for j in range(self.dim)]
-            return np.fmax(sum(terms, -self._log_partition(z)), -np.inf)
+            return nan_as_impossible(np.asarray(sum(terms, -self._log_partition(z))))
 
     def constant(self, x: Array) -> Array | float:
         """Return what else `logpdf` leaves out, to keep its digits."""

@@ -70,7 +70,7 @@ def _factors(nodes: Array, tiles: tuple[Array, ...]) -> tuple[list[slice], list[
         np.subtract.outer(nodes[span], places, out=factor)
         factor *= factor
         # The floor keeps denormal numbers, which are slow, out of the products.
-        np.minimum(factor, 2 * _REACH**2, out=factor)
+        factor.clip(0, 2 * _REACH**2, out=factor)
         factor *= -1 / np.log(2)
         np.exp2(factor, out=factor)
     return spans, factors

@@ -26,13 +26,14 @@ class TiledOperator(Operator):
         self._source, self.size, self.log_scale = source, size, log_scale
 
     def dot(self, weights: Array) -> Array:
-        weights, fitted = weights.T, np.zeros((len(self.log_scale), *weights.shape[:-1]))
+        weights = np.ascontiguousarray(weights)
+        fitted = np.zeros((len(self.log_scale), *weights.shape[:-1]))
         for lines, rows, block in self._source():
-            fitted[rows] += block.T @ weights[lines]
+            fitted[rows] += (weights.take(lines, axis=-1) @ block).T
         return fitted.T
 
     def rdot(self, values: Array) -> Array:
-        values, sums = values.T, np.zeros((self.size, *values.shape[:-1]))
+        values, sums = np.ascontiguousarray(values), np.zeros((self.size, *values.shape[:-1]))
         for lines, rows, block in self._source():
-            sums[lines] += block @ values[rows]
+            sums[lines] += (values.take(rows, axis=-1) @ block.T).T
         return sums.T

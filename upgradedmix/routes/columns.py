@@ -35,7 +35,10 @@ _FEW_ENTRIES, _PROBES = 3e5, 200
 _PIECE_ENTRIES, _PIECE_LINES = 1 << 16, 96
 
 # Keeps denormal numbers, which are slow, out of the products. It is far below rounding.
-_LOG_FLOOR = -100.0
+_LOG_FLOOR = -144.0
+
+BITS = 1 / np.log(2)
+"""Makes a logarithm binary. Without AVX-512, `exp2` takes little over half the time of `exp`."""
 
 type Pattern = list[tuple[Array, Array]]
 """The lines and the rows of each tile."""
@@ -147,15 +150,17 @@ class Columns:
     def _piece(self, points: Array, rows: Array, out: Array | None = None) -> Array:
         if not len(points) * len(rows):
             return np.empty((len(points), len(rows))) if out is None else out
+        logs = self._exponents(points, rows)
+        out = logs if out is None else out
+        floor = np.log2(SINGLE_FLOOR) if out.dtype == np.float32 else _LOG_FLOOR
+        # Against a scalar, `clip` takes a third of the time of `maximum`.
+        return np.exp2(logs.clip(floor, np.inf, out=logs), out=out, dtype=out.dtype)
+
+    def _exponents(self, points: Array, rows: Array) -> Array:
+        """Return a new array with the binary logarithms of a `block`."""
         logs = self.kernel.take(rows).logpdf(self.x[rows], points[:, None]) - self.log_scale[rows]
-        if out is not None and out.dtype == np.float32:
-            return np.exp(
-                np.maximum(logs, np.log(SINGLE_FLOOR), out=logs), out=out, dtype=out.dtype
-            )
-        # Without AVX-512, NumPy's exp2 takes little over half the time of its exp.
-        np.maximum(logs, _LOG_FLOOR, out=logs)
-        logs *= 1 / np.log(2)
-        return np.exp2(logs, out=logs if out is None else out)
+        logs *= BITS
+        return logs
 
     def _held(self, points: Array, pattern: Pattern, dtype: type = float) -> MatrixOperator:
         blocks = empty_blocks([(len(lines), len(rows)) for lines, rows in pattern], dtype)

@@ -9,11 +9,13 @@ import numpy as np
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.costly import CostlyOperator
+from upgradedmix.operators.falloff import TOLERANCE
 from upgradedmix.operators.separable import Accuracy, Scattered, SeparableOperator
-from upgradedmix.routes.columns import MAX_ENTRIES, Columns, Use
+from upgradedmix.routes.columns import MAX_ENTRIES, Use
 from upgradedmix.routes.core import Core
-from upgradedmix.routes.density import Density
+from upgradedmix.routes.density import NEGLIGIBLE, Density
 from upgradedmix.routes.local import Local
+from upgradedmix.routes.normal import NormalColumns
 from upgradedmix.routes.patches import Patches
 
 SMALL_MATRIX = 3e5
@@ -31,12 +33,12 @@ _ONCE = 3
 _ROUGHLY_NEGLIGIBLE = 16.0
 
 
-class _Tiled(Columns):
+class _Tiled(NormalColumns):
     """Plain entries, in the tiles that are given."""
 
-    def __init__(self, columns: Columns, tiling: Patches | None) -> None:
+    def __init__(self, columns: NormalColumns, tiling: Patches | None) -> None:
         super().__init__(columns.kernel, columns.x, columns.log_scale)
-        self._tiling = tiling
+        self._tiling, self._places, self._shortfall = tiling, columns._places, columns._shortfall
 
 
 class _Filled(Operator):
@@ -57,7 +59,7 @@ class _Filled(Operator):
         return sums
 
 
-class SeparableColumns(Columns):
+class SeparableColumns(NormalColumns):
     """Takes small matrices, points in thin tails and rows far from every point entry by entry."""
 
     def __init__(self, kernel: Density, x: Array, log_scale: Array, use: Use) -> None:
@@ -88,9 +90,10 @@ class SeparableColumns(Columns):
         *,
         store: bool = True,
     ) -> Operator:
-        plain = _Tiled(
-            self, self._tiling if accuracy is Accuracy.EXACT else _shortened(self._tiling)
-        )
+        tiling = self._tiling
+        if tiling and accuracy is not Accuracy.EXACT:
+            tiling = replace(tiling, drop=_ROUGHLY_NEGLIGIBLE)
+        plain = _Tiled(self, tiling)
         entrywise = partial(plain.operator, store=store, rough=accuracy is Accuracy.SINGLE)
         if sides is None:
             return entrywise(points)
@@ -128,19 +131,15 @@ class SeparableColumns(Columns):
         return self.kernel.locate(self.x)
 
     @cached_property
-    def _shortfall(self) -> Array:
-        """How far below its peak each row's likelihood is at its best allowed point."""
-        return self.kernel.logpdf(self.x[:1], self._centres[:1]) - self.log_scale
-
-    @cached_property
     def _factors(self) -> Array:
         """The peak of each row's scaled likelihood, or 0 if that is too high for the grid."""
         return np.exp(np.where(self._shortfall > MOST_SHORTFALL, -np.inf, self._shortfall))
 
     @cached_property
     def _tiling(self) -> Patches | None:
-        patches = Patches.of(self.kernel, self.x, self._shortfall)
-        return _shortened(patches) if self._use.rough else patches
+        use, patches = self._use, Patches.of(self.kernel, self.x, self._shortfall)
+        drop = NEGLIGIBLE if use.once else -np.log(TOLERANCE * use.floor)
+        return patches and replace(patches, drop=_ROUGHLY_NEGLIGIBLE if use.rough else drop)
 
     @cached_property
     def _grid(self) -> tuple[Core, Scattered] | None:
@@ -152,7 +151,3 @@ class SeparableColumns(Columns):
         core = Core(self.kernel.normal_precision, np.concatenate([self._centres, points]))
         rows = core.scattered(self._centres, around=True)
         return (core, rows) if rows.marked.any() and rows.splines.size <= _MOST_NODES else None
-
-
-def _shortened(patches: Patches | None) -> Patches | None:
-    return patches and replace(patches, drop=_ROUGHLY_NEGLIGIBLE)

@@ -3,8 +3,8 @@
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse.linalg import aslinearoperator
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.tiled import Tile, TiledOperator
@@ -18,6 +18,22 @@ _SHORTEST, _LONGEST, _IN_CACHE = 96, 512, 1 << 16
 # With more entries than this share to keep, a single dense matrix is quicker.
 _DENSE_SHARE = 0.4
 _BEYOND_CACHE, _RANK, _ERROR = 2e7, 32, 5e-13
+
+
+@record
+class _Thin:
+    """The block ``left @ right``. The calls of SciPy's operators cost as much as these products."""
+
+    left: Array
+    right: Array
+    __array_ufunc__ = None
+
+    @property
+    def T(self) -> _Thin:
+        return _Thin(self.right.T, self.left.T)
+
+    def __rmatmul__(self, vectors: Array) -> Array:
+        return vectors @ self.left @ self.right
 
 
 class SievedColumns(Columns):
@@ -57,7 +73,7 @@ class SievedColumns(Columns):
         left = both[:, :-2].copy()
         if not np.abs(left @ (right @ probes) - both[:, -2:]).max() < _ERROR:
             return Tile(lines, rows, block)
-        return Tile(lines, rows, aslinearoperator(left) @ aslinearoperator(right * tops))
+        return Tile(lines, rows, _Thin(left, right * tops))  # type: ignore[arg-type]
 
     def _matters(self, points: Array, rows: Array) -> Array:
         logs = self.kernel.take(rows).logpdf(self.x[rows], points[:, None])
