@@ -159,8 +159,8 @@ class Columns:
     def _exponents(self, points: Array, rows: Array) -> Array:
         """Return a new array with the binary logarithms of a `block`."""
         logs = self.kernel.take(rows).logpdf(self.x[rows], points[:, None]) - self.log_scale[rows]
-        logs *= BITS
-        return logs
+        with np.errstate(over="ignore"):
+            return np.multiply(logs, BITS, out=logs)
 
     def _held(self, points: Array, pattern: Pattern, dtype: type = float) -> MatrixOperator:
         blocks = empty_blocks([(len(lines), len(rows)) for lines, rows in pattern], dtype)
