@@ -9,7 +9,7 @@ from scipy.linalg import lapack
 from upgradedmix._blocks import blocks
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap
-from upgradedmix.operators.factor import dense_inverse, sparse_inverse
+from upgradedmix.operators.factor import TINY, dense_inverse, sparse_inverse
 from upgradedmix.operators.merging import Labels, Runs, merged, merged_sliding
 from upgradedmix.operators.ordered import Merge, OrderedOperator
 from upgradedmix.operators.panels import run_starts
@@ -20,6 +20,7 @@ _MAX_BAND_FLOPS = 1e9
 _MAX_DENSE = 2000
 _MAX_SLIDING = 30_000
 _SMALL, _NARROW, _WIDE = 300, 48, 120
+_RIDGES = np.logspace(-16, 2, 7)
 
 
 def slide_starts(low: Array, high: Array, parts: int) -> Array:
@@ -256,7 +257,10 @@ class WindowOperator(OrderedOperator):
         """Turn an inverse in tail sums into one in the weights."""
 
         def inverse(rhs: Array) -> Array:
-            tails = solve(np.diff(self._unscale(rhs), prepend=0.0))
+            levels = self._unscale(rhs)
+            steps = levels.copy()
+            steps[..., 1:] -= levels[..., :-1]
+            tails = solve(steps)
             tails[..., :-1] -= tails[..., 1:]
             return self._unscale(tails)
 
@@ -265,8 +269,8 @@ class WindowOperator(OrderedOperator):
 
 def _factor_band(band: Array, diagonal: Array) -> LinearMap:
     """Factor the symmetric matrix with ``band[k, j]`` at (k + j, k), adding a ridge if need be."""
-    for ridge in np.logspace(-16, 2, 7):
-        band[:, 0] = diagonal * (1 + ridge) + np.finfo(float).tiny
+    for ridge in _RIDGES:
+        band[:, 0] = diagonal * (1 + ridge) + TINY
         if band.shape[1] == 2 and len(band) > 1:
             *factors, failed = lapack.dpttrf(band[:, 0], band[:-1, 1])
             solve = partial(lapack.dpttrs, *factors)
