@@ -59,6 +59,8 @@ class TransformedEstimates(Estimates):
         spoiled |= self._pinned
         jacobian = np.where(spoiled[:, None], 0.0, self._jacobian)
         result = jacobian @ np.nan_to_num(covariance) @ jacobian.T
+        # Rounding can leave a function that cannot vary with a variance below 0.
+        np.fill_diagonal(result, np.maximum(result.diagonal(), 0))
         result[spoiled] = result[:, spoiled] = np.nan
         return result
 
