@@ -619,3 +619,19 @@ def test_weighted_labels_are_post_stratified():
     within = pd.crosstab(table.x, table.z, 1 / chance, aggfunc="sum", normalize="index")
     assert_allclose(res.params, np.bincount(x) / 2000 @ within)
     assert_allclose(res.cov_params().sum(), 0, atol=1e-15)
+
+
+@pytest.mark.parametrize(("pairs", "studies"), [(0, 3), (1, 15)])
+def test_a_stratum_with_next_to_no_pairs_widens_the_interval_of_a_mean(pairs, studies):
+    for seed in range(studies):
+        rng = np.random.default_rng(seed)
+        z, rare = rng.normal(size=1000), np.arange(1000) < 400
+        # Only the stratum's own pairs could show that its reports are too low.
+        x, chance = z + rng.normal(-0.7 * rare, 0.5), np.where(rare, 2 / 400, 0.1)
+        measured = np.where(rare, np.arange(1000) < pairs, rng.random(1000) < chance)
+        table = pd.DataFrame({"x": x, "z": np.where(measured, z, np.nan)})
+        model = UpgradedMixture.from_formula("x ~ z", table, TRUE, selection_prob=chance)
+        res = model.fit("z", method="newton", tol=0.1)
+        low, high = res.conf_int().iloc[0]
+        assert low < 0 < high
+    assert_allclose(pickle.loads(pickle.dumps(res)).functional("z").bse, res.bse)

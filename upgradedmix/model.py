@@ -132,7 +132,12 @@ class UpgradedMixture(LikelihoodModel):
             pairs=split.pairs,
         )
         model.formula = formula
-        model._study = replace(model._study, dropped=split.dropped, selection=split.selection)
+        model._study = replace(
+            model._study,
+            dropped=split.dropped,
+            selection=split.selection,
+            x_selection=split.x_selection,
+        )
         model._grouping = split.grouping
         if split.grouping is not None:
             split.grouping.require_exact(model._study.exact)

@@ -52,6 +52,7 @@ class Split:
     """For each column behind z, what gives it back."""
     selection: Array | None
     """For the direct rows and then the pairs."""
+    x_selection: Array | None
     grouping: Grouping | None
     """For the indirect rows, the direct rows and then the pairs."""
     x_orders: dict[str, list[Any]]
@@ -121,12 +122,13 @@ def split_table(
 
     if kernel.column_names or kernel.per_row:
         kernel = kernel_on_rows(kernel, whole, positions(indirect))
-    selection = grouping = None
+    selection = x_selection = grouping = None
     if selection_prob is not None or by is not None:
         rows = positions(indirect, direct, paired)
         if selection_prob is not None:
             exact = np.arange(len(rows)) >= np.count_nonzero(indirect)
-            selection = read_selection(selection_prob, whole, rows, exact)[exact]
+            chances = read_selection(selection_prob, whole, rows, exact)
+            selection, x_selection = chances[exact], chances[~exact]
         if by is not None and len(rows):
             grouping = read_groups(by, whole, rows)
 
@@ -143,6 +145,7 @@ def split_table(
         int(np.count_nonzero(blank) if counts is None else counts[blank].sum()),
         _own_scales(z_codes, table, z, kernel.categorical),
         selection,
+        x_selection,
         grouping,
         {
             name: column.cat.categories.tolist()

@@ -57,6 +57,8 @@ class Study:
     """Observations left out because they were missing."""
     selection: Array | None = None
     """The probability of being measured, for the rows of ``z`` and then the pairs."""
+    x_selection: Array | None = None
+    """The same for the rows of ``x``, where it may be NaN."""
 
     @property
     def x_names(self) -> list[str] | None:
@@ -80,9 +82,13 @@ class Study:
             z = np.concatenate([z, self.paired_z.column.values])
             counts = joined_counts(counts, self.paired_z.counts)
         x, paired_x = self.x.column.values, self.paired_x.column.values
-        return Design(
+        design = Design(
             self.kernel, x, self.x.counts, z, counts, paired_x, self.support, self.selection
         )
+        if self.selection is None or self.x_selection is None:
+            return design
+        rows = self.x.counts @ (self.x_selection < self.selection.min(initial=1))
+        return replace(design, unreached=rows / (design.n_direct + design.n_indirect))
 
     def split(self, codes: Array) -> list[tuple[Study, Array]]:
         """Return each group's study, and the positions of its rows of x.
@@ -101,10 +107,11 @@ class Study:
                 self.paired_x.take(pairs),
                 self.paired_z.take(pairs),
             )
-            selection = (
-                None if self.selection is None else self.selection[rows[len(x) :] - starts[1]]
+            chances = (
+                None if self.selection is None else self.selection[rows[len(x) :] - starts[1]],
+                None if self.x_selection is None else self.x_selection[x],
             )
-            groups.append((Study(self.kernel.take(x), *samples, self.support, 0, selection), x))
+            groups.append((Study(self.kernel.take(x), *samples, self.support, 0, *chances), x))
         return groups
 
     def refuse_impossible(self, error: ImpossibleRows, on_grid: bool) -> None:

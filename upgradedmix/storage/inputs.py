@@ -96,6 +96,7 @@ def _of_data(study: Study, grouping: Grouping | None) -> State:
         "x_is_reduced": isinstance(study.x, Reduced),
         "dropped": int(study.dropped),
         "selection_prob": encode(study.selection),
+        "x_selection_prob": encode(study.x_selection),
         "by": encode(by),
     }
 
@@ -143,7 +144,12 @@ def _with_data(kind: Any, kernel: Kernel, data: State) -> Any:
         z_freq=data["z"]["freq"],
         pairs=(*paired, data["paired_z"]["freq"]),
     )
-    model._study = replace(model._study, dropped=data["dropped"], selection=data["selection_prob"])
+    model._study = replace(
+        model._study,
+        dropped=data["dropped"],
+        selection=data["selection_prob"],
+        x_selection=data.get("x_selection_prob"),
+    )
     by = data["by"]
     model._grouping = by and Grouping(by["name"], by["labels"], by["codes"])
     return model

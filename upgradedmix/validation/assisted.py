@@ -211,7 +211,11 @@ class Assisted(Averaging):
 
     def covariance(self, influences: Sequence[Function]) -> Array:
         parts = self._contributions(influences)
-        return np.sum([(errors * counts) @ errors.T for errors, counts in parts], axis=0)
+        seen = np.sum([(errors * counts) @ errors.T for errors, counts in parts], axis=0)
+        if not (unreached := self._design.unreached):
+            return seen
+        # No exact row stands for these rows, so they may all err together, as much as one does.
+        return seen + unreached**2 * self.planned_covariance(influences, np.inf, 1)
 
     def higher_moments(self, influence: Function) -> Array:
         moments = np.zeros(2)
@@ -220,16 +224,16 @@ class Assisted(Averaging):
             moments += cubes.sum(), cubes @ errors
         return moments
 
-    @property
-    def error_variance(self) -> float:
-        design = self._design
-        return float(self._shares @ design.unit_weights**2)
+    def weight_sum(self, power: int) -> float:
+        return float(self._shares @ self._design.unit_weights ** (power - 1))
 
     def unit_covariance(self, influences: Sequence[Function]) -> Array:
         return self._weighted_square(influences, self._shares)
 
     def direct_covariance(self, influences: Sequence[Function]) -> Array:
-        return self._weighted_square(influences, self._shares * self._design.unit_weights)
+        design = self._design
+        weights = self._shares * (design.unit_weights + design.unreached**2)
+        return self._weighted_square(influences, weights)
 
     def _weighted_square(self, functions: Sequence[Function], weights: Array) -> Array:
         level = np.array([self._shares @ function(self._z) for function in functions])

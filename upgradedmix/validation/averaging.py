@@ -38,10 +38,9 @@ class Averaging(Estimator):
     def higher_moments(self, influence: Function) -> Array:
         """Return the sums of the third and fourth powers of the units' parts in the error."""
 
-    @property
     @abstractmethod
-    def error_variance(self) -> float:
-        """The variance that one more unit on the wrong side would add to a probability."""
+    def weight_sum(self, power: int) -> float:
+        """Return the sum of this ``power`` of the exact units' weights, which add up to 1."""
 
     @property
     @abstractmethod
@@ -196,16 +195,18 @@ class AveragedEstimates(FunctionalEstimates):
     @cached_property
     def _influence_allowance(self) -> Array:
         estimator, found = self.estimator, super().allowance
+        squares, cubes, fourths = map(estimator.weight_sum, (2, 3, 4))
+        # A small sample understates its own kurtosis. So do the few units that carry the weight.
+        most = min(2 + estimator.n_direct / 10, max(squares**2 / fourths - 1, 1))
         for j, linear in enumerate(self.linears):
             if linear.reason or estimator.no_standard_errors:
                 continue
             if linear.probability is None:
-                # A small sample understates its own kurtosis.
-                found[j, 1] = min(kurtosis_df(self.shapes[j, 1]), 2 + estimator.n_direct / 10)
+                found[j, 1] = min(kurtosis_df(self.shapes[j, 1]), most)
             else:
                 # Few units are near enough to the threshold to be misjudged: allow for one more.
                 unit = 1.0 if self.functionals[j].is_step else np.ptp(linear.limits)
-                found[j] = estimator.error_variance * unit**2, max(estimator.n_direct - 1, 1)
+                found[j] = cubes * unit**2, max(estimator.n_direct - 1, 1)
         return found
 
     @cached_property

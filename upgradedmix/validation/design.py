@@ -29,6 +29,8 @@ class Design:
     support: Bounds | None = None
     selection: Array | None = None
     """The probability with which each exact row was chosen to be measured, if they differ."""
+    unreached: float = 0.0
+    """The share of all rows whose probability is below that of every exact row."""
 
     @property
     def pairs(self) -> slice:

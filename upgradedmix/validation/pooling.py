@@ -168,9 +168,8 @@ class PooledAveraging(Averaging, Pooled):
         moments = [part.higher_moments(influence) for part in self.parts]
         return np.sum(self._shares[:, None] ** [3, 4] * moments, axis=0)
 
-    @property
-    def error_variance(self) -> float:
-        return float(self._shares**3 @ [part.error_variance for part in self.parts])
+    def weight_sum(self, power: int) -> float:
+        return float(self._shares**power @ [part.weight_sum(power) for part in self.parts])
 
     @cached_property
     def anchor(self) -> Distribution:
