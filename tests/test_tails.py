@@ -71,3 +71,16 @@ def test_a_prevalence_of_0_in_percent_is_not_certain():
     percent = res.transform(lambda p: 100 * p)
     assert res.conf_int().iloc[1, 1] > 0.001 and percent.conf_int().isna().all(axis=None)
     assert percent.nan_reasons.str.contains("end of its range").all()
+
+
+def test_an_empty_band_is_not_certain():
+    rng = np.random.default_rng(0)
+    kernel = kernels.StudentT(0.5, 3)
+    x, z = kernel.rvs(rng.normal(size=100), rng), rng.normal(size=50)
+    bands = {"wide": lambda z: (z > 50) & (z < 52), "narrow": lambda z: abs(z - 50) < 1e-9}
+    res = UpgradedMixture(x, z, kernel).fit(bands, method="newton")
+    assert_allclose(res.conf_int(), [[0, no_events(150)], [np.nan, np.nan]], rtol=0.01)
+    assert "narrow band" in res.nan_reasons["narrow"]
+    table = {"x": np.append(x, z), "z": np.append(x * np.nan, z), "g": np.arange(150) % 2}
+    groups = UpgradedMixture.from_formula("x ~ z", table, kernel, by="g")
+    assert list(groups.fit(bands, method="newton").pooled().nan_reasons.index) == ["narrow"]

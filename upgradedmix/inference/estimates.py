@@ -307,7 +307,10 @@ class FunctionalEstimates(Estimates):
         tails = [min(share, 1 - share) for share in shares if share is not None]
         if len(tails) < len(used) or min(tails, default=1) >= _TAIL:
             return self
-        return self if self.estimator.unbounded is self.estimator else self._unbounded
+        if self.estimator.unbounded is self.estimator:
+            return self
+        # Its probes are others, and may miss a narrow band that these found.
+        return self if any(self._unbounded.linears[j].reason for j in used) else self._unbounded
 
     @cached_property
     def _unbounded(self) -> FunctionalEstimates:

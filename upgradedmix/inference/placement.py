@@ -1,6 +1,7 @@
 """A fit's coded support as the user's values, and the other values that z could take."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import product
@@ -10,7 +11,7 @@ import numpy as np
 from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
-from upgradedmix.inference.linear import Function, Functional, Linear
+from upgradedmix.inference.linear import Function, Functional, Linear, Piecewise
 from upgradedmix.inference.problem import Problem
 from upgradedmix.inference.quantile import Quantile
 from upgradedmix.inference.stretches import Stretches
@@ -19,6 +20,10 @@ from upgradedmix.routes.base import Functions
 from upgradedmix.routes.samples import distinct, spaced
 
 _PROBES = 512
+_LOST = (
+    "its function has one value wherever it was tried, so no profile can move mass to where it "
+    "differs; if it marks a narrow band, widen that"
+)
 
 
 @record
@@ -60,31 +65,48 @@ class Placement:
         return self.hull
 
     @cached_property
-    def probes(self) -> Array:
-        """Allowed coded points, among the fitted ones and for a scalar z well beyond them."""
-        points = self.points
-        if (grid := self.problem.grid) is not None:
-            return grid[spaced(len(grid), _PROBES)]
+    def _around(self) -> Array:
+        """Coded points among the fitted ones and well beyond them, whether allowed or not."""
+        points = self.points[spaced(len(self.points), _PROBES)]
         if points.ndim > 1:
-            return points[spaced(len(points), _PROBES)]
-        points = points[spaced(len(points), _PROBES)]
+            centre, reach = self.hull.mean(axis=0), np.ptp(self.hull, axis=0) / 2
+            rays = np.array(list(product((-1, -0.5, 0, 0.5, 1), repeat=len(centre))))
+            rays = rays[np.abs(rays).max(axis=1) == 1] * np.where(reach > 0, reach, 1.0)
+            return np.concatenate([points, *(centre + rays * k for k in (1, 1.5, 3, 30, 1e3))])
         points = points[np.isfinite(points)] if np.isfinite(points).any() else np.zeros(1)
         low, high = points[[0, -1]]
-        outward = (high - low or max(abs(high), 1.0)) * np.geomspace(1e-3, 1e3, 20)
-        spread = np.concatenate([points, np.linspace(low, high, 64), low - outward, high + outward])
-        return distinct(spread.clip(*self.problem.allowed))
+        outward = (high - low or max(abs(high), 1.0)) * np.geomspace(1e-3, 1e3, _PROBES)
+        between = np.linspace(low, high, _PROBES)
+        return np.concatenate([points, between, low - outward, high + outward])
+
+    @cached_property
+    def probes(self) -> Array:
+        """Allowed coded points, among the fitted ones and for a scalar z well beyond them."""
+        if (grid := self.problem.grid) is not None:
+            return grid[spaced(len(grid), _PROBES)]
+        if self.points.ndim > 1:
+            return self.points[spaced(len(self.points), _PROBES)]
+        return distinct(self._around.clip(*self.problem.allowed))
 
     @cached_property
     def far_probes(self) -> Array:
         """The `probes`, and for a vector z some well beyond them in every direction."""
-        probes = self.probes
-        if probes.ndim == 1 or self.problem.grid is not None:
-            return probes
-        centre, reach = self.hull.mean(axis=0), np.ptp(self.hull, axis=0) / 2
-        rays = np.array(list(product((-1, -0.5, 0, 0.5, 1), repeat=len(centre))))
-        rays = rays[np.abs(rays).max(axis=1) == 1] * np.where(reach > 0, reach, 1.0)
-        far = centre + np.concatenate([rays * size for size in (1, 1.5, 3, 30, 1e3)])
-        return np.concatenate([probes, far.clip(*self.problem.allowed)])
+        if self.points.ndim == 1 or self.problem.grid is not None:
+            return self.probes
+        return self._around.clip(*self.problem.allowed)
+
+    def _is_lost(self, linear: Linear) -> bool:
+        """Whether no probe finds where a mean's function changes, as for a narrow empty band."""
+        function, support = linear.influence, self.fitted.support
+        if isinstance(function, Piecewise) or self.problem.grid is not None:
+            return False
+        if linear.reason or linear.twins or function(support[spaced(len(support), 32)]).any():
+            return False
+        # A table of values for a discrete z has none for other points.
+        with suppress(LookupError, ValueError), np.errstate(all="ignore"):
+            places = support, self.decode(self.far_probes), self.decode(self._around)
+            return not any(function(z).any() for z in places)
+        return False
 
     def on_points(self, functions: Sequence[Function]) -> Functions:
         """Return ``functions`` of the user's z as one of coded points."""
@@ -103,6 +125,8 @@ class Placement:
         linear = (
             functional.linearise(self.fitted) if hidden is None else hidden.linearise(functional)
         )
+        if functional.is_linear and self._is_lost(linear):
+            return replace(linear, reason=_LOST)
         is_numeric = problem.kernel.z_labels is None
         if is_numeric and isinstance(functional, Quantile) and not callable(functional.of):
             # A quantile of z, or of a coordinate, cannot leave the support.
