@@ -211,6 +211,14 @@ def test_scaled_and_truncated_scipy_noise_loads_in_a_new_process():
     assert shown.decode() == repr(results.kernel)
 
 
+def test_a_transform_saved_without_its_slopes_still_inverts_its_interval():
+    results = CASES["weighted"]().transform(np.log)
+    state = state_of(results)
+    del state["estimates"]["slopes"]
+    end = results.conf_int().iloc[0, 1]
+    assert reloaded(restore(state)).t_test(([1], end)).pvalue == pytest.approx(0.05)
+
+
 def test_an_unknown_version_is_refused():
     with pytest.raises(ValueError, match=r"format 99 by upgradedmix 7\.0.*Upgrade"):
         restore({**state_of(plane()), "version": 99, "release": "7.0"})

@@ -196,20 +196,19 @@ class _StoredTransform(StoredEstimates, TransformedEstimates):
 
     @cached_property
     def slopes(self) -> Any:
-        """None in older files, whose tests rest on the saved allowance and shapes alone."""
         return decode(self.saved.get("slopes"))
 
-    def allowance_of(self, matrix: Array) -> Array:
-        return (Estimates if self.slopes is None else TransformedEstimates).allowance_of(
-            self, matrix
-        )
 
-    def shapes_of(self, matrix: Array) -> Array:
-        return (Estimates if self.slopes is None else TransformedEstimates).shapes_of(self, matrix)
+class _SlopelessTransform(_StoredTransform):
+    """From an older file, whose tests rest on the saved allowance and shapes alone."""
+
+    allowance_of, shapes_of = Estimates.allowance_of, Estimates.shapes_of
 
 
 def stored_estimates(saved: State, fit: StoredFit) -> Estimates:
     if "groups" in saved:
         parts = map(stored_estimates, saved["groups"], fit.groups.values(), strict=True)
         return GroupedEstimates(list(fit.groups), list(parts))
-    return (_StoredTransform if "base" in saved else StoredEstimates)(saved, fit)
+    if "base" not in saved:
+        return StoredEstimates(saved, fit)
+    return (_StoredTransform if saved.get("slopes") else _SlopelessTransform)(saved, fit)
