@@ -635,3 +635,17 @@ def test_a_stratum_with_next_to_no_pairs_widens_the_interval_of_a_mean(pairs, st
         low, high = res.conf_int().iloc[0]
         assert low < 0 < high
     assert_allclose(pickle.loads(pickle.dumps(res)).functional("z").bse, res.bse)
+
+
+def test_an_interval_allows_for_slips_that_no_pair_has_shown():
+    rng = np.random.default_rng(0)
+    z = rng.normal(70, 12, 2000)
+    x = np.append(z[:-30], 2.2 * z[-30:]) + rng.normal(size=2000)
+    wanted = {"mean": "z", "std": fn.Std(), "double": "I(2 * z)", "high": fn.Sf(90)}
+    res = fit(x[80:], x[:80], z[:80], functionals=wanted, tol=0.1)
+    truth = [z.mean(), z.std(), 2 * z.mean(), np.mean(z > 90)]
+    low, high = res.conf_int().to_numpy().T
+    assert np.all((low < truth) & (truth < high))
+    assert res.params["mean"] - z.mean() > 3 * res.bse["mean"]
+    assert_allclose(res.t_test((np.eye(4), low)).pvalue, 0.05)
+    assert res.t_test("double - mean = 70").sd == pytest.approx(res.t_test("mean = 70").sd)

@@ -10,6 +10,7 @@ from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.linear import Function
+from upgradedmix.routes.base import within
 from upgradedmix.routes.samples import tally
 from upgradedmix.validation.averaging import Averaging
 from upgradedmix.validation.controls import Controls
@@ -18,6 +19,8 @@ from upgradedmix.validation.design import Design, as_columns
 _RIDGE = 20.0
 """The prior precision of a control's coefficient."""
 _ENTRIES = 1 << 19
+_MARGIN = 0.5
+"""The pairs vouch for reports up to this share of their range beyond them."""
 
 
 @record
@@ -179,6 +182,15 @@ class Assisted(Averaging):
     def means(self, functions: Sequence[Function]) -> Array:
         regression = self._regress(functions)
         return regression.level + self._correction(regression)
+
+    def extrapolation(self, functions: Sequence[Function]) -> Array:
+        controls, x = self._controls, self._design.paired_x
+        if controls is not None and not self._design.kernel.categorical:
+            margin = _MARGIN * np.ptp(x, axis=0)
+            far = ~within(controls.nodes, (x.min(axis=0) - margin, x.max(axis=0) + margin))
+            if far.any():
+                return self._regress(functions).control @ (self._every_x * far)
+        return np.zeros(len(functions))
 
     def _inflation(self, controls: Controls) -> float:
         """Make up for the degrees of freedom that the controls take from the residuals."""

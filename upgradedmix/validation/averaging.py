@@ -35,6 +35,10 @@ class Averaging(Estimator):
     def means(self, functions: Sequence[Function]) -> Array: ...
 
     @abstractmethod
+    def extrapolation(self, functions: Sequence[Function]) -> Array:
+        """Return what reports far beyond every pair add to the `means`."""
+
+    @abstractmethod
     def higher_moments(self, influence: Function) -> Array:
         """Return the sums of the third and fourth powers of the units' parts in the error."""
 
@@ -193,6 +197,18 @@ class AveragedEstimates(FunctionalEstimates):
         return found
 
     @cached_property
+    def _doubts(self) -> Array:
+        """The signed error to allow for reports that no pair vouches for, which may be slips.
+
+        A 95% interval then reaches the estimate without them. An event has its own allowance.
+        """
+        smooth = [j for j, each in enumerate(self.linears) if each.probability is None]
+        found = np.zeros(len(self.linears))
+        if smooth:
+            found[smooth] = self.estimator.extrapolation([self._influences[j] for j in smooth])
+        return found / np.sqrt(2)
+
+    @cached_property
     def _influence_allowance(self) -> Array:
         estimator, found = self.estimator, super().allowance
         squares, cubes, fourths = map(estimator.weight_sum, (2, 3, 4))
@@ -202,7 +218,7 @@ class AveragedEstimates(FunctionalEstimates):
             if linear.reason or estimator.no_standard_errors:
                 continue
             if linear.probability is None:
-                found[j, 1] = min(kurtosis_df(self.shapes[j, 1]), most)
+                found[j] = self._doubts[j] ** 2, min(kurtosis_df(self.shapes[j, 1]), most)
             else:
                 # Few units are near enough to the threshold to be misjudged: allow for one more.
                 unit = 1.0 if self.functionals[j].is_step else np.ptp(linear.limits)
@@ -221,7 +237,8 @@ class AveragedEstimates(FunctionalEstimates):
         For a scalar number, the kinds are in the order in which they first occur as it rises.
         """
         estimator, steps = self.estimator, np.sqrt(self.allowance[:, 0])
-        shares = [j for j in np.flatnonzero(steps).tolist() if not self.functionals[j].is_step]
+        events = np.flatnonzero(steps * (self._doubts == 0)).tolist()
+        shares = [j for j in events if not self.functionals[j].is_step]
         if not shares:
             return shares, np.zeros((1, 0))
 
@@ -246,8 +263,9 @@ class AveragedEstimates(FunctionalEstimates):
     def missteps(self, matrix: Array) -> list[Array]:
         """A unit that leaves one class joins another, so all shares have one table."""
         (shares, cells), others = self._cells, matrix.copy()
-        others[:, shares] = 0
-        return [cells @ matrix[:, shares].T, *super().missteps(others)]
+        others[:, shares] = others[:, self._doubts != 0] = 0
+        slips = np.outer([0, 1], matrix @ self._doubts)
+        return [cells @ matrix[:, shares].T, slips, *super().missteps(others)]
 
     def interval(self, index: int, alpha: float, method: str) -> tuple[float, float]:
         linear = self.linears[index]

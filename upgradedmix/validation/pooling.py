@@ -167,6 +167,9 @@ class PooledAveraging(Averaging, Pooled):
     def means(self, functions: Sequence[Function]) -> Array:
         return self._shares @ self._group_means(functions)
 
+    def extrapolation(self, functions: Sequence[Function]) -> Array:
+        return self._shares @ [part.extrapolation(functions) for part in self.parts]
+
     def higher_moments(self, influence: Function) -> Array:
         moments = [part.higher_moments(influence) for part in self.parts]
         return np.sum(self._shares[:, None] ** [3, 4] * moments, axis=0)
