@@ -12,6 +12,7 @@ _PINNED = (
     "it rests on an estimate at the end of its range, where the delta method fails; apply the "
     "function to the ends of that estimate's interval"
 )
+_NO_SLOPE = "the function is flat, as a rounded one is, or not differentiable at the estimate"
 
 
 class TransformedEstimates(Estimates):
@@ -56,7 +57,7 @@ class TransformedEstimates(Estimates):
         spoiled = np.any(self._jacobian[:, missing] != 0, axis=1) | ~np.isfinite(
             self._jacobian
         ).all(axis=1)
-        spoiled |= self._pinned
+        spoiled |= self._pinned | ~self._jacobian.any(axis=1)
         jacobian = np.where(spoiled[:, None], 0.0, self._jacobian)
         result = jacobian @ np.nan_to_num(covariance) @ jacobian.T
         # Rounding can leave a function that cannot vary with a variance below 0.
@@ -78,7 +79,7 @@ class TransformedEstimates(Estimates):
                 for reason, slope in zip(self.base.reasons, row, strict=True)
                 if reason and slope != 0
             ]
-            default = _PINNED if pinned else "the function is not differentiable at the estimate"
+            default = _PINNED if pinned else _NO_SLOPE
             found.append(next(iter(inherited), default) if np.isnan(variance) else None)
         return found
 
