@@ -545,6 +545,21 @@ def test_one_hypothesis_about_three_classes_has_one_p_value(three_classes):
     assert np.isnan(res.t_test("a + b + c = 1").pvalue)
 
 
+def test_a_mean_rating_allows_for_a_misjudged_pair_as_its_shares_do():
+    stars, counts = np.array([1, 2, 5]), np.array([30_000, 50_000, 20_000])
+    pairs = stars, stars, [18, 30, 12]
+    res = UpgradedMixture(
+        stars, None, kernels.Misclassification(), x_freq=counts, pairs=pairs
+    ).fit()
+    rating = res.functional(["z", fn.Std()])
+    # One of the 60 pairs could have been wrong by four stars.
+    spread = np.sqrt(np.cov(stars, fweights=counts) / 100_060 + (4 / 60) ** 2)
+    assert_allclose(rating.conf_int().loc["z"], stats.t.interval(0.95, 59, 2.3, spread))
+    assert rating.t_test("z = 2.4").pvalue == pytest.approx(res.t_test((stars, 2.4)).pvalue)
+    rounded = rating.transform(lambda p: round(p["z"], 1))
+    assert rounded.conf_int().isna().all(axis=None) and "flat" in rounded.nan_reasons.item()
+
+
 def test_a_joint_hypothesis_has_one_p_value_however_it_is_stated(three_classes):
     texts = "a = 0.45, b = 0.3", "b = 0.3, c = 0.25", "a - b = 0.15, a + b - 3 * c = 0"
     gaps = three_classes.params.to_numpy()[:2] - [0.45, 0.3]

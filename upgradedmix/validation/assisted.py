@@ -67,6 +67,10 @@ class Assisted(Averaging):
         return "there is only one exact observation" if self.n_direct == 1 else None
 
     @property
+    def has_labels(self) -> bool:
+        return self._design.kernel.z_labels is not None
+
+    @property
     def reference(self) -> Distribution:
         return self._reference
 
@@ -185,7 +189,7 @@ class Assisted(Averaging):
 
     def extrapolation(self, functions: Sequence[Function]) -> Array:
         controls, x = self._controls, self._design.paired_x
-        if controls is not None and not self._design.kernel.categorical:
+        if controls is not None:
             margin = _MARGIN * np.ptp(x, axis=0)
             far = ~within(controls.nodes, (x.min(axis=0) - margin, x.max(axis=0) + margin))
             if far.any():

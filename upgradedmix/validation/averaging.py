@@ -31,6 +31,11 @@ _TAILS = np.append([1e-4, 1e-3], np.geomspace(2e-3, 0.35, 30))
 class Averaging(Estimator):
     """A smooth functional takes one Newton step from `anchor`; a quantile inverts the CDF."""
 
+    @property
+    @abstractmethod
+    def has_labels(self) -> bool:
+        """Whether z is categorical."""
+
     @abstractmethod
     def means(self, functions: Sequence[Function]) -> Array: ...
 
@@ -187,12 +192,18 @@ class AveragedEstimates(FunctionalEstimates):
         return "woodruff" if self.functionals[index].is_step else "student"
 
     @cached_property
+    def _continuous(self) -> list[int]:
+        """The parameters whose errors do not come in steps, as those of events and labels do."""
+        if self.estimator.has_labels:
+            return []
+        return [j for j, each in enumerate(self.linears) if each.probability is None]
+
+    @cached_property
     def shapes(self) -> Array:
         found = super().shapes
-        for j, linear in enumerate(self.linears):
-            # An event has an allowance of its own.
-            if linear.probability is None and (variance := self.influence_covariance[j, j]) > 0:
-                third, fourth = self.estimator.higher_moments(linear.influence) / variance
+        for j in self._continuous:
+            if (variance := self.influence_covariance[j, j]) > 0:
+                third, fourth = self.estimator.higher_moments(self._influences[j]) / variance
                 found[j] = third / np.sqrt(variance), fourth / variance
         return found
 
@@ -200,12 +211,11 @@ class AveragedEstimates(FunctionalEstimates):
     def _doubts(self) -> Array:
         """The signed error to allow for reports that no pair vouches for, which may be slips.
 
-        A 95% interval then reaches the estimate without them. An event has its own allowance.
+        A 95% interval then reaches the estimate without them.
         """
-        smooth = [j for j, each in enumerate(self.linears) if each.probability is None]
         found = np.zeros(len(self.linears))
-        if smooth:
-            found[smooth] = self.estimator.extrapolation([self._influences[j] for j in smooth])
+        if used := self._continuous:
+            found[used] = self.estimator.extrapolation([self._influences[j] for j in used])
         return found / np.sqrt(2)
 
     @cached_property
@@ -217,11 +227,12 @@ class AveragedEstimates(FunctionalEstimates):
         for j, linear in enumerate(self.linears):
             if linear.reason or estimator.no_standard_errors:
                 continue
-            if linear.probability is None:
+            if j in self._continuous:
                 found[j] = self._doubts[j] ** 2, min(kurtosis_df(self.shapes[j, 1]), most)
             else:
                 # Few units are near enough to the threshold to be misjudged: allow for one more.
-                unit = 1.0 if self.functionals[j].is_step else np.ptp(linear.limits)
+                ends = self._table([j]) if linear.probability is None else linear.limits
+                unit = 1.0 if self.functionals[j].is_step else np.ptp(ends)
                 found[j] = cubes * unit**2, max(estimator.n_direct - 1, 1)
         return found
 
@@ -230,30 +241,35 @@ class AveragedEstimates(FunctionalEstimates):
         added, df = self._influence_allowance.T
         return np.column_stack([added * np.nan_to_num(self._factors.diagonal()), df])
 
-    @cached_property
-    def _cells(self) -> tuple[list[int], Array]:
-        """Which parameters are shares, and what one unit adds to them at each kind of z.
+    def _table(self, used: list[int]) -> Array:
+        """Return these influences at the values that z can take; for a scalar number, in order."""
 
-        For a scalar number, the kinds are in the order in which they first occur as it rises.
-        """
-        estimator, steps = self.estimator, np.sqrt(self.allowance[:, 0])
-        events = np.flatnonzero(steps * (self._doubts == 0)).tolist()
-        shares = [j for j in events if not self.functionals[j].is_step]
-        if not shares:
-            return shares, np.zeros((1, 0))
+        def at(z: Array) -> Array:
+            return np.transpose([self.linears[j].influence(z) for j in used])
 
-        def table(z: Array) -> Array:
-            return np.transpose([self.linears[j].influence(z) for j in shares])
-
-        z = estimator.anchor.support
-        values = table(z := z[spaced(len(z), _FILL)])
+        z = self.estimator.anchor.support
+        values = at(z := z[spaced(len(z), _FILL)])
         with suppress(LookupError, ValueError), np.errstate(all="ignore"):
-            values = np.vstack([values, table(more := estimator.possible())])
+            values = np.vstack([values, at(more := self.estimator.possible())])
             z = np.concatenate([z, more])
         if z.ndim == 1 and z.dtype.kind == "f":
             values = values[z.argsort()]
-        values = values[np.isfinite(values).all(axis=1)]
-        cells = (values > values.min(axis=0)).astype(float)
+        return values[np.isfinite(values).all(axis=1)]
+
+    @cached_property
+    def _cells(self) -> tuple[list[int], Array]:
+        """Which parameters are sums of shares, and what one unit adds to them at each kind of z.
+
+        For a scalar number, the kinds are in the order in which they first occur as it rises.
+        """
+        steps = np.sqrt(self.allowance[:, 0])
+        steps[self._continuous] = 0
+        shares = [j for j in np.flatnonzero(steps).tolist() if not self.functionals[j].is_step]
+        if not shares:
+            return shares, np.zeros((1, 0))
+        values = self._table(shares)
+        spans = np.ptp(values, axis=0)
+        cells = (values - values.min(axis=0)) / np.where(spans > 0, spans, 1)
         cells = cells[np.sort(np.unique(cells, axis=0, return_index=True)[1])]
         # An event may lie beyond all the places that were tried.
         signs = [np.copysign(1, 0.5 - (self.linears[j].probability or 0)) for j in shares]
@@ -263,7 +279,7 @@ class AveragedEstimates(FunctionalEstimates):
     def missteps(self, matrix: Array) -> list[Array]:
         """A unit that leaves one class joins another, so all shares have one table."""
         (shares, cells), others = self._cells, matrix.copy()
-        others[:, shares] = others[:, self._doubts != 0] = 0
+        others[:, shares] = others[:, self._continuous] = 0
         slips = np.outer([0, 1], matrix @ self._doubts)
         return [cells @ matrix[:, shares].T, slips, *super().missteps(others)]
 

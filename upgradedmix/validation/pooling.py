@@ -161,6 +161,10 @@ class Pooled(Estimator):
 
 
 class PooledAveraging(Averaging, Pooled):
+    @property
+    def has_labels(self) -> bool:
+        return self.parts[0].has_labels
+
     def _group_means(self, functions: Sequence[Function]) -> Array:
         return np.array([part.means(functions) for part in self.parts])
 
