@@ -560,6 +560,15 @@ def test_a_mean_rating_allows_for_a_misjudged_pair_as_its_shares_do():
     assert rounded.conf_int().isna().all(axis=None) and "flat" in rounded.nan_reasons.item()
 
 
+def test_scores_that_part_a_binary_z_in_the_pairs_are_not_taken_for_perfect():
+    rng = np.random.default_rng(0)
+    z = 1.0 * (rng.random(2000) < 0.4)
+    x = z + rng.normal(0, 0.01, 2000)
+    res = fit(x[50:], x[:50], z[:50], functionals="z", tol=0.1)
+    expected = stats.t.interval(0.95, 49, z.mean(), np.hypot(stats.sem(z), 1 / 50))
+    assert_allclose(res.conf_int().iloc[0], expected, atol=0.003)
+
+
 def test_a_joint_hypothesis_has_one_p_value_however_it_is_stated(three_classes):
     texts = "a = 0.45, b = 0.3", "b = 0.3, c = 0.25", "a - b = 0.15, a + b - 3 * c = 0"
     gaps = three_classes.params.to_numpy()[:2] - [0.45, 0.3]

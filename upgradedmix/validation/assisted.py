@@ -14,7 +14,7 @@ from upgradedmix.routes.base import within
 from upgradedmix.routes.samples import tally
 from upgradedmix.validation.averaging import Averaging
 from upgradedmix.validation.controls import Controls
-from upgradedmix.validation.design import Design, as_columns
+from upgradedmix.validation.design import MIN_PAIRS, Design, as_columns
 
 _RIDGE = 20.0
 """The prior precision of a control's coefficient."""
@@ -68,14 +68,19 @@ class Assisted(Averaging):
 
     @property
     def has_labels(self) -> bool:
-        return self._design.kernel.z_labels is not None
+        return self._design.kernel.z_labels is not None or self._is_binary
+
+    @property
+    def _is_binary(self) -> bool:
+        return len(self.exact.weights) == 2 and self.n_direct >= MIN_PAIRS
 
     @property
     def reference(self) -> Distribution:
         return self._reference
 
     def possible(self) -> Array:
-        return self._possible
+        is_numeric = self._design.kernel.z_labels is None
+        return self.exact.support if is_numeric and self._is_binary else self._possible
 
     def _on_exact_values(self, shares: Array) -> Distribution:
         design = self._design

@@ -34,7 +34,7 @@ class Averaging(Estimator):
     @property
     @abstractmethod
     def has_labels(self) -> bool:
-        """Whether z is categorical."""
+        """Whether z is categorical, or has just two values, as a label behind a score does."""
 
     @abstractmethod
     def means(self, functions: Sequence[Function]) -> Array: ...

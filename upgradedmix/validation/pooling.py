@@ -163,7 +163,7 @@ class Pooled(Estimator):
 class PooledAveraging(Averaging, Pooled):
     @property
     def has_labels(self) -> bool:
-        return self.parts[0].has_labels
+        return all(part.has_labels for part in self.parts)
 
     def _group_means(self, functions: Sequence[Function]) -> Array:
         return np.array([part.means(functions) for part in self.parts])
