@@ -269,6 +269,9 @@ def test_selection_probabilities_undo_a_biased_choice_of_pairs():
     assert "probabilities are probably wrong" in known.fit().diagnostics[0]
     with pytest.raises(ValueError, match="cannot weight"):
         known.fit(estimator="mle")
+    chosen = UpgradedMixture.from_formula("x ~ z", table, TRUE, subset=exact, selection_prob=p)
+    with pytest.raises(ValueError, match="rows that were not chosen"):
+        chosen.fit()
 
 
 @pytest.mark.parametrize("bad", [0, -0.1, 1.5, np.nan])

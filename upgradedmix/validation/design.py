@@ -83,6 +83,19 @@ class Design:
                 "all its arguments and use estimator='mle'."
             )
 
+    def require_unchosen_rows(self) -> None:
+        """Refuse unequally chosen pairs that stand for far more rows than there are."""
+        if self.selection is None or not np.ptp(weights := 1 / self.selection[self.pairs]):
+            return
+        rows, implied = self.n_pairs + self.n_indirect, self.paired_counts @ weights
+        error = np.sqrt(self.paired_counts @ (weights * (weights - 1)))
+        if implied > max(1.25 * rows, rows + 4 * error):
+            raise ValueError(
+                f"By selection_prob the pairs were chosen from about {implied:,.0f} rows, but only "
+                f"{rows:,} have an x. Keep the rows that were not chosen, or use "
+                "estimator='direct'. Survey weights cannot be given as selection_prob."
+            )
+
     def problem(self, kernel: Kernel) -> Problem:
         """Return the likelihood under ``kernel``, in which a pair is one direct observation."""
         if self.selection is None:

@@ -152,6 +152,7 @@ def fit_study(design: Design, name: str, settings: Settings) -> StudyFit:
             estimator = Assisted(design, None, likelihood.distribution, likelihood.possible())
     else:
         design.require_pairs("estimator='assisted'")
+        design.require_unchosen_rows()
         tallied = design.tallied()
         likelihood = settings.solve((design if kernel.per_row else tallied).problem(kernel))
         controls = controls_for(tallied, likelihood)
