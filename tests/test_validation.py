@@ -269,6 +269,9 @@ def test_selection_probabilities_undo_a_biased_choice_of_pairs():
     assert "probabilities are probably wrong" in known.fit().diagnostics[0]
     with pytest.raises(ValueError, match="cannot weight"):
         known.fit(estimator="mle")
+    chosen = UpgradedMixture.from_formula("x ~ z", table, TRUE, subset=exact, selection_prob=p)
+    with pytest.raises(ValueError, match="rows that were not chosen"):
+        chosen.fit()
 
 
 @pytest.mark.parametrize("bad", [0, -0.1, 1.5, np.nan])
@@ -545,6 +548,30 @@ def test_one_hypothesis_about_three_classes_has_one_p_value(three_classes):
     assert np.isnan(res.t_test("a + b + c = 1").pvalue)
 
 
+def test_a_mean_rating_allows_for_a_misjudged_pair_as_its_shares_do():
+    stars, counts = np.array([1, 2, 5]), np.array([30_000, 50_000, 20_000])
+    pairs = stars, stars, [18, 30, 12]
+    res = UpgradedMixture(
+        stars, None, kernels.Misclassification(), x_freq=counts, pairs=pairs
+    ).fit()
+    rating = res.functional(["z", fn.Std()])
+    # One of the 60 pairs could have been wrong by four stars.
+    spread = np.sqrt(np.cov(stars, fweights=counts) / 100_060 + (4 / 60) ** 2)
+    assert_allclose(rating.conf_int().loc["z"], stats.t.interval(0.95, 59, 2.3, spread))
+    assert rating.t_test("z = 2.4").pvalue == pytest.approx(res.t_test((stars, 2.4)).pvalue)
+    rounded = rating.transform(lambda p: round(p["z"], 1))
+    assert rounded.conf_int().isna().all(axis=None) and "flat" in rounded.nan_reasons.item()
+
+
+def test_scores_that_part_a_binary_z_in_the_pairs_are_not_taken_for_perfect():
+    rng = np.random.default_rng(0)
+    z = 1.0 * (rng.random(2000) < 0.4)
+    x = z + rng.normal(0, 0.01, 2000)
+    res = fit(x[50:], x[:50], z[:50], functionals="z", tol=0.1)
+    expected = stats.t.interval(0.95, 49, z.mean(), np.hypot(stats.sem(z), 1 / 50))
+    assert_allclose(res.conf_int().iloc[0], expected, atol=0.003)
+
+
 def test_a_joint_hypothesis_has_one_p_value_however_it_is_stated(three_classes):
     texts = "a = 0.45, b = 0.3", "b = 0.3, c = 0.25", "a - b = 0.15, a + b - 3 * c = 0"
     gaps = three_classes.params.to_numpy()[:2] - [0.45, 0.3]
@@ -619,3 +646,33 @@ def test_weighted_labels_are_post_stratified():
     within = pd.crosstab(table.x, table.z, 1 / chance, aggfunc="sum", normalize="index")
     assert_allclose(res.params, np.bincount(x) / 2000 @ within)
     assert_allclose(res.cov_params().sum(), 0, atol=1e-15)
+
+
+@pytest.mark.parametrize(("pairs", "studies"), [(0, 3), (1, 15)])
+def test_a_stratum_with_next_to_no_pairs_widens_the_interval_of_a_mean(pairs, studies):
+    for seed in range(studies):
+        rng = np.random.default_rng(seed)
+        z, rare = rng.normal(size=1000), np.arange(1000) < 400
+        # Only the stratum's own pairs could show that its reports are too low.
+        x, chance = z + rng.normal(-0.7 * rare, 0.5), np.where(rare, 2 / 400, 0.1)
+        measured = np.where(rare, np.arange(1000) < pairs, rng.random(1000) < chance)
+        table = pd.DataFrame({"x": x, "z": np.where(measured, z, np.nan)})
+        model = UpgradedMixture.from_formula("x ~ z", table, TRUE, selection_prob=chance)
+        res = model.fit("z", method="newton", tol=0.1)
+        low, high = res.conf_int().iloc[0]
+        assert low < 0 < high
+    assert_allclose(pickle.loads(pickle.dumps(res)).functional("z").bse, res.bse)
+
+
+def test_an_interval_allows_for_slips_that_no_pair_has_shown():
+    rng = np.random.default_rng(0)
+    z = rng.normal(70, 12, 2000)
+    x = np.append(z[:-30], 2.2 * z[-30:]) + rng.normal(size=2000)
+    wanted = {"mean": "z", "std": fn.Std(), "double": "I(2 * z)", "high": fn.Sf(90)}
+    res = fit(x[80:], x[:80], z[:80], functionals=wanted, tol=0.1)
+    truth = [z.mean(), z.std(), 2 * z.mean(), np.mean(z > 90)]
+    low, high = res.conf_int().to_numpy().T
+    assert np.all((low < truth) & (truth < high))
+    assert res.params["mean"] - z.mean() > 3 * res.bse["mean"]
+    assert_allclose(res.t_test((np.eye(4), low)).pvalue, 0.05)
+    assert res.t_test("double - mean = 70").sd == pytest.approx(res.t_test("mean = 70").sd)

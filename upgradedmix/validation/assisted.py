@@ -10,14 +10,17 @@ from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.linear import Function
+from upgradedmix.routes.base import within
 from upgradedmix.routes.samples import tally
 from upgradedmix.validation.averaging import Averaging
 from upgradedmix.validation.controls import Controls
-from upgradedmix.validation.design import Design, as_columns
+from upgradedmix.validation.design import MIN_PAIRS, Design, as_columns
 
 _RIDGE = 20.0
 """The prior precision of a control's coefficient."""
 _ENTRIES = 1 << 19
+_MARGIN = 0.5
+"""The pairs vouch for reports up to this share of their range beyond them."""
 
 
 @record
@@ -64,11 +67,20 @@ class Assisted(Averaging):
         return "there is only one exact observation" if self.n_direct == 1 else None
 
     @property
+    def has_labels(self) -> bool:
+        return self._design.kernel.z_labels is not None or self._is_binary
+
+    @property
+    def _is_binary(self) -> bool:
+        return len(self.exact.weights) == 2 and self.n_direct >= MIN_PAIRS
+
+    @property
     def reference(self) -> Distribution:
         return self._reference
 
     def possible(self) -> Array:
-        return self._possible
+        is_numeric = self._design.kernel.z_labels is None
+        return self.exact.support if is_numeric and self._is_binary else self._possible
 
     def _on_exact_values(self, shares: Array) -> Distribution:
         design = self._design
@@ -180,6 +192,15 @@ class Assisted(Averaging):
         regression = self._regress(functions)
         return regression.level + self._correction(regression)
 
+    def extrapolation(self, functions: Sequence[Function]) -> Array:
+        controls, x = self._controls, self._design.paired_x
+        if controls is not None:
+            margin = _MARGIN * np.ptp(x, axis=0)
+            far = ~within(controls.nodes, (x.min(axis=0) - margin, x.max(axis=0) + margin))
+            if far.any():
+                return self._regress(functions).control @ (self._every_x * far)
+        return np.zeros(len(functions))
+
     def _inflation(self, controls: Controls) -> float:
         """Make up for the degrees of freedom that the controls take from the residuals."""
         pairs = self._design.n_pairs
@@ -211,7 +232,11 @@ class Assisted(Averaging):
 
     def covariance(self, influences: Sequence[Function]) -> Array:
         parts = self._contributions(influences)
-        return np.sum([(errors * counts) @ errors.T for errors, counts in parts], axis=0)
+        seen = np.sum([(errors * counts) @ errors.T for errors, counts in parts], axis=0)
+        if not (unreached := self._design.unreached):
+            return seen
+        # No exact row stands for these rows, so they may all err together, as much as one does.
+        return seen + unreached**2 * self.planned_covariance(influences, np.inf, 1)
 
     def higher_moments(self, influence: Function) -> Array:
         moments = np.zeros(2)
@@ -220,16 +245,16 @@ class Assisted(Averaging):
             moments += cubes.sum(), cubes @ errors
         return moments
 
-    @property
-    def error_variance(self) -> float:
-        design = self._design
-        return float(self._shares @ design.unit_weights**2)
+    def weight_sum(self, power: int) -> float:
+        return float(self._shares @ self._design.unit_weights ** (power - 1))
 
     def unit_covariance(self, influences: Sequence[Function]) -> Array:
         return self._weighted_square(influences, self._shares)
 
     def direct_covariance(self, influences: Sequence[Function]) -> Array:
-        return self._weighted_square(influences, self._shares * self._design.unit_weights)
+        design = self._design
+        weights = self._shares * (design.unit_weights + design.unreached**2)
+        return self._weighted_square(influences, weights)
 
     def _weighted_square(self, functions: Sequence[Function], weights: Array) -> Array:
         level = np.array([self._shares @ function(self._z) for function in functions])

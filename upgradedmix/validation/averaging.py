@@ -31,17 +31,25 @@ _TAILS = np.append([1e-4, 1e-3], np.geomspace(2e-3, 0.35, 30))
 class Averaging(Estimator):
     """A smooth functional takes one Newton step from `anchor`; a quantile inverts the CDF."""
 
+    @property
+    @abstractmethod
+    def has_labels(self) -> bool:
+        """Whether z is categorical, or has just two values, as a label behind a score does."""
+
     @abstractmethod
     def means(self, functions: Sequence[Function]) -> Array: ...
+
+    @abstractmethod
+    def extrapolation(self, functions: Sequence[Function]) -> Array:
+        """Return what reports far beyond every pair add to the `means`."""
 
     @abstractmethod
     def higher_moments(self, influence: Function) -> Array:
         """Return the sums of the third and fourth powers of the units' parts in the error."""
 
-    @property
     @abstractmethod
-    def error_variance(self) -> float:
-        """The variance that one more unit on the wrong side would add to a probability."""
+    def weight_sum(self, power: int) -> float:
+        """Return the sum of this ``power`` of the exact units' weights, which add up to 1."""
 
     @property
     @abstractmethod
@@ -184,28 +192,48 @@ class AveragedEstimates(FunctionalEstimates):
         return "woodruff" if self.functionals[index].is_step else "student"
 
     @cached_property
+    def _continuous(self) -> list[int]:
+        """The parameters whose errors do not come in steps, as those of events and labels do."""
+        if self.estimator.has_labels:
+            return []
+        return [j for j, each in enumerate(self.linears) if each.probability is None]
+
+    @cached_property
     def shapes(self) -> Array:
         found = super().shapes
-        for j, linear in enumerate(self.linears):
-            # An event has an allowance of its own.
-            if linear.probability is None and (variance := self.influence_covariance[j, j]) > 0:
-                third, fourth = self.estimator.higher_moments(linear.influence) / variance
+        for j in self._continuous:
+            if (variance := self.influence_covariance[j, j]) > 0:
+                third, fourth = self.estimator.higher_moments(self._influences[j]) / variance
                 found[j] = third / np.sqrt(variance), fourth / variance
         return found
 
     @cached_property
+    def _doubts(self) -> Array:
+        """The signed error to allow for reports that no pair vouches for, which may be slips.
+
+        A 95% interval then reaches the estimate without them.
+        """
+        found = np.zeros(len(self.linears))
+        if used := self._continuous:
+            found[used] = self.estimator.extrapolation([self._influences[j] for j in used])
+        return found / np.sqrt(2)
+
+    @cached_property
     def _influence_allowance(self) -> Array:
         estimator, found = self.estimator, super().allowance
+        squares, cubes, fourths = map(estimator.weight_sum, (2, 3, 4))
+        # A small sample understates its own kurtosis. So do the few units that carry the weight.
+        most = min(2 + estimator.n_direct / 10, max(squares**2 / fourths - 1, 1))
         for j, linear in enumerate(self.linears):
             if linear.reason or estimator.no_standard_errors:
                 continue
-            if linear.probability is None:
-                # A small sample understates its own kurtosis.
-                found[j, 1] = min(kurtosis_df(self.shapes[j, 1]), 2 + estimator.n_direct / 10)
+            if j in self._continuous:
+                found[j] = self._doubts[j] ** 2, min(kurtosis_df(self.shapes[j, 1]), most)
             else:
                 # Few units are near enough to the threshold to be misjudged: allow for one more.
-                unit = 1.0 if self.functionals[j].is_step else np.ptp(linear.limits)
-                found[j] = estimator.error_variance * unit**2, max(estimator.n_direct - 1, 1)
+                ends = self._table([j]) if linear.probability is None else linear.limits
+                unit = 1.0 if self.functionals[j].is_step else np.ptp(ends)
+                found[j] = cubes * unit**2, max(estimator.n_direct - 1, 1)
         return found
 
     @cached_property
@@ -213,29 +241,35 @@ class AveragedEstimates(FunctionalEstimates):
         added, df = self._influence_allowance.T
         return np.column_stack([added * np.nan_to_num(self._factors.diagonal()), df])
 
-    @cached_property
-    def _cells(self) -> tuple[list[int], Array]:
-        """Which parameters are shares, and what one unit adds to them at each kind of z.
+    def _table(self, used: list[int]) -> Array:
+        """Return these influences at the values that z can take; for a scalar number, in order."""
 
-        For a scalar number, the kinds are in the order in which they first occur as it rises.
-        """
-        estimator, steps = self.estimator, np.sqrt(self.allowance[:, 0])
-        shares = [j for j in np.flatnonzero(steps).tolist() if not self.functionals[j].is_step]
-        if not shares:
-            return shares, np.zeros((1, 0))
+        def at(z: Array) -> Array:
+            return np.transpose([self.linears[j].influence(z) for j in used])
 
-        def table(z: Array) -> Array:
-            return np.transpose([self.linears[j].influence(z) for j in shares])
-
-        z = estimator.anchor.support
-        values = table(z := z[spaced(len(z), _FILL)])
+        z = self.estimator.anchor.support
+        values = at(z := z[spaced(len(z), _FILL)])
         with suppress(LookupError, ValueError), np.errstate(all="ignore"):
-            values = np.vstack([values, table(more := estimator.possible())])
+            values = np.vstack([values, at(more := self.estimator.possible())])
             z = np.concatenate([z, more])
         if z.ndim == 1 and z.dtype.kind == "f":
             values = values[z.argsort()]
-        values = values[np.isfinite(values).all(axis=1)]
-        cells = (values > values.min(axis=0)).astype(float)
+        return values[np.isfinite(values).all(axis=1)]
+
+    @cached_property
+    def _cells(self) -> tuple[list[int], Array]:
+        """Which parameters are sums of shares, and what one unit adds to them at each kind of z.
+
+        For a scalar number, the kinds are in the order in which they first occur as it rises.
+        """
+        steps = np.sqrt(self.allowance[:, 0])
+        steps[self._continuous] = 0
+        shares = [j for j in np.flatnonzero(steps).tolist() if not self.functionals[j].is_step]
+        if not shares:
+            return shares, np.zeros((1, 0))
+        values = self._table(shares)
+        spans = np.ptp(values, axis=0)
+        cells = (values - values.min(axis=0)) / np.where(spans > 0, spans, 1)
         cells = cells[np.sort(np.unique(cells, axis=0, return_index=True)[1])]
         # An event may lie beyond all the places that were tried.
         signs = [np.copysign(1, 0.5 - (self.linears[j].probability or 0)) for j in shares]
@@ -245,8 +279,9 @@ class AveragedEstimates(FunctionalEstimates):
     def missteps(self, matrix: Array) -> list[Array]:
         """A unit that leaves one class joins another, so all shares have one table."""
         (shares, cells), others = self._cells, matrix.copy()
-        others[:, shares] = 0
-        return [cells @ matrix[:, shares].T, *super().missteps(others)]
+        others[:, shares] = others[:, self._continuous] = 0
+        slips = np.outer([0, 1], matrix @ self._doubts)
+        return [cells @ matrix[:, shares].T, slips, *super().missteps(others)]
 
     def interval(self, index: int, alpha: float, method: str) -> tuple[float, float]:
         linear = self.linears[index]

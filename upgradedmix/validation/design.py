@@ -29,6 +29,8 @@ class Design:
     support: Bounds | None = None
     selection: Array | None = None
     """The probability with which each exact row was chosen to be measured, if they differ."""
+    unreached: float = 0.0
+    """The share of all rows whose probability is below that of every exact row."""
 
     @property
     def pairs(self) -> slice:
@@ -79,6 +81,19 @@ class Design:
                 f"Too few pairs: {purpose} needs at least {least} rows with both x and z, and "
                 f"there are {self.n_pairs}. Measure more units both ways, or give a kernel with "
                 "all its arguments and use estimator='mle'."
+            )
+
+    def require_unchosen_rows(self) -> None:
+        """Refuse unequally chosen pairs that stand for far more rows than there are."""
+        if self.selection is None or not np.ptp(weights := 1 / self.selection[self.pairs]):
+            return
+        rows, implied = self.n_pairs + self.n_indirect, self.paired_counts @ weights
+        error = np.sqrt(self.paired_counts @ (weights * (weights - 1)))
+        if implied > max(1.25 * rows, rows + 4 * error):
+            raise ValueError(
+                f"By selection_prob the pairs were chosen from about {implied:,.0f} rows, but only "
+                f"{rows:,} have an x. Keep the rows that were not chosen, or use "
+                "estimator='direct'. Survey weights cannot be given as selection_prob."
             )
 
     def problem(self, kernel: Kernel) -> Problem:

@@ -88,6 +88,9 @@ class Pooled(Estimator):
 
     def linearise(self, functional: Functional) -> Linear:
         linear = super().linearise(functional)
+        if functional.is_linear and not linear.influence(self.distribution.support).any():
+            reasons = (part.linearise(functional).reason for part in self.parts)
+            return replace(linear, reason=next(filter(None, reasons), None))
         if not functional.is_step:
             return linear
         limits = np.array([part.linearise(functional).limits for part in self.parts])
@@ -158,19 +161,25 @@ class Pooled(Estimator):
 
 
 class PooledAveraging(Averaging, Pooled):
+    @property
+    def has_labels(self) -> bool:
+        return all(part.has_labels for part in self.parts)
+
     def _group_means(self, functions: Sequence[Function]) -> Array:
         return np.array([part.means(functions) for part in self.parts])
 
     def means(self, functions: Sequence[Function]) -> Array:
         return self._shares @ self._group_means(functions)
 
+    def extrapolation(self, functions: Sequence[Function]) -> Array:
+        return self._shares @ [part.extrapolation(functions) for part in self.parts]
+
     def higher_moments(self, influence: Function) -> Array:
         moments = [part.higher_moments(influence) for part in self.parts]
         return np.sum(self._shares[:, None] ** [3, 4] * moments, axis=0)
 
-    @property
-    def error_variance(self) -> float:
-        return float(self._shares**3 @ [part.error_variance for part in self.parts])
+    def weight_sum(self, power: int) -> float:
+        return float(self._shares**power @ [part.weight_sum(power) for part in self.parts])
 
     @cached_property
     def anchor(self) -> Distribution:
