@@ -169,3 +169,18 @@ def test_a_quantile_with_under_three_values_beyond_it_has_an_interval_but_no_err
     assert res.nan_reasons.str.contains("too few observations").all()
     assert res.conf_int().notna().all(axis=None)
     assert res.bse["q10"] == pytest.approx(0.03 / stats.norm.pdf(stats.norm.ppf(0.1)), rel=0.1)
+
+
+def test_a_smooth_that_cuts_z_at_an_estimated_point_has_no_standard_error():
+    def whole_atoms(z, weights):
+        return weights @ (z * (z > z[np.cumsum(weights).searchsorted(0.8)])) / 0.2
+
+    def part_atoms(z, weights):
+        return np.diff(np.cumsum(weights).clip(0.8, 1), prepend=0.8) @ z / 0.2
+
+    z = np.random.default_rng(0).exponential(size=401)
+    res = UpgradedMixture(None, z, KERNEL).fit([fn.Smooth(whole_atoms), fn.Smooth(part_atoms)])
+    assert res.nan_reasons.index.tolist() == ["whole_atoms"] and "jumps" in res.nan_reasons.item()
+    # The influence of the mean beyond a quantile is the excess over that quantile.
+    excess = np.maximum(z - np.quantile(z, 0.8), 0) / 0.2
+    assert res.bse["part_atoms"] == pytest.approx(excess.std() / np.sqrt(len(z)), rel=1e-4)

@@ -140,7 +140,8 @@ class ModelFit:
 
     @property
     def optimality_gap(self) -> float:
-        return max(0.0, *(float(part.likelihood.solution.certificate.gap) for part in self.parts))
+        gaps = [part.likelihood.solution.certificate.gap for part in self.parts]
+        return float(np.max(gaps, initial=0.0))
 
     @property
     def mle_retvals(self) -> dict[str, Any]:

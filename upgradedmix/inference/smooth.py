@@ -1,12 +1,15 @@
 """Any smooth functional, differentiated numerically."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.linear import Function, Functional, Linear
@@ -15,12 +18,24 @@ from upgradedmix.routes.samples import spaced
 _EXACT_ATOMS = 2000
 _KNOTS = 400
 _NUDGE = 1e-6
+# The standard errors by which weights are tilted, and the share of the change that slopes may miss.
+_TILT, _MISSED = 4, 0.05
+_NODES, _LENGTHS = np.polynomial.legendre.leggauss(32)
+_JUMPS = (
+    "it jumps as the weights change, as when z is cut at an estimated quantile or mean; use "
+    "conf_int(method='bootstrap'), or count the atom at the cut in part"
+)
 
 
+@record
 class _SmoothLinear(Linear):
+    has_jumps: Callable[[], bool] = bool
+
     def factor(self, spread: float) -> tuple[float, str | None]:
         if spread == 0:
             return np.nan, "small changes in the weights do not move it, so it may not be smooth"
+        if self.has_jumps():
+            return np.nan, _JUMPS
         return super().factor(spread)
 
 
@@ -29,7 +44,8 @@ class Smooth(Functional):
     """``function(support, weights)``, which must be differentiable in the weights.
 
     The influence function is found by moving a little mass to one atom at a time. Past 2,000
-    atoms it is found at 400 or more of them and interpolated.
+    atoms it is found at 400 or more of them and interpolated. A function that jumps, as one that
+    cuts z at an estimated point does, gets NaN for its standard error; the bootstrap serves it.
     """
 
     function: Callable[[Array, Array], Any]
@@ -72,7 +88,33 @@ class Smooth(Functional):
                 found.append(_influence(slope, distribution))
             return found[0](z)
 
-        return _SmoothLinear(value, influence)
+        at = partial(self._at, support)
+        return _SmoothLinear(
+            value, influence, has_jumps=partial(_has_jumps, at, influence, distribution)
+        )
+
+
+def _has_jumps(at: Callable[[Array], float], influence: Function, fit: Distribution) -> bool:
+    """Whether slopes fail to add up to the change in ``at`` over tilts as large as sampling's."""
+    support, weights = fit.support, fit.weights
+    if support.dtype.kind not in "fiu":
+        return False
+    size = min(_TILT / np.sqrt(max(fit.counts.sum(), 1)), 0.5)
+    least = _MISSED * size * np.sqrt(weights @ np.square(influence(support)))
+    for axis in support.reshape(len(support), -1).T:
+        order, ranks = np.argsort(axis), np.empty(len(axis))
+        ranks[order] = np.cumsum(weights[order]) - weights[order] / 2
+        # One tilt moves the middle of z, and the other its spread.
+        for shape in np.cos(np.pi * ranks), np.cos(2 * np.pi * ranks) / 2:
+            tilt = size * weights * (shape - weights @ shape)
+            shares = np.append(_NODES + np.array([[-_NUDGE], [_NUDGE]]), [-1, 1])
+            # The function may be undefined so far from the fit.
+            with suppress(ValueError):
+                *nudged, first, last = (at(weights + share * tilt) for share in shares)
+                below, above = np.reshape(nudged, (2, -1))
+                if abs(last - first - (above - below) @ _LENGTHS / (2 * _NUDGE)) > least:
+                    return True
+    return False
 
 
 def _influence(slope: Callable[[Any], float], distribution: Distribution) -> Function:
@@ -91,7 +133,7 @@ def _influence(slope: Callable[[Any], float], distribution: Distribution) -> Fun
         knots = np.union1d(np.minimum(evenly, len(knots) - 1), spaced(len(knots), _KNOTS // 2))
     slopes = np.array([slope(atom) for atom in knots])
     for _ in range(30):
-        # Halve the intervals across which the influence jumps, as it does for a poverty rate.
+        # Halve the intervals across which the influence jumps, as it does at a fixed threshold.
         is_steep = np.abs(np.diff(slopes)) > 0.1 * np.ptp(slopes)
         steep = np.flatnonzero(is_steep & (np.diff(knots) > 1))
         if not len(steep):
