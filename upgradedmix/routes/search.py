@@ -58,7 +58,8 @@ class Search:
             homes = _homes(rows, bounds)
             edges = far = homes[:0]
             if kernel.normal_precision is None:
-                lattice = Lattice.around(*kernel.search_seeds(rows.x, bounds), bounds)
+                seeds, widths = kernel.search_seeds(rows.x, bounds)
+                lattice = Lattice.around(seeds, widths, bounds)
             else:
                 lattice = NormalLattice.covering(homes, kernel.normal_precision, bounds)
         else:
