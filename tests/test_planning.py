@@ -98,3 +98,9 @@ def test_the_few_sharpest_rows_count_in_the_variance_of_a_probability():
     expected = np.sum(squares / information) + (0.25 - squares.sum()) / n
     found = efficient_variance(fn.Cdf(0.0), stats.norm(), kernels.Normal(scales), m, n)
     assert found == pytest.approx(expected, rel=0.01)
+
+
+def test_a_few_rows_of_extreme_scale_leave_the_variance_of_a_mean():
+    scales = np.append([1e-9, 1e6], np.linspace(0.3, 1, 998))
+    found = efficient_variance("z", stats.norm(), kernels.Normal(scales), 1000, 50)
+    assert found == pytest.approx(1 / (50 + np.sum(1 / (1 + scales**2))), rel=2e-3)

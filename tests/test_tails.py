@@ -1,5 +1,7 @@
 """Intervals for tails that lie beyond the fitted atoms, or beyond a default support."""
 
+import math
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -83,4 +85,14 @@ def test_an_empty_band_is_not_certain():
     assert "narrow band" in res.nan_reasons["narrow"]
     table = {"x": np.append(x, z), "z": np.append(x * np.nan, z), "g": np.arange(150) % 2}
     groups = UpgradedMixture.from_formula("x ~ z", table, kernel, by="g")
-    assert list(groups.fit(bands, method="newton").pooled().nan_reasons.index) == ["narrow"]
+    pooled = groups.fit(bands, method="newton").pooled()
+    assert_allclose(pooled.conf_int(), [[0, no_events(150)]] * 2, rtol=0.05)
+
+
+def test_a_function_need_not_be_defined_beyond_the_support():
+    def huge(z):
+        return np.array([math.exp(value) > 1e10 for value in z])
+
+    z = np.random.default_rng(0).uniform(0, 20, 60)
+    res = UpgradedMixture(z[:40], z[40:], kernels.Normal(0.5), support=(0, 20)).fit(huge)
+    assert res.params.item() == res.bse.item() == 0

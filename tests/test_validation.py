@@ -676,3 +676,26 @@ def test_an_interval_allows_for_slips_that_no_pair_has_shown():
     assert res.params["mean"] - z.mean() > 3 * res.bse["mean"]
     assert_allclose(res.t_test((np.eye(4), low)).pvalue, 0.05)
     assert res.t_test("double - mean = 70").sd == pytest.approx(res.t_test("mean = 70").sd)
+
+
+def test_one_value_among_zeros_does_not_make_z_binary():
+    rng = np.random.default_rng(0)
+    z = np.append([0.05] + [0] * 29, (rng.random(970) < 0.05) * rng.exponential(10, 970))
+    x = z + rng.normal(0, 0.5, 1000)
+    model = UpgradedMixture(x[30:], None, kernels.Normal(0.5), pairs=(x[:30], z[:30]))
+    res = model.fit("z", estimator="assisted", tol=0.1)
+    assert res.conf_int().iloc[0, 1] > res.params.item() + 2 * res.bse.item() > 0.05
+
+
+def test_rounding_the_probabilities_of_the_measured_rows_changes_nothing():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=600)
+    x = z + rng.normal(0, 0.3, 600)
+    chance = np.where(x > 1, 0.4, 1 / 15)
+    measured = rng.random(600) < chance
+    table = pd.DataFrame({"x": x, "z": np.where(measured, z, np.nan)})
+    exact, rounded = (
+        UpgradedMixture.from_formula("x ~ z", table, TRUE, selection_prob=p).fit("z", tol=0.1)
+        for p in (chance, np.where(measured, chance.round(4), chance))
+    )
+    assert_allclose(rounded.bse, exact.bse, rtol=1e-3)

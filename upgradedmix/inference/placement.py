@@ -20,6 +20,7 @@ from upgradedmix.routes.base import Functions
 from upgradedmix.routes.samples import distinct, spaced
 
 _PROBES = 512
+_RADII = np.append(1.15 ** np.arange(12), [7, 10, 30, 1e3])
 _LOST = (
     "its function has one value wherever it was tried, so no profile can move mass to where it "
     "differs; if it marks a narrow band, widen that"
@@ -72,7 +73,7 @@ class Placement:
             centre, reach = self.hull.mean(axis=0), np.ptp(self.hull, axis=0) / 2
             rays = np.array(list(product((-1, -0.5, 0, 0.5, 1), repeat=len(centre))))
             rays = rays[np.abs(rays).max(axis=1) == 1] * np.where(reach > 0, reach, 1.0)
-            return np.concatenate([points, *(centre + rays * k for k in (1, 1.5, 3, 30, 1e3))])
+            return np.concatenate([points, *(centre + rays * k for k in _RADII)])
         points = points[np.isfinite(points)] if np.isfinite(points).any() else np.zeros(1)
         low, high = points[[0, -1]]
         outward = (high - low or max(abs(high), 1.0)) * np.geomspace(1e-3, 1e3, _PROBES)
@@ -102,8 +103,8 @@ class Placement:
             return False
         if linear.reason or linear.twins or function(support[spaced(len(support), 32)]).any():
             return False
-        # A table of values for a discrete z has none for other points.
-        with suppress(LookupError, ValueError), np.errstate(all="ignore"):
+        # The user's function need not be defined between a discrete z's values, or out of bounds.
+        with suppress(Exception), np.errstate(all="ignore"):
             places = support, self.decode(self.far_probes), self.decode(self._around)
             return not any(function(z).any() for z in places)
         return False

@@ -87,7 +87,8 @@ class Study:
         )
         if self.selection is None or self.x_selection is None:
             return design
-        rows = self.x.counts @ (self.x_selection < self.selection.min(initial=1))
+        # By degrees, so that a probability that differs only by rounding changes nothing.
+        rows = self.x.counts @ np.fmax(1 - self.x_selection / self.selection.min(initial=1), 0)
         return replace(design, unreached=rows / (design.n_direct + design.n_indirect))
 
     def split(self, codes: Array) -> list[tuple[Study, Array]]:

@@ -25,6 +25,8 @@ from upgradedmix.routes.samples import Direct, Rows, distinct, tally
 
 # Over the number of strata allowed, this is the width of a panel in the logarithm of a scale.
 _LOG_RANGE = 48
+# A few rows that are sharper than the rest by more than this would need most of the nodes in x.
+_OUTLYING = 8
 
 
 @dataclass(frozen=True)
@@ -136,8 +138,9 @@ class Kernel(Density):
         typical = Direct(values.reshape(len(values), -1), totals)
         if len(values) > most and tuple(per_row) == self.row_arguments[:1] and np.any(values % 1):
             # What rows tell of z is smooth in the logarithm of a scale, so few nodes will do.
-            logs = np.log(values) - np.log(values[0])
-            rule = Panels.of_width(logs, _LOG_RANGE / most).rule(totals)
+            low, high = typical.thinned(most).points[[0, -1], 0] * [1 / _OUTLYING, _OUTLYING]
+            values, totals = tally(values.clip(low, high), totals)
+            rule = Panels.of_width(np.log(values / values[0]), _LOG_RANGE / most).rule(totals)
             typical = Direct(values[0] * np.exp(rule.nodes[:, None]), rule.weights)
         typical = typical.thinned(most)
         return [

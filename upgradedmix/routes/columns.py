@@ -91,6 +91,9 @@ class Columns:
 
         If ``rough``, a large matrix is held in single precision.
         """
+        if len(points) * len(self.x) > MAX_ENTRIES:
+            # Even the pattern of so many entries would be large, so an estimate refuses first.
+            refuse_above(MAX_ENTRIES, len(self.x), len(points), self.entries(points))
         pattern = self._pattern(points)
         entries = _entries(pattern)
         if rough and _FEW_ENTRIES < entries <= MAX_STORED:
@@ -223,7 +226,7 @@ def _pieces(lines: int, rows: int) -> Iterator[tuple[slice, slice]]:
             yield slice(top, top + height), slice(left, left + width)
 
 
-def refuse_above(limit: float, rows: int, points: int, entries: int | None = None) -> None:
+def refuse_above(limit: float, rows: int, points: int, entries: float | None = None) -> None:
     if (rows * points if entries is None else entries) > limit:
         raise ValueError(
             f"This kernel needs the likelihood of {rows:,} distinct rows at {points:,} support "

@@ -14,11 +14,12 @@ from upgradedmix.routes.base import within
 from upgradedmix.routes.samples import tally
 from upgradedmix.validation.averaging import Averaging
 from upgradedmix.validation.controls import Controls
-from upgradedmix.validation.design import MIN_PAIRS, Design, as_columns
+from upgradedmix.validation.design import Design, as_columns
 
 _RIDGE = 20.0
 """The prior precision of a control's coefficient."""
 _ENTRIES = 1 << 19
+_RECURS = 3
 _MARGIN = 0.5
 """The pairs vouch for reports up to this share of their range beyond them."""
 
@@ -72,7 +73,20 @@ class Assisted(Averaging):
 
     @property
     def _is_binary(self) -> bool:
-        return len(self.exact.weights) == 2 and self.n_direct >= MIN_PAIRS
+        # A lone value beside many zeros may be one of many that z can take.
+        counts = self.exact.counts
+        return len(counts) == 2 and counts.min() >= _RECURS and not self._far.any()
+
+    @cached_property
+    def _far(self) -> Array:
+        """Marks the nodes of the reports for which no pair vouches."""
+        if self._controls is None:
+            return np.zeros(0, dtype=bool)
+        low, middle, high = np.quantile(self._design.paired_x, [0, 0.5, 1], axis=0)
+        sides = np.array([middle - low, high - middle]) + (high - low) / 20 + np.finfo(float).tiny
+        # A long side of the pairs is expected to go on further.
+        below, above = _MARGIN * (high - low) * np.sqrt(sides / sides.min(axis=0))
+        return ~within(self._controls.nodes, (low - below, high + above))
 
     @property
     def reference(self) -> Distribution:
@@ -193,13 +207,9 @@ class Assisted(Averaging):
         return regression.level + self._correction(regression)
 
     def extrapolation(self, functions: Sequence[Function]) -> Array:
-        controls, x = self._controls, self._design.paired_x
-        if controls is not None:
-            margin = _MARGIN * np.ptp(x, axis=0)
-            far = ~within(controls.nodes, (x.min(axis=0) - margin, x.max(axis=0) + margin))
-            if far.any():
-                return self._regress(functions).control @ (self._every_x * far)
-        return np.zeros(len(functions))
+        if not self._far.any():
+            return np.zeros(len(functions))
+        return self._regress(functions).control @ (self._every_x * self._far)
 
     def _inflation(self, controls: Controls) -> float:
         """Make up for the degrees of freedom that the controls take from the residuals."""

@@ -30,7 +30,7 @@ class Design:
     selection: Array | None = None
     """The probability with which each exact row was chosen to be measured, if they differ."""
     unreached: float = 0.0
-    """The share of all rows whose probability is below that of every exact row."""
+    """The share of all rows with a lower probability than any exact row, each by its shortfall."""
 
     @property
     def pairs(self) -> slice:

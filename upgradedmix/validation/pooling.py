@@ -88,9 +88,6 @@ class Pooled(Estimator):
 
     def linearise(self, functional: Functional) -> Linear:
         linear = super().linearise(functional)
-        if functional.is_linear and not linear.influence(self.distribution.support).any():
-            reasons = (part.linearise(functional).reason for part in self.parts)
-            return replace(linear, reason=next(filter(None, reasons), None))
         if not functional.is_step:
             return linear
         limits = np.array([part.linearise(functional).limits for part in self.parts])
