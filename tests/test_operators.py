@@ -12,6 +12,7 @@ from upgradedmix.kernels._quadrature import between, edges_around
 from upgradedmix.operators import base
 from upgradedmix.operators.base import Curvature, Information
 from upgradedmix.operators.boxes import box_labels
+from upgradedmix.operators.factor import frontal_inverse
 from upgradedmix.operators.gauss import gauss_rules
 from upgradedmix.operators.grams import KeptGrams
 from upgradedmix.operators.laplace import LaplaceOperator
@@ -301,3 +302,11 @@ def test_a_kept_gram_matrix_follows_the_rows_that_drift():
         first = gram if first is None else first
         ratios = linalg.eigvalsh(gram, block * rows @ block.T)
         assert gram is first and np.abs(ratios - 1).max() < 0.03
+
+
+def test_a_last_block_without_lines_is_factored_in_silence(capfd):
+    root = np.random.default_rng(0).normal(size=(70, 90))
+    blocks = [(np.arange(70), root @ root.T), (np.arange(0), np.empty((0, 0)))]
+    solved = frontal_inverse(blocks, np.ones(70))(np.ones(70))
+    np.testing.assert_allclose(solved @ (root @ root.T + np.eye(70)), 1)
+    assert not any(capfd.readouterr())

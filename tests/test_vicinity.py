@@ -14,6 +14,7 @@ KERNELS = {
     "by row": kernels.Normal(np.random.default_rng(1).uniform(0.3, 1, M)),
     "laplace": kernels.Laplace(0.4),
     "triangular": kernels.Additive(stats.triang(0.5, -1, 2)),
+    "shifted uniform": kernels.ShiftedUniform(),
     "gamma": kernels.Gamma(90_000),
 }
 

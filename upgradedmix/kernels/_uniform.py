@@ -85,7 +85,7 @@ class ShiftedUniform(UniformKernel):
 
     rules: ClassVar[dict[str, Rule]] = {"width": POSITIVE}
     width: Argument
-    located = False
+    located, is_local = False, True
     # A continuous x leaves them far shorter than a standard error.
     has_stretches = False
 

@@ -132,7 +132,8 @@ def _fronts(blocks: list[Gram], done: int, finished: list[int]) -> list[_Front]:
     fronts, waiting, carried = [], [], np.empty(0, dtype=int)
     for index, (block, ready) in enumerate(zip(blocks, finished, strict=True)):
         waiting.append(block)
-        if ready - done < _PIVOTS and index + 1 < len(blocks):
+        # Thinning can leave the last blocks no lines, and LAPACK objects to an empty factor.
+        if ready - done < (_PIVOTS if index + 1 < len(blocks) else 1):
             continue
         in_play = np.unique(np.concatenate([carried, *(lines for lines, _ in waiting)]))
         gram = np.zeros((len(in_play), len(in_play)))

@@ -68,6 +68,11 @@ class Density(ABC):
         return self.width is not None
 
     @property
+    def is_local(self) -> bool:
+        """Whether each row's likelihood is known to lie near one z."""
+        return self.located
+
+    @property
     def has_one_peak(self) -> bool:
         """Whether each row's likelihood is known to fall away from `locate`."""
         return bool(np.isfinite(self.reach) or self.shifts)
@@ -91,7 +96,7 @@ class Density(ABC):
         return self.width
 
     def stabilise(self, z: Array) -> Array:
-        """Return a scalar z on the scale where the kernel's width is 1 everywhere."""
+        """Return z on the scale where the kernel's width is 1 everywhere."""
         return z / self.width
 
     def destabilise(self, position: Array) -> Array:
@@ -99,7 +104,7 @@ class Density(ABC):
         return position / self.stabilise(np.ones(1))
 
     def row_position(self, x: Array) -> Array:
-        """Return a scalar x on the scale where the kernel's width is 1 everywhere."""
+        """Return x on the scale where the kernel's width is 1 everywhere."""
         return self.stabilise(self.locate(x))
 
     def neighbourhood(self, x: Array, drop: Array) -> tuple[Array, Array]:

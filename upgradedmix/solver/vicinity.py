@@ -55,8 +55,8 @@ class Vicinities:
     def around(self, functions: Functions, edges: Array) -> Vicinity | None:
         """Return a window that serves ``functions``, which jump between their sorted ``edges``."""
         route = self._route
-        is_local = route.rows.kernel.located and route.grid is None and not route.is_reduced
-        if not (is_local and edges.ndim == 1 and len(edges)):
+        can_be_cut = route.rows.kernel.is_local and route.grid is None and not route.is_reduced
+        if not (can_be_cut and edges.ndim == 1 and len(edges)):
             return None
         first, last = (self._atoms.searchsorted(edges[[0, -1]]) // _PLAY).tolist()
         if (first, last) not in self._found:
