@@ -12,7 +12,9 @@ from upgradedmix.operators.octaves import OctaveOperator
 from upgradedmix.operators.separable import SeparableOperator
 from upgradedmix.operators.tiled import Tile, TiledOperator
 from upgradedmix.routes import core
+from upgradedmix.routes.climb import newton_climb
 from upgradedmix.routes.columns import Use
+from upgradedmix.routes.local import Local
 from upgradedmix.routes.nearest import nearest_allowed
 from upgradedmix.routes.quickest import columns_of
 
@@ -166,3 +168,21 @@ def test_correlated_noise_gives_the_fit_of_whitened_data():
     plain = UpgradedMixture(x @ whiten, z @ whiten, kernels.MultivariateNormal(np.eye(2))).fit()
     assert res.llf == pytest.approx(plain.llf + 450 * np.linalg.slogdet(whiten)[1], abs=1e-5)
     np.testing.assert_allclose(res.params[:2] @ whiten, plain.params[:2], atol=1e-5)
+
+
+@pytest.mark.parametrize("precision", [None, correlated(3, 0.99).normal_precision])
+def test_a_climb_within_a_box_ends_at_the_top_of_a_slanted_ridge(precision):
+    rng, bounds = np.random.default_rng(0), (np.zeros(3), np.ones(3))
+    width = 1.0 if precision is None else precision[0, 0] ** -0.5
+    root, centre = rng.normal(size=(3, 3)) * [[3], [1], [0.3]], np.array([0.5, 1.3, 0.4])
+
+    def expand(points, _):
+        residuals = (points - centre) @ root.T
+        hessian = np.tile(-(width**2) * root.T @ root, (len(points), 1, 1))
+        heights = -np.vecdot(residuals, residuals) / 2
+        return Local(heights, -width * residuals @ root, hessian, precision)
+
+    top = optimize.lsq_linear(root, root @ centre, bounds, "bvls")
+    starts = np.clip(top.x + 0.1 * rng.normal(size=(30, 3)), *bounds)
+    _, heights = newton_climb(expand, starts, np.full((30, 3), width), bounds, -top.cost, 200)
+    np.testing.assert_allclose(heights, -top.cost, rtol=1e-6)

@@ -8,6 +8,8 @@ from upgradedmix._typing import Array, Bounds
 from upgradedmix.routes.local import Local, directions
 from upgradedmix.routes.nearest import nearest_allowed
 
+_LEAST = 1e-5
+
 
 def newton_climb(
     expand: Callable[[Array, Array], Local],
@@ -31,13 +33,14 @@ def newton_climb(
         local = expand(trial[active].reshape(-1, *shape), widths[active])
         slope, curvatures, axes = local.principal(trial[active], bounds)
         along = np.vecdot(axes.mT, slope[:, None])
-        step = along / (np.maximum(-curvatures, np.abs(along) / radius[active, None]) + 1e-300)
+        stiffness = np.maximum(-curvatures, np.abs(along) / radius[active, None]) + 1e-300
+        step = along / stiffness
         better = local.heights > heights[active]
         rose, fell = active[better], active[~better]
         gain = np.where(better, np.vecdot(along, step), heights[active] - local.heights)
         best[rose], heights[rose] = trial[rose], local.heights[better]
         moved = trial[rose] + widths[rose] * np.vecdot(axes[better], step[better, None])
-        trial[rose] = nearest_allowed(moved, bounds, local.precision)
+        trial[rose] = _kept_within(moved, bounds, widths[rose], axes[better], stiffness[better])
         trial[fell] = best[fell] + (trial[fell] - best[fell]) / 4
         radius[active] *= np.where(better, 1.5, 0.25)
         enough = 1e-13 * level + 1e-3 * np.abs(heights[active] - level)
@@ -45,6 +48,23 @@ def newton_climb(
         if not len(active):
             break
     return best.reshape(starts.shape), heights
+
+
+def _kept_within(
+    ends: Array, bounds: Bounds, widths: Array, axes: Array, stiffness: Array
+) -> Array:
+    """Return the allowed tops of the quadratics with this ``stiffness``, which peak at ``ends``.
+
+    A step that is merely clipped need not rise, and the climb would end short of the peak.
+    """
+    clipped = ends.clip(*bounds)
+    if ends.shape[1] == 1 or np.array_equal(ends, clipped):
+        return clipped
+    give = 1 / (stiffness / stiffness.max(axis=1, keepdims=True) + _LEAST)
+    # A coordinate that presses against a bound has no part in any axis.
+    spread = (axes * give[:, None]) @ axes.mT + _LEAST * np.eye(ends.shape[1])
+    precision = np.linalg.inv(spread) / (widths[:, None] * widths[:, :, None])
+    return nearest_allowed(ends, bounds, precision)
 
 
 def compass_climb(
