@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ import pandas as pd
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from upgradedmix._progress import progress_bar
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.inference.band import band
 from upgradedmix.inference.distribution import Distribution, mixed
@@ -30,7 +31,7 @@ from upgradedmix.validation.groups import GroupedEstimates
 from upgradedmix.validation.pooling import pooled
 
 
-@dataclass(frozen=True)
+@record
 class ModelFit:
     """What all results on one fit share. `FitFacts` documents its attributes."""
 

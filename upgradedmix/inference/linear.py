@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 
@@ -14,7 +15,7 @@ type Average = Callable[[Function], float]
 """Gives an estimate of the mean of a function of z."""
 
 
-@dataclass(frozen=True)
+@record
 class Piecewise:
     """A function of a scalar z that is a low polynomial between its ``cuts``.
 
@@ -47,7 +48,7 @@ def cuts_of(functions: Sequence[Function]) -> Array | None:
     return np.sort(np.concatenate(known)) if len(known) == len(functions) else None
 
 
-@dataclass(frozen=True)
+@record
 class Jumps:
     """The sorted ``places`` at which a profile likelihood jumps."""
 
@@ -58,7 +59,7 @@ class Jumps:
     """In no order, other places at which it may jump, by less."""
 
 
-@dataclass(frozen=True)
+@record
 class Linear:
     """A functional near one distribution."""
 

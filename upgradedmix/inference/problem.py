@@ -1,11 +1,12 @@
 """Two checked samples and their kernel, in the form that is solved."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.kernels import Kernel
 from upgradedmix.routes.base import Route
@@ -16,7 +17,7 @@ from upgradedmix.routes.samples import Direct, Rows, distinct, joined_counts, ta
 _FEW_POINTS = 300
 
 
-@dataclass(frozen=True)
+@record
 class Problem:
     """Points here are *coded*: less ``origin``, or for categories the positions of labels."""
 

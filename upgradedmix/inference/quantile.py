@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.linear import Function, Jumps, Linear, Piecewise
@@ -20,7 +21,7 @@ from upgradedmix.inference.variables import (
 _CLEAR_OF_ZERO = 1.645
 
 
-@dataclass(frozen=True)
+@record
 class _QuantileLinear(Linear):
     """``influence`` is that of the distribution function at the quantile."""
 

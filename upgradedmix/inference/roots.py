@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.inference.linear import Jumps
 
@@ -28,7 +29,7 @@ class _Tolerance(NamedTuple):
 _SMOOTH, _JUMPING = _Tolerance(2e-3, 1e-5, 1e6), _Tolerance(5e-3, 0.03, 30)
 
 
-@dataclass(frozen=True)
+@record
 class _Trial:
     at: float
     root: float

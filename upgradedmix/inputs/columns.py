@@ -1,6 +1,6 @@
 """Reads one argument as floats, with NaN for missing values."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,11 +8,12 @@ import pandas as pd
 
 from upgradedmix._messages import listing, refuse_rows
 from upgradedmix._names import Names, names_on, positions
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.routes.samples import ones
 
 
-@dataclass(frozen=True)
+@record
 class Column:
     """The values of one argument: numbers, or the positions of labels."""
 

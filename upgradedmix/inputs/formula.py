@@ -1,6 +1,5 @@
 """Splits a table into indirect rows, direct rows and pairs, by a formula ``x ~ z``."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import pandas as pd
 from patsy import EvalEnvironment, Term
 
 from upgradedmix._messages import listing, refuse_rows
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.inputs.columns import aligned, as_numbers, read_counts
 from upgradedmix.inputs.labels import refuse_slips
@@ -36,7 +36,7 @@ from upgradedmix.inputs.terms import (
 from upgradedmix.kernels import Kernel, MultivariateNormal
 
 
-@dataclass(frozen=True)
+@record
 class Split:
     """The arguments of `UpgradedMixture` that a formula stands for."""
 
@@ -59,7 +59,7 @@ class Split:
     """The labels of each ordered column behind x."""
 
 
-@dataclass(frozen=True)
+@record
 class _Side:
     present: Array
     values: pd.DataFrame

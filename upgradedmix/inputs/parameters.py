@@ -13,6 +13,7 @@ from patsy import EvalEnvironment
 
 from upgradedmix._messages import listing
 from upgradedmix._names import Names, in_order
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.inference.functionals import Cdf, Corr, Mean, Std
 from upgradedmix.inference.linear import Functional
@@ -26,7 +27,7 @@ from upgradedmix.kernels import Kernel
 type Parameters = list[tuple[str, Functional]]
 
 
-@dataclass(frozen=True)
+@record
 class Variables:
     """What z is called in a functional formula."""
 

@@ -1,12 +1,13 @@
 """The checked data of one model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from upgradedmix._messages import refuse_rows
 from upgradedmix._names import Names
+from upgradedmix._records import record
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.inputs.columns import Column, by_row
 from upgradedmix.kernels import Kernel
@@ -15,7 +16,7 @@ from upgradedmix.routes.samples import are_ones, joined_counts, ones
 from upgradedmix.validation.design import Design
 
 
-@dataclass(frozen=True)
+@record
 class Sample:
     column: Column
     counts: Array
@@ -35,14 +36,14 @@ class Sample:
         return round(float(self.counts.sum()))
 
 
-@dataclass(frozen=True)
+@record
 class Reduced(Sample):
     """A few checked rows, with fractional counts, that have the likelihood of very many."""
 
     dropped: int
 
 
-@dataclass(frozen=True)
+@record
 class Study:
     """Rows with only x, rows with only z, and both sides of the rows that have both."""
 

@@ -1,6 +1,5 @@
 """Reads the arguments of ``from_formula`` that give one value for each row of its table."""
 
-from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from upgradedmix._messages import listing, refuse_rows
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.inputs.columns import Column, aligned, as_numbers
 from upgradedmix.inputs.labels import refuse_slips, tidy
@@ -16,7 +16,7 @@ from upgradedmix.kernels import Kernel
 MAX_GROUPS = 10_000
 
 
-@dataclass(frozen=True)
+@record
 class Grouping:
     """The variable ``name`` has, in each row, the label at that position of ``labels``."""
 

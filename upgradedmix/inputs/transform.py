@@ -1,17 +1,17 @@
 """Reads a user's function of the parameters."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from upgradedmix._messages import listing
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 
 
-@dataclass(frozen=True)
+@record
 class Transform:
     """``func``, as a map from the values of the parameters ``inputs`` to an array."""
 

@@ -1,19 +1,19 @@
 """Checks and descriptions of a kernel's arguments."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from upgradedmix._messages import refuse_rows
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 
 type Argument = Any
 """A number, one number per row, or in a formula model the name of a column."""
 
 
-@dataclass(frozen=True)
+@record
 class Rule:
     """What an argument must be. A single row may also take one of the values ``limits``."""
 

@@ -3,12 +3,12 @@
 import inspect
 from annotationlib import Format
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from upgradedmix._messages import refuse_rows
+from upgradedmix._records import record
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.kernels._arguments import Argument, Rule, brief
 from upgradedmix.kernels._bins import Bins, quantile_edges
@@ -29,7 +29,7 @@ _LOG_RANGE = 48
 _OUTLYING = 8
 
 
-@dataclass(frozen=True)
+@record
 class Fault:
     """Rows that a kernel cannot accept: what is wrong with them, and what to do."""
 

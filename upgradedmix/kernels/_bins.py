@@ -1,18 +1,18 @@
 """Partitions of the values of x, for the specification test."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.routes.samples import tally
 
 _SAMPLED_ROWS = 50_000
 
 
-@dataclass(frozen=True)
+@record
 class Bins:
     index: Callable[[Array], Array]
     """Maps x to its bin."""
