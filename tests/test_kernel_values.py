@@ -139,3 +139,16 @@ def test_a_named_column_and_dropped_rows_keep_arguments_aligned(kernel, column):
         UpgradedMixture.from_formula("x ~ z", table, kernel(column)),
     ):
         assert model.fit(method="newton").llf == pytest.approx(plain.llf, abs=1e-8)
+
+
+@pytest.mark.parametrize("df", [0.3, 2.5, 4, 100, 1e4])
+def test_many_rounded_t_probabilities_at_once_are_scipys(df):
+    z = np.append(np.sinh(np.linspace(-30, 0, 5000)), -np.inf)
+    upper, lower = stats.t.sf(-0.6 - 2 * z, df), stats.t.sf(0.6 - 2 * z, df)
+    kernel = kernels.Rounded(kernels.StudentT(0.5, df), 0.6)
+    below, is_normal = kernel.cdf(np.zeros(1), -z), upper > 1e-290
+    assert np.all(below[~is_normal] < 2e-290)
+    np.testing.assert_allclose(np.log(below[is_normal]), np.log(upper[is_normal]), rtol=1e-14)
+    exact = (upper > 1.001 * lower) & (lower > 1e-290)
+    found = kernel.logpdf(np.zeros(1), z[:-1])[exact[:-1]]
+    np.testing.assert_allclose(found, np.log((upper - lower)[exact]), rtol=0, atol=1e-9)

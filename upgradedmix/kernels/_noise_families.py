@@ -9,6 +9,7 @@ from upgradedmix._typing import Array, Bounds
 from upgradedmix.kernels._arguments import POSITIVE, Argument, Rule
 from upgradedmix.kernels._location import support_without_outliers
 from upgradedmix.kernels._noise import NoiseKernel
+from upgradedmix.kernels._t_table import t_logcdf
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.laplace import LaplaceOperator
 from upgradedmix.routes.base import Route
@@ -182,8 +183,7 @@ class StudentT(NoiseKernel):
         return first, weight - first * first * (2 / (self.df + 1))
 
     def noise_logcdf(self, noise: Array) -> Array:
-        with np.errstate(divide="ignore"):
-            return np.log(special.stdtr(self.df, noise))
+        return t_logcdf(self.df, noise)
 
     def draw_noise(self, size: int, rng: np.random.Generator) -> Array:
         return rng.standard_t(self.df, size)

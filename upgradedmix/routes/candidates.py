@@ -156,7 +156,7 @@ class CandidateRoute(Route):
         points, heights = peaks.points, peaks.heights
         if len(points) > _RUN**2:
             cuts = points.searchsorted(np.append(tilt.edges, tilt.bounds)) + np.array([[0], [1]])
-            starts = np.union1d(np.arange(0, len(points), _RUN), cuts[cuts < len(points)])
+            starts = union(np.arange(0, len(points), _RUN), cuts[cuts < len(points)])
             sizes, tops = np.diff(starts, append=len(points)), np.maximum.reduceat(heights, starts)
             # Between its jumps the cost is least at one end of so short a run.
             tops = np.maximum(

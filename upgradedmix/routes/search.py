@@ -9,6 +9,7 @@ from upgradedmix._messages import listing
 from upgradedmix._records import record
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.base import Operator
+from upgradedmix.operators.runs import heaviest
 from upgradedmix.routes.base import ImpossibleRows, Peaks, Tilt
 from upgradedmix.routes.climb import compass_climb, newton_climb
 from upgradedmix.routes.columns import Columns, Use, likeliest
@@ -138,8 +139,8 @@ class Search:
         if self.rows.kernel.smooth:
             found = self.climb(dual, total, self._approached(dual, total, points[summits], atoms))
             if hasty and found.heights.max(initial=0) > (1 + STAGE_TOL) * total:
-                return replace(found, complete=False)
-            return self._with_hidden(dual, total, heights, found)
+                return replace(self._highest_apart(found), complete=False)
+            return self._highest_apart(self._with_hidden(dual, total, heights, found))
         starts = np.concatenate([points[summits], atoms])
         if hasty and self.corners.beat_climbing(len(starts)):
             corners = self.corners.peaks(dual, total)
@@ -184,6 +185,10 @@ class Search:
         """Return one of each group of ``points`` that have run together."""
         labels = self.lattice.groups(points, COLLISION)
         return points[np.unique(labels, return_index=True)[1]]
+
+    def _highest_apart(self, peaks: Peaks) -> Peaks:
+        kept = heaviest(self.lattice.groups(peaks.points, COLLISION), peaks.heights)
+        return Peaks(peaks.points[kept], peaks.heights[kept])
 
     def _approached(self, dual: Array, total: float, starts: Array, atoms: Array) -> Array:
         """Return ``atoms``, and the ``starts`` after a climb on a rough D if there is one."""
