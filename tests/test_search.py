@@ -6,6 +6,8 @@ from scipy import stats
 
 from upgradedmix import UpgradedMixture, kernels
 from upgradedmix.routes import lattice
+from upgradedmix.routes.columns import Columns
+from upgradedmix.routes.derivatives import expansion
 
 
 def highest(density, x, res, points):
@@ -52,3 +54,12 @@ def test_a_peak_far_from_every_row_is_found_under_correlated_noise():
     first, second, third = stats.norm.pdf(x.T[:, None] - np.arange(-7, 7, 0.1)[:, None])
     found = max(((second * line * dual) @ third.T).max() for line in first)
     assert res.converged and found <= 805 * (1 + 1e-8)
+
+
+def test_the_curvature_of_a_vector_keeps_its_digits_far_from_the_other_points():
+    x, apart = np.array([[0.0, 0.0], [1.0, 0.0], [3e8, -7e8]]), np.array([0.5, 0.25])
+    kernel = kernels.MultivariateNormal(np.eye(2))
+    columns = Columns(kernel, x, kernel.logpdf(x, x))
+    local = expansion(columns, x + apart, np.ones((3, 2)), (-np.inf, np.inf)).local(np.ones(3))
+    expected = np.exp(-apart @ apart / 2) * (np.outer(apart, apart) - np.eye(2))
+    np.testing.assert_allclose(local.hessian[2], expected, rtol=1e-6)

@@ -18,6 +18,8 @@ from upgradedmix.routes.columns import Columns
 from upgradedmix.routes.convolved import ConvolvedColumns
 from upgradedmix.routes.local import Local, Stencil, differenced
 
+_FAR = 1e5
+
 type Extension = Callable[[Array], Lines | SlopedOperator]
 """Given (lines, d, d) steps in z, one a column, returns the lines and their rises over each."""
 
@@ -152,14 +154,25 @@ class _Normal(Expansion):
     def _summed(self, tiles: Iterable[Tile], dual: Array) -> Local:
         places, widths = self._places, self._widths
         moments = np.zeros((len(places), 1 + len(self._precision) + self._precision.size))
-        for tile in tiles:
-            rows, zeroth = self._rows.take(tile.rows, axis=1), dual[None, tile.rows]
-            first = rows * zeroth
-            powers = np.concatenate([zeroth, first, *(first * rows[:, None])])
-            moments[tile.lines] += tile.block @ powers.T
+        # So far from the middle, only moments about the point itself keep the curvature.
+        is_far = np.abs(places * widths).max(axis=1) > _FAR
+        for lines, own, block in tiles:
+            rows = self._rows.take(own, axis=1)
+            sums = block @ _powers(rows, dual[own]).T
+            if (far := is_far[lines]).any():
+                apart = rows[:, None] - places[lines[far]].T[..., None]
+                sums[far] = _powers(apart, block[far] * dual[own]).sum(axis=2).T
+            moments[lines] += sums
+        places = np.where(is_far[:, None], 0.0, places)
         heights, first, second = np.split(moments, [1, 1 + places.shape[1]], axis=1)
         slope = first - heights * places
         hessian = second.reshape(-1, *self._precision.shape) - heights[..., None] * self._precision
         hessian -= places[:, :, None] * first[:, None] + slope[:, :, None] * places[:, None]
         hessian *= widths[:, :, None] * widths[:, None]
         return Local(heights[:, 0], slope * widths, hessian, self._precision)
+
+
+def _powers(vectors: Array, weights: Array) -> Array:
+    """Stack ``weights``, and their products with one and two coordinates of ``vectors``."""
+    first = vectors * weights
+    return np.concatenate([weights[None], first, *(first * vectors[:, None])])

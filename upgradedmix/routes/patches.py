@@ -16,7 +16,7 @@ _FEW_ROWS, _MANY_ROWS = 400, 3000
 # A cell with so few rows is likely to hold a free atom, and one in so many of the others.
 _LONELY = 8
 # The entries among its own rows and atoms that a tile's calls are worth.
-_TILE_COST = 5e4
+_TILE_COST = 2e4
 _LONGEST = 8000
 
 
