@@ -1,11 +1,14 @@
 """The paper's efficient covariance, from the expected information."""
 
+import copy
+from dataclasses import replace
+
 import numpy as np
 
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.inference.posterior import mixture
 from upgradedmix.kernels import Kernel
-from upgradedmix.routes.base import Functions
+from upgradedmix.routes.base import Functions, Route
 from upgradedmix.routes.program import Measure
 from upgradedmix.routes.samples import Direct, Rows
 
@@ -36,7 +39,7 @@ def pooled_tails(kernel: Kernel, row_counts: Array, sample: Direct, ends: Array)
     return Direct(sample.points[first : last + 1], counts)
 
 
-def expected_rows(kernel: Kernel, row_counts: Array, points: Array, weights: Array) -> Rows:
+def _expected_rows(kernel: Kernel, row_counts: Array, points: Array, weights: Array) -> Rows:
     """Return quadrature nodes in x, each with its probability under the mixture as its count.
 
     ``row_counts`` weighs the kernel's per-row arguments, if it has any.
@@ -59,22 +62,33 @@ def expected_rows(kernel: Kernel, row_counts: Array, points: Array, weights: Arr
     )
 
 
-def expected_covariance(
-    rows: Rows,
-    points: Array,
-    weights: Array,
-    bounds: Bounds,
-    m: float,
-    n: float,
-    functions: Functions,
-    cuts: Array | None = None,
-) -> Array:
-    """Return ``B (n diag(w) + m E[P Pᵀ])⁻¹ Bᵀ``, given the `expected_rows` of the distribution."""
-    kernel = rows.kernel
-    route = kernel.route(
-        Rows(kernel, rows.x, m * rows.counts), Direct(points, n * weights), bounds, None
-    )
-    # With n w direct observations at every atom, the observed information is the expected.
-    solved = Measure(route.direct.counts / n, points[:0], np.empty(0))
-    with route.threads():
-        return route.inverse_information(solved, weights, functions, cuts)
+class ExpectedInformation:
+    """``n diag(w) + m E[P Pᵀ]``, for a distribution with these ``points`` and ``weights``.
+
+    ``row_counts`` are as in `_expected_rows`.
+    """
+
+    def __init__(
+        self, kernel: Kernel, row_counts: Array, points: Array, weights: Array, bounds: Bounds
+    ) -> None:
+        self._rows = _expected_rows(kernel, row_counts, points, weights)
+        self._points, self._weights, self._bounds = points, weights, bounds
+        self._latest: tuple[float, Route] | None = None
+
+    def covariance(
+        self, m: float, n: float, functions: Functions, cuts: Array | None = None
+    ) -> Array:
+        """Return that of the integrals of the centred ``functions``."""
+        # With n w direct observations at every atom, the observed information is the expected.
+        rows, sample = self._rows, Direct(self._points, n * self._weights)
+        if self._latest and self._latest[0] == m:
+            self._latest = _, route = m, self._latest[1].with_sample(sample)
+        else:
+            rows = replace(rows, counts=m * rows.counts)
+            route = rows.kernel.route(rows, sample, self._bounds, None)
+            # Only a search for a sample size comes back, so keep a copy without the matrices.
+            self._latest = m, copy.copy(route)
+        shares = route.direct.counts / n if route.is_reduced else self._weights
+        solved = Measure(shares, self._points[:0], np.empty(0))
+        with route.threads():
+            return route.inverse_information(solved, self._weights, functions, cuts)

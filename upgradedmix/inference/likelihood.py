@@ -12,12 +12,7 @@ from upgradedmix._blocks import blocks
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.estimator import WALD_SAMPLE, Deviance, Estimator
-from upgradedmix.inference.expected import (
-    expected_covariance,
-    expected_rows,
-    pooled_tails,
-    require_random_sample,
-)
+from upgradedmix.inference.expected import ExpectedInformation, pooled_tails, require_random_sample
 from upgradedmix.inference.linear import Function, Functional, Linear, cuts_of
 from upgradedmix.inference.placement import Placement
 from upgradedmix.inference.problem import Problem
@@ -121,25 +116,29 @@ class MaximumLikelihood(Estimator):
         with route.threads():
             return route.inverse_information(self.solution.solved, weights, functions, cuts)
 
-    @cached_property
-    def _expected_rows(self) -> Rows:
+    def _information_at(self, points: Array, weights: Array) -> ExpectedInformation:
         problem = self.problem
-        return expected_rows(
-            problem.kernel, problem.rows.counts, self.points, self.distribution.weights
+        return ExpectedInformation(
+            problem.kernel, problem.rows.counts, points, weights, problem.bounds
         )
+
+    @cached_property
+    def _information(self) -> ExpectedInformation:
+        return self._information_at(self.points, self.distribution.weights)
 
     def _expected(
         self, influences: Sequence[Function], m: float, n: float, ends: Array | None = None
     ) -> Array:
         """Return the expected covariance, of influences that are constant beyond any ``ends``."""
-        kernel, counts, bounds = self.problem.kernel, self.problem.rows.counts, self.problem.bounds
         atoms = Direct(self.points, self.distribution.weights)
         if ends is not None:
-            atoms = pooled_tails(kernel, counts, atoms, ends)
-        points, weights, is_whole = atoms.points, atoms.counts, len(atoms) == len(self.points)
-        rows = self._expected_rows if is_whole else expected_rows(kernel, counts, points, weights)
+            atoms = pooled_tails(self.problem.kernel, self.problem.rows.counts, atoms, ends)
+        is_whole = len(atoms) == len(self.points)
+        expected = (
+            self._information if is_whole else self._information_at(atoms.points, atoms.counts)
+        )
         functions, cuts = self.placement.on_points(influences), self._cuts(influences)
-        return expected_covariance(rows, points, weights, bounds, m, max(n, 1e-9), functions, cuts)
+        return expected.covariance(m, max(n, 1e-9), functions, cuts)
 
     def band_covariance(self, influences: Sequence[Function]) -> Array:
         cuts = self._cuts(influences)

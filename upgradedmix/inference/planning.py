@@ -11,11 +11,7 @@ from upgradedmix._messages import listing
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.estimates import Estimates
-from upgradedmix.inference.expected import (
-    expected_covariance,
-    expected_rows,
-    require_random_sample,
-)
+from upgradedmix.inference.expected import ExpectedInformation, require_random_sample
 from upgradedmix.inference.functionals import Mean
 from upgradedmix.inference.linear import Functional, Linear
 from upgradedmix.inference.smooth import Smooth
@@ -136,11 +132,9 @@ def efficient_variances(
         standard = kernel.standardised(
             np.ones((size or 1, *kernel.x_shape)), np.zeros(points.shape[1:])
         )[0]
-        low, high = points.min(axis=0), points.max(axis=0)
-        rows = expected_rows(standard.within((low, high)), ones(size), points, weights)
-        variances = expected_covariance(
-            rows, points, weights, (low, high), m, n, influences
-        ).diagonal()
+        hull = points.min(axis=0), points.max(axis=0)
+        expected = ExpectedInformation(standard.within(hull), ones(size), points, weights, hull)
+        variances = expected.covariance(m, n, influences).diagonal()
     else:
         variances = alone / n
     # A quantile's density is read across as many atoms as make it smooth.

@@ -138,6 +138,10 @@ class Route(ABC):
     def restated(self, rows: Rows, sample: Direct) -> Route:
         """Return the same kind of route for other data."""
 
+    def with_sample(self, sample: Direct) -> Route:
+        """Return the route of these rows for a ``sample`` with other counts at the same points."""
+        return self.restated(self.rows, sample)
+
     def keeping(self, program: Program, atoms: Array) -> Program:
         """Return ``program`` with only the marked ones of its free ``atoms``."""
         return self.program(program.points[program.free[atoms]])

@@ -76,6 +76,9 @@ class MatrixRoute(PointwiseRoute):
     def restated(self, rows: Rows, sample: Direct) -> MatrixRoute:
         return MatrixRoute(rows, sample, self.bounds, self.grid)
 
+    def with_sample(self, sample: Direct) -> Route:
+        return self.restated(self._data, sample) if self.is_reduced else super().with_sample(sample)
+
     def sketch(self) -> Route:
         kernel, rows, direct = self.rows.kernel, self.rows, self.direct
         if len(rows) <= SKETCH_SIZE and len(direct) <= SKETCH_SIZE and np.all(rows.counts > 0):
@@ -146,11 +149,9 @@ class MatrixRoute(PointwiseRoute):
     def inverse_information(
         self, solved: Measure, weights: Array, functions: Functions, cuts: Array | None
     ) -> Array:
-        variances = np.square(solved.direct) / self.direct.counts
-        values, remainder = functions(self.direct.points), np.zeros(1)
-        if self._reduced is not None:
-            nodes, gathered, polynomials, remainder = self._reduced.project(
-                weights, functions, cuts
-            )
-            variances[nodes], values[:, nodes] = gathered, polynomials
+        if self._reduced is None:
+            return super().inverse_information(solved, weights, functions, cuts)
+        values, variances = self._at_direct(solved, functions)
+        nodes, gathered, polynomials, remainder = self._reduced.project(weights, functions, cuts)
+        variances[nodes], values[:, nodes] = gathered, polynomials
         return remainder + self._inverse_form(solved, functions, values, variances)

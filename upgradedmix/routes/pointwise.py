@@ -52,7 +52,7 @@ class PointwiseRoute(Route):
     @cached_property
     def _direct_operator(self) -> Operator:
         columns = self.search.columns
-        kind = columns.factorable if self._stiffness > _STIFF else columns.operator
+        kind = columns.factorable if self._is_stiff else columns.operator
         return kind(self.direct.points)
 
     def threads(self) -> AbstractContextManager[object]:
@@ -62,6 +62,10 @@ class PointwiseRoute(Route):
     def _stiffness(self) -> float:
         # The first and last direct points may stand for whole tails, which no row reaches.
         return float(self.rows.counts.sum() / (self.direct.counts[1:-1].sum() + 2))
+
+    @property
+    def _is_stiff(self) -> bool:
+        return self._stiffness > _STIFF
 
     @cached_property
     def _guide(self) -> Guide | None:
@@ -158,6 +162,12 @@ class PointwiseRoute(Route):
     def restated(self, rows: Rows, sample: Direct) -> PointwiseRoute:
         return PointwiseRoute(Search.of(rows, sample, self.bounds, self.grid), sample)
 
+    def with_sample(self, sample: Direct) -> Route:
+        route = PointwiseRoute(self.search, sample)
+        if "_direct_operator" in vars(self) and route._is_stiff == self._is_stiff:
+            route._direct_operator = self._direct_operator
+        return route
+
     def certify(self, program: Program, weights: Array, peaks: Peaks) -> Certificate:
         if len(self.search.far):
             self.search.refuse_escape(self.dual(program, weights), self.total)
@@ -172,6 +182,14 @@ class PointwiseRoute(Route):
         if not peaks.complete:
             peaks = self.search.peaks(dual, self.total, atoms, hasty=False)
         return peaks if kernel.smooth else peaks + self.search.corners.peaks(dual, self.total)
+
+    def inverse_information(
+        self, solved: Measure, weights: Array, functions: Functions, cuts: Array | None
+    ) -> Array:
+        return self._inverse_form(solved, functions, *self._at_direct(solved, functions))
+
+    def _at_direct(self, solved: Measure, functions: Functions) -> tuple[Array, Array]:
+        return functions(self.direct.points), np.square(solved.direct) / self.direct.counts
 
     def _inverse_form(
         self, solved: Measure, functions: Functions, values: Array, variances: Array

@@ -6,8 +6,10 @@ from scipy.spatial import KDTree
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.routes.samples import Rows, distinct, spaced
 
-# Points over the data, at first and if a few rows have several modes.
+# Points over the data: at first, and at most if a few rows have several modes.
 _COARSE, _FINE, _SCOUTS, _FEW = 256, 16_384, 8, 4
+# All rows get so many times the points that show the modes of those few.
+_SPARE = 4
 _MOST_ENTRIES, _IN_CACHE = 1e8, 200_000
 # How far beyond the data each box reaches, in their sizes, and by what factor it has fewer points.
 _BOXES = ((0, 1), (0.1, 1), (1, 4), (10, 8))
@@ -44,9 +46,16 @@ def further_summits(
         return distinct(np.clip(every, *bounds))
 
     scouts = rows.take(spaced(len(rows), _SCOUTS))
-    fine = scanned(int(np.clip(_MOST_ENTRIES / len(rows), _COARSE, _FINE / points.ndim**2)))
-    are_several = len(_summits(scouts, fine, size)[0]) > len(scouts)
-    owners, starts, gaps = _summits(rows, fine if are_several else scanned(_COARSE), size)
+
+    def summits_by_scout(count: int) -> Array:
+        return np.bincount(_summits(scouts, scanned(count), size)[0], minlength=len(scouts))
+
+    finest = int(np.clip(_MOST_ENTRIES / len(rows), _COARSE, _FINE / points.ndim**2))
+    seen, count = summits_by_scout(finest), _COARSE
+    if seen.sum() > len(scouts):
+        while count < finest and np.any(summits_by_scout(count // _SPARE) < seen):
+            count = min(4 * count, finest)
+    owners, starts, gaps = _summits(rows, scanned(count), size)
     apart = np.abs((starts - homes[owners]) / size).reshape(len(owners), size.size)
     apart = apart.max(axis=1)
     # Many modes so far out are rounding, or the periods of an angle.
