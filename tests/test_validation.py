@@ -699,3 +699,34 @@ def test_rounding_the_probabilities_of_the_measured_rows_changes_nothing():
         for p in (chance, np.where(measured, chance.round(4), chance))
     )
     assert_allclose(rounded.bse, exact.bse, rtol=1e-3)
+
+
+def test_a_proxy_that_says_little_leaves_the_estimates_of_the_pairs():
+    rng = np.random.default_rng(61)
+    z = rng.normal(size=3000)
+    x = np.exp(0.15 * z + rng.normal(size=3000))
+    res = fit(x[60:], x[:60], z[:60], functionals=["z", fn.Std()], tol=0.1)
+    assert res.distribution.support[-1] > 1000
+    assert_allclose(res.params, [z[:60].mean(), z[:60].std()], atol=0.05)
+
+
+def test_a_lone_event_among_zeros_gets_the_interval_of_a_probability():
+    rng = np.random.default_rng(0)
+    z = np.append([1.0] + [0] * 59, rng.random(940) < 0.03)
+    x = stats.logistic.cdf(10 * z - 5 + rng.normal(size=1000))
+    mean, event = fit(x[60:], x[:60], z[:60], functionals="z + I(z > 0.5)").conf_int().to_numpy()
+    assert_allclose(mean, event, atol=0.005)
+    assert mean[0] == 0 and mean[1] > 0.05
+
+
+def test_a_misjudged_pair_weighs_as_much_as_the_rows_near_the_threshold():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=3000)
+    x = z + rng.normal(0, 0.05, 3000)
+    chance = np.select([x < -1, x > 1], [0.02, 0.2], 0.05)
+    table = pd.DataFrame({"x": x, "z": np.where(rng.random(3000) < chance, z, np.nan)})
+    model = UpgradedMixture.from_formula("x ~ z", table, kernels.Normal(), selection_prob=chance)
+    res = model.fit([fn.Cdf(-1.5), fn.Cdf(0.0), fn.Cdf(1.5)], method="newton", tol=0.1)
+    added = np.square(res.t_test(np.eye(3)).sd) - np.square(res.bse)
+    total = np.sum(1 / chance[table.z.notna()])
+    assert_allclose(np.sqrt(added), 1 / np.array([0.02, 0.05, 0.2]) / total, rtol=1e-3)

@@ -90,7 +90,14 @@ class Study:
             return design
         # By degrees, so that a probability that differs only by rounding changes nothing.
         rows = self.x.counts @ np.fmax(1 - self.x_selection / self.selection.min(initial=1), 0)
-        return replace(design, unreached=rows / (design.n_direct + design.n_indirect))
+        squares = (
+            self.x.counts / np.maximum(self.x_selection * (counts @ (1 / self.selection)), 1) ** 2
+        )
+        return replace(
+            design,
+            unreached=rows / (design.n_direct + design.n_indirect),
+            x_squares=None if np.isnan(squares).any() else squares,
+        )
 
     def split(self, codes: Array) -> list[tuple[Study, Array]]:
         """Return each group's study, and the positions of its rows of x.

@@ -20,6 +20,8 @@ _RIDGE = 20.0
 """The prior precision of a control's coefficient."""
 _ENTRIES = 1 << 19
 _RECURS = 3
+# The chance that a misjudged unit is a gross error, and so could be any row.
+_GROSS = 0.04
 _MARGIN = 0.5
 """The pairs vouch for reports up to this share of their range beyond them."""
 
@@ -74,8 +76,9 @@ class Assisted(Averaging):
     @property
     def _is_binary(self) -> bool:
         # A lone value beside many zeros may be one of many that z can take.
-        counts = self.exact.counts
-        return len(counts) == 2 and counts.min() >= _RECURS and not self._far.any()
+        exact = self.exact
+        recurs = len(exact.counts) == 2 and exact.counts.min() >= _RECURS
+        return (recurs or np.array_equal(exact.support, [0, 1])) and not self._far.any()
 
     @cached_property
     def _far(self) -> Array:
@@ -257,6 +260,20 @@ class Assisted(Averaging):
 
     def weight_sum(self, power: int) -> float:
         return float(self._shares @ self._design.unit_weights ** (power - 1))
+
+    def misstep(self, influence: Function) -> float:
+        design, controls = self._design, self._controls
+        overall = self.weight_sum(3)
+        if controls is None or design.x_squares is None or self.has_labels:
+            return overall
+        # The rows that could lie either side of a threshold may be far likelier to be chosen than
+        # others, or far less.
+        mean, square = controls.controls[0]([influence, lambda z: np.square(influence(z))])
+        doubts = square - mean * mean + 1e-9 * square.max() + 1e-300
+        chosen = design.paired_counts * np.square(design.unit_weights[design.pairs])
+        squares = design.x_squares @ controls.of_reports + chosen @ controls.of_pairs
+        near = doubts @ squares / (doubts @ self._every_x) / self._n_x
+        return max(float(near), _GROSS * overall)
 
     def unit_covariance(self, influences: Sequence[Function]) -> Array:
         return self._weighted_square(influences, self._shares)

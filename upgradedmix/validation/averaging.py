@@ -51,6 +51,10 @@ class Averaging(Estimator):
     def weight_sum(self, power: int) -> float:
         """Return the sum of this ``power`` of the exact units' weights, which add up to 1."""
 
+    @abstractmethod
+    def misstep(self, influence: Function) -> float:
+        """Return the mean squared weight of the units that could be misjudged as to an event."""
+
     @property
     @abstractmethod
     def anchor(self) -> Distribution:
@@ -221,7 +225,7 @@ class AveragedEstimates(FunctionalEstimates):
     @cached_property
     def _influence_allowance(self) -> Array:
         estimator, found = self.estimator, super().allowance
-        squares, cubes, fourths = map(estimator.weight_sum, (2, 3, 4))
+        squares, fourths = map(estimator.weight_sum, (2, 4))
         # A small sample understates its own kurtosis. So do the few units that carry the weight.
         most = min(2 + estimator.n_direct / 10, max(squares**2 / fourths - 1, 1))
         for j, linear in enumerate(self.linears):
@@ -233,7 +237,8 @@ class AveragedEstimates(FunctionalEstimates):
                 # Few units are near enough to the threshold to be misjudged: allow for one more.
                 ends = self._table([j]) if linear.probability is None else linear.limits
                 unit = 1.0 if self.functionals[j].is_step else np.ptp(ends)
-                found[j] = cubes * unit**2, max(estimator.n_direct - 1, 1)
+                added = estimator.misstep(linear.influence) * unit**2
+                found[j] = added, max(estimator.n_direct - 1, 1)
         return found
 
     @cached_property

@@ -13,16 +13,18 @@ import numpy as np
 from scipy import sparse, special
 
 from upgradedmix._records import record
-from upgradedmix._typing import Array
+from upgradedmix._typing import Array, Bounds
 from upgradedmix.inference.likelihood import MaximumLikelihood
 from upgradedmix.inference.linear import Function
 from upgradedmix.routes.samples import Direct, distinct, spaced
 from upgradedmix.validation.categories import pair_table
 from upgradedmix.validation.design import Design, as_columns
-from upgradedmix.validation.regression import likely_values
+from upgradedmix.validation.regression import likely_values, linear_shifts
 
 _KNOTS = {1: 1024, 2: 96, 3: 24}
 _ATOMS = 512
+# A report can stand for a z beyond the exact ones by so many times what least squares makes of it.
+_LEEWAY = 5
 
 
 @record
@@ -36,6 +38,8 @@ class Control:
     """Its coefficient, before the pairs adjust that."""
     safe_points: Array | None = None
     """Stand-ins within the range of z, for a function that is not defined everywhere."""
+    left: Array | float = 0.0
+    """The probability at each node that is left to the first control."""
 
     def __call__(self, functions: Sequence[Function]) -> Array:
         with np.errstate(all="ignore"):
@@ -65,7 +69,9 @@ class Controls:
 
     def tabulate(self, functions: Sequence[Function]) -> Array:
         """Return (functions, controls, nodes) values."""
-        return np.stack([control(functions) for control in self.controls], axis=1)
+        tables = [control(functions) for control in self.controls]
+        pairs = zip(tables, self.controls, strict=True)
+        return np.stack([table + control.left * tables[0] for table, control in pairs], axis=1)
 
     def resampled(self, design: Design) -> Controls:
         """Refit strata. Other controls stay, since their error has no first-order effect."""
@@ -93,20 +99,29 @@ def controls_for(design: Design, likelihood: MaximumLikelihood) -> Controls:
 
     controls = [equally_likely(likely_values(x, z, weights * design.n_pairs, grid.nodes), 0.6)]
     if not design.kernel.per_row:
-        controls.append(_posterior(likelihood, grid.nodes))
+        plausible: Bounds = -np.inf, np.inf
+        if not design.kernel.is_known and getattr(design.kernel, "slope", None) is None:
+            # If x says little of z, the estimated slope is near 0 and puts atoms absurdly far out.
+            reach = _LEEWAY * linear_shifts(x, z, weights, grid.nodes)
+            plausible = hull[0] + reach.clip(max=0), hull[1] + reach.clip(min=0)
+        controls.append(_posterior(likelihood, grid.nodes, plausible))
     if x.shape == z.shape and np.all(weights @ (x - z) ** 2 < 4 * weights @ (z - weights @ z) ** 2):
         # x is on the scale of z. With this control alone the estimator would be PPI++.
         controls.append(equally_likely(grid.nodes[:, None], 0.1))
     return replace(grid, controls=controls, spent=1 + as_columns(x).shape[1])
 
 
-def _posterior(likelihood: MaximumLikelihood, nodes: Array) -> Control:
+def _posterior(likelihood: MaximumLikelihood, nodes: Array, plausible: Bounds) -> Control:
+    """Leave out the atoms beyond each node's ``plausible`` range."""
     fitted = likelihood.distribution
     atoms = Direct(fitted.support, fitted.weights).thinned(_ATOMS)
     with np.errstate(all="ignore"):
         logs = likelihood.problem.stated_kernel.logpdf(nodes, atoms.points[:, None])
     posterior = special.softmax(np.fmax(logs, -1e300) + np.log(atoms.counts)[:, None], axis=0)
-    return Control(atoms.points, lambda values: values @ posterior, 0.3)
+    points = as_columns(atoms.points)[:, None]
+    posterior *= np.all((plausible[0] <= points) & (points <= plausible[1]), axis=2)
+    left = 1 - posterior.sum(axis=0)
+    return Control(atoms.points, lambda values: values @ posterior, 0.3, left=left)
 
 
 def _strata(design: Design) -> Controls:

@@ -31,6 +31,8 @@ class Design:
     """The probability with which each exact row was chosen to be measured, if they differ."""
     unreached: float = 0.0
     """The share of all rows with a lower probability than any exact row, each by its shortfall."""
+    x_squares: Array | None = None
+    """For each row of x, the sum of its units' squared `unit_weights`, had each been chosen."""
 
     @property
     def pairs(self) -> slice:
@@ -108,7 +110,8 @@ class Design:
     def tallied(self) -> Design:
         """Return the design with x sorted and its ties collapsed."""
         x, x_counts = tally(self.x, self.x_counts)
-        return replace(self, x=x, x_counts=x_counts)
+        squares = None if self.x_squares is None else tally(self.x, self.x_squares)[1]
+        return replace(self, x=x, x_counts=x_counts, x_squares=squares)
 
     def resampled(self, rng: np.random.Generator) -> Design:
         """Return the same rows with the counts, some 0, of a bootstrap resample."""
@@ -129,6 +132,7 @@ class Design:
             self,
             x=self.x[seen],
             x_counts=self.x_counts[seen],
+            x_squares=None if self.x_squares is None else self.x_squares[seen],
             z=self.z[exact],
             z_counts=self.z_counts[exact],
             paired_x=self.paired_x[exact[self.pairs]],

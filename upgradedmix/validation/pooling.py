@@ -178,6 +178,9 @@ class PooledAveraging(Averaging, Pooled):
     def weight_sum(self, power: int) -> float:
         return float(self._shares**power @ [part.weight_sum(power) for part in self.parts])
 
+    def misstep(self, influence: Function) -> float:
+        return float(self._shares**3 @ [part.misstep(influence) for part in self.parts])
+
     @cached_property
     def anchor(self) -> Distribution:
         return mixed([part.anchor for part in self.parts], self._shares)

@@ -1,4 +1,4 @@
-"""A robust regression of z on x among the pairs, whose scale may grow with x."""
+"""Regressions of z on x among the pairs."""
 
 from functools import cache
 
@@ -14,8 +14,19 @@ _SCALE_RIDGE = 25.0
 """The prior precision of the slope of the log scale, per standard deviation of x."""
 
 
+def linear_shifts(x: Array, z: Array, shares: Array, at: Array) -> Array:
+    """Return (at, coordinates) departures of z from its mean, by weighted least squares."""
+    x, z, centre = as_columns(x), as_columns(z), shares @ as_columns(x)
+    roots, units = np.sqrt(shares)[:, None], np.ptp(x, axis=0) + np.finfo(float).tiny
+    slopes = np.linalg.lstsq(roots * (x - centre) / units, roots * (z - shares @ z))[0]
+    return (as_columns(at) - centre) @ (slopes / units[:, None])
+
+
 def likely_values(x: Array, z: Array, weights: Array, at: Array) -> Array:
-    """Return (at, draws, coordinates) equally likely values of z given each x in ``at``."""
+    """Return (at, draws, coordinates) equally likely values of z given each x in ``at``.
+
+    The regression is robust, and its scale may grow with x.
+    """
     x, z, at = as_columns(x), as_columns(z), as_columns(at)
     shares = weights / weights.sum()
     centre = shares @ x
