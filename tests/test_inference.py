@@ -184,3 +184,11 @@ def test_a_smooth_that_cuts_z_at_an_estimated_point_has_no_standard_error():
     # The influence of the mean beyond a quantile is the excess over that quantile.
     excess = np.maximum(z - np.quantile(z, 0.8), 0) / 0.2
     assert res.bse["part_atoms"] == pytest.approx(excess.std() / np.sqrt(len(z)), rel=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_an_interpolated_median_has_no_standard_error_from_the_gap_at_the_middle(seed):
+    median = fn.Smooth(lambda z, weights: np.interp(0.5, np.cumsum(weights) - weights / 2, z))
+    z = np.random.default_rng(seed).normal(size=40)
+    res = UpgradedMixture(None, z, KERNEL).fit(median, method="newton")
+    assert res.params.item() == pytest.approx(np.median(z)) and "jumps" in res.nan_reasons.item()

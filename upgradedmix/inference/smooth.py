@@ -20,10 +20,13 @@ _KNOTS = 400
 _NUDGE = 1e-6
 # The standard errors by which weights are tilted, and the share of the change that slopes may miss.
 _TILT, _MISSED = 4, 0.05
-_NODES, _LENGTHS = np.polynomial.legendre.leggauss(32)
+_NODES, _LENGTHS = np.polynomial.legendre.leggauss(33)
+_NUDGED = _NODES + np.array([[-_NUDGE], [_NUDGE]])
+# The share of that change by which a slope may stray from the trend of them all.
+_ERRATIC = 0.2
 _JUMPS = (
-    "it jumps as the weights change, as when z is cut at an estimated quantile or mean; use "
-    "conf_int(method='bootstrap'), or count the atom at the cut in part"
+    "it or its slope jumps as the weights change, as when z is cut at an estimated quantile or "
+    "mean; use conf_int(method='bootstrap'), or count the atom at the cut in part"
 )
 
 
@@ -95,24 +98,25 @@ class Smooth(Functional):
 
 
 def _has_jumps(at: Callable[[Array], float], influence: Function, fit: Distribution) -> bool:
-    """Whether slopes fail to add up to the change in ``at`` over tilts as large as sampling's."""
+    """Whether slopes are erratic, or miss the change in ``at``, over tilts of sampling's size."""
     support, weights = fit.support, fit.weights
     if support.dtype.kind not in "fiu":
         return False
     size = min(_TILT / np.sqrt(max(fit.counts.sum(), 1)), 0.5)
-    least = _MISSED * size * np.sqrt(weights @ np.square(influence(support)))
+    unit = size * np.sqrt(weights @ np.square(influence(support)))
     for axis in support.reshape(len(support), -1).T:
         order, ranks = np.argsort(axis), np.empty(len(axis))
         ranks[order] = np.cumsum(weights[order]) - weights[order] / 2
         # One tilt moves the middle of z, and the other its spread.
         for shape in np.cos(np.pi * ranks), np.cos(2 * np.pi * ranks) / 2:
             tilt = size * weights * (shape - weights @ shape)
-            shares = np.append(_NODES + np.array([[-_NUDGE], [_NUDGE]]), [-1, 1])
             # The function may be undefined so far from the fit.
             with suppress(ValueError):
-                *nudged, first, last = (at(weights + share * tilt) for share in shares)
-                below, above = np.reshape(nudged, (2, -1))
-                if abs(last - first - (above - below) @ _LENGTHS / (2 * _NUDGE)) > least:
+                below, above = ([at(weights + share * tilt) for share in each] for each in _NUDGED)
+                slopes = np.subtract(above, below) / (2 * _NUDGE)
+                missed = at(weights + tilt) - at(weights - tilt) - slopes @ _LENGTHS
+                strayed = np.abs(slopes - np.polynomial.Polynomial.fit(_NODES, slopes, 4)(_NODES))
+                if abs(missed) > _MISSED * unit or strayed.max() > _ERRATIC * unit:
                     return True
     return False
 
