@@ -1,5 +1,7 @@
 """The likelihood's derivatives, and what the results object offers."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -171,6 +173,34 @@ def test_transform_is_the_delta_method(res):
         assert_allclose([found.params[name], found.bse[name]], [mean / std, error], rtol=1e-6)
     twice = res.transform(lambda p: p["std"] ** 2).transform(np.sqrt)
     assert twice.bse.iloc[0] == pytest.approx(res.bse["std"])
+
+
+def test_transform_carries_a_profile_interval_through_the_function(res):
+    tail = res.functional({"p": fn.Sf(1.0)})
+    ((low, high),), estimate = tail.conf_int(0.1, "profile").to_numpy(), tail.params.item()
+    turn = (estimate + high) / 2
+    mapped = tail.transform(lambda p: [p / (1 - p), -np.log(p), np.abs(p - turn), np.log(turn - p)])
+    expected = [
+        [low / (1 - low), high / (1 - high)],
+        [-np.log(high), -np.log(low)],
+        [0, turn - low],
+        [-np.inf, np.log(turn - low)],
+    ]
+    assert set(mapped.interval_methods) == {"mapped"}
+    for found in (mapped, pickle.loads(pickle.dumps(mapped))):
+        assert_allclose(found.conf_int(0.1), expected, atol=1e-12)
+
+
+def test_a_difference_of_groups_combines_their_intervals_as_newcombe_does():
+    z = np.repeat([1, 0, 1, 0], [9, 1, 3, 7])
+    table = pd.DataFrame({"x": np.nan, "z": z, "g": np.repeat(["a", "b"], 10)})
+    model = UpgradedMixture.from_formula("x ~ z", table, kernels.Normal(0.5), by="g")
+    shares = model.fit("I(z > 0.5)", method="newton")
+    (below, above) = np.abs(shares.conf_int().to_numpy().T - [0.9, 0.3])
+    expected = 0.6 - np.hypot(below[0], above[1]), 0.6 + np.hypot(above[0], below[1])
+    assert_allclose(shares.transform(lambda p: -np.diff(p)).conf_int(), [expected])
+    whole = shares.groups["a"].functional("I(z > 0.5) + I(z < 0.5)").transform(np.sum)
+    assert_allclose(whole.conf_int(), 1, atol=1e-3)
 
 
 def test_predict_is_bayes_rule(res):

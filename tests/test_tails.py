@@ -71,7 +71,8 @@ def test_a_prevalence_of_0_in_percent_is_not_certain():
     kernel = kernels.Misclassification([[0.995, 0.005], [0.15, 0.85]])
     res = UpgradedMixture([1, 0], None, kernel, x_freq=[10, 3320]).fit()
     percent = res.transform(lambda p: 100 * p)
-    assert res.conf_int().iloc[1, 1] > 0.001 and percent.conf_int().isna().all(axis=None)
+    assert res.conf_int().iloc[1, 1] > 0.001
+    assert_allclose(percent.conf_int(), 100 * res.conf_int())
     assert percent.nan_reasons.str.contains("end of its range").all()
 
 
@@ -96,3 +97,12 @@ def test_a_function_need_not_be_defined_beyond_the_support():
     z = np.random.default_rng(0).uniform(0, 20, 60)
     res = UpgradedMixture(z[:40], z[40:], kernels.Normal(0.5), support=(0, 20)).fit(huge)
     assert res.params.item() == res.bse.item() == 0
+
+
+def test_a_grid_may_pass_a_default_support_but_not_a_stated_one():
+    rng, kernel = np.random.default_rng(0), kernels.StudentT(0.5, 3)
+    x, z, grid = np.append(rng.normal(size=99), 30), rng.normal(size=30), np.arange(-5.0, 31)
+    assert UpgradedMixture(x, z, kernel).fit(method="newton").distribution.support[-1] < 10
+    assert UpgradedMixture(x, z, kernel).fit(grid=grid).distribution.support[-1] == 30
+    with pytest.raises(ValueError, match=r"grid is outside the support.*from -9.0 to 9.0"):
+        UpgradedMixture(x, z, kernel, support=(-9, 9)).fit(grid=grid)

@@ -1,17 +1,16 @@
 """Functions of parameters, by the delta method."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.inference.estimates import Estimates
+from upgradedmix.inference.student import SIDES
 
-_PINNED = (
-    "it rests on an estimate at the end of its range, where the delta method fails; apply the "
-    "function to the ends of that estimate's interval"
-)
+_PATH = np.linspace(0, 1, 9)[1:]
+_PINNED = "it rests on an estimate at the end of its range, where the delta method fails"
 _NO_SLOPE = "the function is flat, as a rounded one is, or not differentiable at the estimate"
 
 
@@ -106,7 +105,32 @@ class TransformedEstimates(Estimates):
         return np.nan_to_num(self._jacobian, posinf=0, neginf=0)
 
     def default_method(self, index: int) -> str:
-        return "student" if self.allowance[index, 1] < np.inf else "wald"
+        if self.allowance[index, 1] < np.inf:
+            return "student"
+        methods = {self.base.default_method(j) for j in np.flatnonzero(self.slopes[index]).tolist()}
+        return "mapped" if methods & {"profile", "profile+", "mapped"} else "wald"
+
+    def interval(self, index: int, alpha: float, method: str) -> tuple[float, float]:
+        if method != "mapped":
+            return super().interval(index, alpha, method)
+        used, start = np.flatnonzero(self._jacobian[index]), self.base.values
+        slopes, covariance = self._jacobian[index, used], self.base.covariance[np.ix_(used, used)]
+        sides = np.transpose([self._base_interval(j, alpha) for j in used.tolist()]) - start[used]
+        # One parameter needs no standard error, but several need their correlations.
+        if np.isnan(sides + slopes).any() or (len(used) > 1 and np.isnan(covariance).any()):
+            return np.nan, np.nan
+        reached, move = [self.values[index]], np.zeros(len(start))
+        for sign in SIDES:
+            move[used] = _steepest_move(sign * slopes, sides, covariance)
+            # The function may turn on the way, or leave its domain.
+            path = np.array([self.function(start + share * move)[index] for share in _PATH])
+            reached += [*np.where(np.isnan(path), sign * np.inf, path)]
+        return float(min(reached)), float(max(reached))
+
+    @cached_property
+    def _base_interval(self) -> Callable[[int, float], tuple[float, float]]:
+        base = self.base
+        return cache(lambda j, alpha: base.interval(j, alpha, base.default_method(j)))
 
     @property
     def leeway(self) -> Array:
@@ -123,3 +147,20 @@ class TransformedEstimates(Estimates):
 
     def resampled(self, rng: np.random.Generator) -> TransformedEstimates:
         return TransformedEstimates(self.base.resampled(rng), self.names, self.function)
+
+
+def _steepest_move(slopes: Array, sides: Array, covariance: Array) -> Array:
+    """Return the move, within the (2, p) ``sides``, that most raises a function with ``slopes``.
+
+    Each side stands for the same number of standard errors, as in the method of variance
+    estimates recovery (Zou and Donner 2008). A lone parameter moves by all of its side.
+    """
+    effects = slopes * np.where(slopes > 0, sides[1], -sides[0])
+    if np.isinf(effects).any():
+        return np.where(np.isinf(effects), effects, 0.0)
+    spreads = np.sqrt(covariance.diagonal())
+    with np.errstate(all="ignore"):
+        correlations = np.nan_to_num(covariance / np.outer(spreads, spreads))
+        np.fill_diagonal(correlations, 1)
+        shares = (correlations @ effects / np.sqrt(effects @ correlations @ effects)).clip(-1, 1)
+        return np.where(shares > 0, shares * sides[1], np.where(shares < 0, -shares * sides[0], 0))

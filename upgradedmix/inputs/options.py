@@ -83,6 +83,12 @@ def read_grid(grid: Any, orders: Sequence[Names], problem: Problem) -> Problem:
     column = read_column("grid", grid, z_shape(problem.kernel)).in_order(*orders)
     column.refuse_missing("Leave those points out.")
     points = column.values - problem.origin
+    if problem.kernel.has_soft_support:
+        # A default limit only steadies the fit, as a grid does too.
+        reach = np.clip([points.min(axis=0), points.max(axis=0)], *problem.allowed)
+        low, high = problem.bounds
+        problem = replace(problem, bounds=(np.minimum(low, reach[0]), np.maximum(high, reach[1])))
+    low, high = (np.round(end + problem.origin, 6) for end in problem.bounds)
     outside = by_row(points != np.clip(points, *problem.bounds)) | (
         by_row(np.isinf(points)) & problem.kernel.random_sample
     )
@@ -90,7 +96,7 @@ def read_grid(grid: Any, orders: Sequence[Names], problem: Problem) -> Problem:
         outside,
         column.index,
         "grid is outside the support",
-        "Leave those points out, or widen support=.",
+        f"That runs from {low} to {high}. Leave those points out, or give a wider support=.",
         column.values,
     )
     return problem.on_grid(column.values)

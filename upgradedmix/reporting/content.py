@@ -11,6 +11,7 @@ _INTERVALS = {
     "wald": ("Wald", "estimate +/- critical value x std err"),
     "profile": ("profile", "the values that a likelihood-ratio test does not reject"),
     "profile+": ("profile+", "the profile interval, lengthened upward for a long tail of z"),
+    "mapped": ("mapped", "the intervals of the parameters, carried through their function"),
     "woodruff": ("Woodruff", "the Wald interval of the distribution function, inverted"),
     "student": ("t", "Student's interval, allowing for errors that are skewed, or few and large"),
 }

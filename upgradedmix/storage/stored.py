@@ -145,7 +145,7 @@ class StoredEstimates(Estimates):
         for name in [method] + ["auto"] * (method == self.default_method(index)):
             if (alpha, name) in self._intervals:
                 return tuple(self._intervals[alpha, name][index])
-        if method == "wald" or "base" in self.saved:
+        if method == "wald" or ("base" in self.saved and method != "mapped"):
             return super().interval(index, alpha, method)
         return self._live.interval(index, alpha, method)
 
