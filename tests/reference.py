@@ -1,7 +1,6 @@
 """Plain dense versions of what the package computes quickly. Nothing here calls into it."""
 
 import numpy as np
-from scipy import stats
 
 
 def two_bumps(rng, size):
@@ -14,7 +13,8 @@ def normal_data(m, n, seed=0, scale=0.5):
 
 
 def normal_density(scale=0.5):
-    return lambda x, z: stats.norm.pdf(x, z, scale)
+    # SciPy's pdf takes six times as long.
+    return lambda x, z: np.exp(-0.5 * np.square((x - z) / scale)) / (scale * np.sqrt(2 * np.pi))
 
 
 def likelihood_matrix(density, x, points):

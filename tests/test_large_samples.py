@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 import pytest
-from reference import direct_counts, two_bumps
+from reference import direct_counts, normal_density, two_bumps
 from scipy import stats
 
 from upgradedmix import UpgradedMixture, _progress, kernels
@@ -75,15 +75,12 @@ def test_interpolated_predictions_are_the_plain_posterior_means(name):
     sizes = rng.integers(1, 40, m)
     truth = rng.beta(2, 3, (m + 300, 2) if name == "plane" else m + 300)
     kernel, density = {
-        "scales": (
-            kernels.Normal(0.1 + sizes / 99),
-            lambda x, z: stats.norm.pdf(x, z, 0.1 + sizes / 99),
-        ),
+        "scales": (kernels.Normal(0.1 + sizes / 99), normal_density(0.1 + sizes / 99)),
         "exposures": (kernels.Poisson(sizes / 3), lambda x, z: stats.poisson.pmf(x, z * sizes / 3)),
         "trials": (kernels.Binomial(sizes), lambda x, z: stats.binom.pmf(x, sizes, z)),
         "plane": (
             kernels.MultivariateNormal(np.eye(2)),
-            lambda x, z: stats.norm.pdf(x, z).prod(-1),
+            lambda x, z: normal_density(1)(x, z).prod(-1),
         ),
         "natural": (
             kernels.ExponentialFamily(np.negative, lambda z: -np.log(z), np.zeros_like),

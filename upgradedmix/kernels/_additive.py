@@ -76,9 +76,9 @@ class Additive(LocationKernel):
             return self.noise.cdf(x - z)
 
     def log_between(self, low: Array, high: Array, z: Array) -> Array:
-        cdf, sf = self.noise.cdf, self._law.sf
+        median = np.median(self._law.quantiles)
         with np.errstate(all="ignore"):
-            tails = log_smaller_tails((cdf(low - z), cdf(high - z)), (sf(low - z), sf(high - z)))
+            tails = log_smaller_tails(self.noise.cdf, self._law.sf, median, low - z, high - z)
         logs = log_tail_difference(lambda x: self.logpdf(x, z), low, high, *tails)
         touches = (high - z > self._law.limits[0]) & (low - z < self._law.limits[1])
         return np.where(touches, logs, -np.inf)

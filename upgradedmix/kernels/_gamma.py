@@ -52,10 +52,10 @@ class Gamma(ScaleKernel):
 
     def log_between(self, low: Array, high: Array, z: Array) -> Array:
         low = np.maximum(low, 0)
-        first, last = self._scaled(low, z), self._scaled(high, z)
-        below = special.gammainc(self.shape, first), special.gammainc(self.shape, last)
-        above = special.gammaincc(self.shape, first), special.gammaincc(self.shape, last)
-        tails = log_smaller_tails(below, above)
+        ends = self._scaled(low, z), self._scaled(high, z)
+        tails = log_smaller_tails(
+            special.gammainc, special.gammaincc, self.shape, self.shape, *ends
+        )
         return log_tail_difference(lambda x: self.logpdf(x, z), low, high, *tails)
 
     def _scaled(self, x: Array, z: Array) -> Array:

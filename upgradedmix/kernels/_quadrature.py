@@ -13,6 +13,7 @@ XRule = tuple[Array, Array]
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(4)
 _MAX_WHOLE_VALUES = 2e7
 _WIDENING = 1.4
+_LARGEST = np.finfo(float).max
 
 
 def between(edges: Array) -> XRule:
@@ -53,11 +54,13 @@ def edges_around(points: Array, step: float, body: tuple[float, float], tail: fl
 
 def log_integral(logpdf: Callable[[Array], Array], low: Array, high: Array, panels: int) -> Array:
     """Return the logarithm of a density's integral from ``low`` to ``high``, broadcasting."""
-    length = high - low
-    total = np.array(-np.inf)
-    for node, weight in zip(*between(np.linspace(0, 1, panels + 1)), strict=True):
-        total = np.logaddexp(total, logpdf(low + node * length) + np.log(weight))
-    return total + np.log(length)
+    length, (nodes, weights) = high - low, between(np.linspace(0, 1, panels + 1))
+    logs = np.array([logpdf(low + node * length) for node in nodes])
+    # This takes a third of the time of `logaddexp`, or of SciPy's `logsumexp`.
+    top = logs.max(axis=0).clip(-_LARGEST, _LARGEST)
+    logs -= top
+    with np.errstate(divide="ignore"):
+        return top + np.log(np.tensordot(weights, np.exp(logs, out=logs), 1) * length)
 
 
 def log_tail_difference(
@@ -84,14 +87,17 @@ def log_tail_difference(
 
 
 def log_smaller_tails(
-    below: tuple[Array, Array], above: tuple[Array, Array]
+    cdf: Callable[..., Array], sf: Callable[..., Array], middle: Array | float, *arguments: Array
 ) -> tuple[Array, Array]:
-    """Return the ``outer`` and ``inner`` of `log_tail_difference`, from the smaller tail.
+    """Return the ``outer`` and ``inner`` of `log_tail_difference`, for its side of ``middle``.
 
-    ``below`` holds P(X <= low) and P(X <= high), and ``above`` their complements.
+    The ``arguments`` are any shapes that ``cdf`` and ``sf`` take first, then the interval's ends.
     """
-    lower = below[1] < above[0]
-    outer, inner = np.where(lower, below[1], above[0]), np.where(lower, below[0], above[1])
+    *shapes, low, high = np.broadcast_arrays(*arguments)
+    lower, (outer, inner) = high - middle < middle - low, (np.empty(low.shape) for _ in range(2))
+    for tail, side, ends in ((cdf, lower, (high, low)), (sf, ~lower, (low, high))):
+        own = [shape[side] for shape in shapes]
+        outer[side], inner[side] = (tail(*own, end[side]) for end in ends)
     with np.errstate(divide="ignore"):
         # Denormal numbers have too few digits to subtract.
         return np.log(outer * (outer > 1e-290)), np.log(inner)

@@ -47,3 +47,17 @@ def _numbered(values: Array) -> Array:
     if values.max() - (low := values.min()) < 2**26:
         return values - low
     return np.unique(values, return_inverse=True)[1].astype(float)
+
+
+def in_boxes(points: Array, lows: Array, highs: Array) -> list[Array]:
+    """Return for each box with these corners the indices of the (k, d) ``points`` in it."""
+    order = np.argsort(points[:, 0], kind="stable")
+    first = points[order, 0].searchsorted(lows[:, 0]).tolist()
+    stop = points[order, 0].searchsorted(highs[:, 0], "right").tolist()
+    strips = [order[begin:end] for begin, end in zip(first, stop, strict=True)]
+    if points.shape[1] == 1:
+        return strips
+    return [
+        strip[((low <= points[strip]) & (points[strip] <= high)).all(axis=1)]
+        for strip, low, high in zip(strips, lows, highs, strict=True)
+    ]

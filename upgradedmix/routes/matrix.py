@@ -83,6 +83,9 @@ class MatrixRoute(PointwiseRoute):
         kernel, rows, direct = self.rows.kernel, self.rows, self.direct
         if len(rows) <= SKETCH_SIZE and len(direct) <= SKETCH_SIZE and np.all(rows.counts > 0):
             return self
+        if not kernel.located and self.grid is None:
+            # This spares a second survey.
+            return PointwiseRoute(self.search.thinned(SKETCH_SIZE), direct.thinned(SKETCH_SIZE))
         if len(rows) > SKETCH_SIZE and rows.x.ndim == 1:
             rows = reduce_rows(rows, 8 * STEP, always=True)
         if len(direct) > SKETCH_SIZE:

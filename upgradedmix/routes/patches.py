@@ -6,9 +6,8 @@ import numpy as np
 
 from upgradedmix._records import record
 from upgradedmix._typing import Array
-from upgradedmix.operators.boxes import box_labels
+from upgradedmix.operators.boxes import box_labels, in_boxes
 from upgradedmix.routes.density import NEGLIGIBLE, Density
-from upgradedmix.routes.tiling import Tiling
 
 # In widths: the side of a cell, and that of a sample whose rows nearly all reach each other.
 _CELL, _COMPACT = 2.0, 25.0
@@ -36,13 +35,12 @@ class Patches:
     is_sparse = True
 
     @classmethod
-    def of(cls, kernel: Density, x: Array, shortfall: Array) -> Patches | None:
-        """Return None if one tile will do."""
-        places = kernel.row_position(x)
-        if len(runs := _runs(places)) == 1:
+    def of(cls, kernel: Density, axes: Array, shortfall: Array) -> Patches | None:
+        """Return None if one tile will do for the rows at these (d, rows) standard places."""
+        if len(runs := _runs(axes)) == 1:
             return None
         order, starts = np.concatenate(runs), np.cumsum([0, *map(len, runs[:-1])])
-        places = places.take(order, axis=0)
+        places = axes.take(order, axis=1).T
         low, high = (end.reduceat(places, starts) for end in (np.minimum, np.maximum))
         shortfall = np.maximum.reduceat(shortfall[order], starts).clip(0, 1e100)
         return cls(kernel.stabilise, runs, low, high, shortfall)
@@ -50,20 +48,16 @@ class Patches:
     def reached(self, points: Array) -> list[Array]:
         """Return for each run the indices of the ``points`` within reach of its box."""
         places, reach = self.stabilise(points), np.sqrt(2 * (self.drop + self.shortfall))
-        boxes = Tiling(self.rows, self.low - reach[:, None], self.high + reach[:, None], True)
-        found = []
-        for near, *box, radius in zip(
-            boxes.reached(places), self.low, self.high, reach, strict=True
-        ):
+        boxed, found = in_boxes(places, self.low - reach[:, None], self.high + reach[:, None]), []
+        for near, *box, radius in zip(boxed, self.low, self.high, reach, strict=True):
             own = places.take(near, axis=0)
             own -= own.clip(*box)
             found.append(near[np.einsum("pd,pd->p", own, own) <= radius**2])
         return found
 
 
-def _runs(places: Array) -> list[Array]:
-    """Return runs of neighbours among the (rows, d) ``places``."""
-    rows, axes = np.arange(len(places)), places.T.copy()
+def _runs(axes: Array) -> list[Array]:
+    rows = np.arange(axes.shape[1])
     if len(rows) <= (_MANY_ROWS if np.ptp(axes, axis=1).max() < _COMPACT else _FEW_ROWS):
         return [rows]
     cells = box_labels(np.floor(axes / _CELL))

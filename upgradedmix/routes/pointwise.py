@@ -15,7 +15,16 @@ from upgradedmix.operators.matrix import MatrixOperator
 from upgradedmix.operators.sloped import SlopedOperator
 from upgradedmix.operators.stacked import Lines, join
 from upgradedmix.operators.threads import threads_for
-from upgradedmix.routes.base import SKETCH_SIZE, Certificate, Focus, Functions, Peaks, Route, Tilt
+from upgradedmix.routes.base import (
+    SKETCH_SIZE,
+    Certificate,
+    Focus,
+    Functions,
+    Peaks,
+    Route,
+    Tilt,
+    within,
+)
 from upgradedmix.routes.blanket import blanket
 from upgradedmix.routes.guide import guide_of
 from upgradedmix.routes.motion import COLLISION, SAME_ATOM, Motion, pooled
@@ -60,8 +69,10 @@ class PointwiseRoute(Route):
 
     @cached_property
     def _stiffness(self) -> float:
-        # The first and last direct points may stand for whole tails, which no row reaches.
-        return float(self.rows.counts.sum() / (self.direct.counts[1:-1].sum() + 2))
+        # Direct values beyond all the rows do not steady the weights among them.
+        homes = self.search.homes
+        among = within(self.direct.points, (homes.min(axis=0), homes.max(axis=0)))
+        return float(self.rows.counts.sum() / (self.direct.counts @ among + 2))
 
     @property
     def _is_stiff(self) -> bool:

@@ -83,7 +83,7 @@ def spaced(total: int, size: int) -> Array:
     return np.linspace(0, total - 1, min(size, total)).round().astype(int)
 
 
-def _thin(counts: Array, size: int) -> tuple[Array, Array]:
+def thin(counts: Array, size: int) -> tuple[Array, Array]:
     """Choose rows at equal steps of the cumulative count, and share the total among them."""
     if len(counts) <= size and np.all(counts > 0):
         return np.arange(len(counts)), counts
@@ -114,7 +114,7 @@ class Rows[KernelT: Density]:
         return Rows(self.kernel, *tally(self.x, self.counts))
 
     def thinned(self, size: int) -> Rows[KernelT]:
-        chosen, counts = _thin(self.counts, size)
+        chosen, counts = thin(self.counts, size)
         return Rows(self.kernel.take(chosen), self.x[chosen], counts)
 
 
@@ -162,5 +162,5 @@ class Direct:
         return len(self.points)
 
     def thinned(self, size: int) -> Direct:
-        chosen, counts = _thin(self.counts, size)
+        chosen, counts = thin(self.counts, size)
         return Direct(self.points[chosen], counts)

@@ -75,13 +75,14 @@ def _summits(rows: Rows, points: Array, size: Array) -> tuple[Array, Array, Arra
     found = []
     for run in np.array_split(np.arange(len(rows)), len(rows) * len(points) // _IN_CACHE + 1):
         logs = rows.kernel.take(run).logpdf(rows.x[run], points[:, None])
-        # A plateau counts at its first point, and must stand clear of rounding on some side.
-        summits, clear = np.ones(logs.shape, dtype=bool), np.zeros(logs.shape, dtype=bool)
+        highest = logs > -np.inf
         for beside in around:
-            other, is_later = logs[beside], beside >= np.arange(len(points))
-            summits &= np.where(is_later[:, None], logs >= other, logs > other)
-            clear |= logs > other + _CLEAR
-        at, owners = np.nonzero(summits & clear)
-        found.append((at, run[owners]))
+            highest &= logs >= logs.take(beside, axis=0)
+        at, owners = np.divmod(np.flatnonzero(highest), len(run))
+        own, others = logs[at, owners], logs[around[:, at], owners]
+        # A plateau counts at its first point, and must stand clear of rounding on some side.
+        is_first = np.all((around[:, at] >= at) | (own > others), axis=0)
+        kept = is_first & np.any(own > others + _CLEAR, axis=0)
+        found.append((at[kept], run[owners[kept]]))
     at, owners = np.concatenate(found, axis=1)
     return owners, points[at], np.abs(scaled[around[:, at]] - scaled[at]).max(axis=(0, 2))

@@ -22,7 +22,7 @@ from upgradedmix.routes.motion import COLLISION
 from upgradedmix.routes.nearest import nearest_allowed
 from upgradedmix.routes.quickest import columns_of
 from upgradedmix.routes.rough import STAGE_TOL
-from upgradedmix.routes.samples import Direct, Rows, distinct
+from upgradedmix.routes.samples import Direct, Rows, distinct, thin
 from upgradedmix.routes.survey import survey
 from upgradedmix.routes.twins import towards_twins
 
@@ -92,6 +92,11 @@ class Search:
             homes = self.homes[likeliest(rows.kernel, rows.x, self.homes)[1]]
         use = replace(self.use, rough=rough, falloff=self.columns.falloff)
         return replace(self, rows=rows, homes=homes, use=use)
+
+    def thinned(self, size: int) -> Search:
+        """Return this search for `Rows.thinned`."""
+        rows, homes = self.rows.thinned(size), self.homes[thin(self.rows.counts, size)[0]]
+        return replace(self, rows=rows, homes=homes, use=Use(self.use.total))
 
     @cached_property
     def columns(self) -> Columns:

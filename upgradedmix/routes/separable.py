@@ -137,7 +137,7 @@ class SeparableColumns(NormalColumns):
 
     @cached_property
     def _tiling(self) -> Patches | None:
-        use, patches = self._use, Patches.of(self.kernel, self.x, self._shortfall)
+        use, patches = self._use, Patches.of(self.kernel, self._places, self._shortfall)
         drop = NEGLIGIBLE if use.once else -np.log(TOLERANCE * use.floor)
         return patches and replace(patches, drop=_ROUGHLY_NEGLIGIBLE if use.rough else drop)
 

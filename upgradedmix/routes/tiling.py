@@ -5,6 +5,7 @@ from scipy.spatial import KDTree
 
 from upgradedmix._records import record
 from upgradedmix._typing import Array
+from upgradedmix.operators.boxes import in_boxes
 from upgradedmix.operators.panels import run_starts
 from upgradedmix.routes.density import NEGLIGIBLE, Density
 from upgradedmix.routes.samples import spaced
@@ -84,17 +85,7 @@ class Tiling:
             probed = self.reached(points[spaced(len(points), _PROBES)])
             if np.mean([len(each) for each in probed]) > _PROBES / 2:
                 return [np.arange(len(points))] * len(self.rows)
-        points = points.reshape(len(points), self.low.shape[1])
-        order = np.argsort(points[:, 0], kind="stable")
-        first = points[order, 0].searchsorted(self.low[:, 0]).tolist()
-        stop = points[order, 0].searchsorted(self.high[:, 0], "right").tolist()
-        strips = [order[begin:end] for begin, end in zip(first, stop, strict=True)]
-        if points.shape[1] == 1:
-            return strips
-        return [
-            strip[((low <= points[strip]) & (points[strip] <= high)).all(axis=1)]
-            for strip, low, high in zip(strips, self.low, self.high, strict=True)
-        ]
+        return in_boxes(points.reshape(len(points), self.low.shape[1]), self.low, self.high)
 
 
 def _leaves(node: KDTree.node) -> list[Array]:
