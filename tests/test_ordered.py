@@ -18,7 +18,8 @@ from upgradedmix.routes import candidates, pooled
 from upgradedmix.routes.candidates import count_below
 from upgradedmix.routes.program import Measure
 from upgradedmix.routes.samples import Direct, Rows, ones
-from upgradedmix.solver.newton import Iterate, ascend
+from upgradedmix.solver.newton import ascend
+from upgradedmix.solver.step import Iterate
 
 KERNELS = {
     "Laplace": kernels.Laplace(0.3),

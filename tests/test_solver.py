@@ -171,6 +171,6 @@ def test_rounds_do_not_take_turns_to_drop_the_atoms_that_the_next_one_needs():
 def test_a_profile_fit_that_stalls_says_so(monkeypatch):
     rng = np.random.default_rng(0)
     res = UpgradedMixture(rng.normal(size=200), rng.normal(size=20), kernels.Normal(0.5)).fit()
-    monkeypatch.setattr("upgradedmix.solver.newton._Step.search", lambda _: None)
+    monkeypatch.setattr("upgradedmix.solver.step.Step.search", lambda _: None)
     with pytest.warns(RuntimeWarning, match="stopped short"):
         res.lr_test("mean = 0.2")

@@ -19,8 +19,8 @@ from upgradedmix.inference.estimates import Estimates
 from upgradedmix.inference.functionals import Cdf, Sf
 from upgradedmix.inference.hypothesis import ChiSquareTest
 from upgradedmix.inference.linear import Functional
-from upgradedmix.inference.planning import sample_sizes
 from upgradedmix.inference.quantile import Quantile
+from upgradedmix.inference.sizes import sample_sizes
 from upgradedmix.inference.transformed import TransformedEstimates
 from upgradedmix.inputs.options import (
     check_choice,

@@ -19,8 +19,9 @@ from upgradedmix.routes.pooled import Pooled
 from upgradedmix.routes.program import Measure
 from upgradedmix.routes.samples import distinct, spaced
 from upgradedmix.solver.fit import Fit
-from upgradedmix.solver.newton import Iterate, ascend
+from upgradedmix.solver.newton import ascend
 from upgradedmix.solver.start import carried
+from upgradedmix.solver.step import Iterate
 from upgradedmix.solver.vicinity import Vicinity
 
 # In units of log-likelihood: the error left on one support, and the gain still to be had from

@@ -10,8 +10,9 @@ from upgradedmix._typing import Array
 from upgradedmix.operators.runs import Coupling
 from upgradedmix.routes.base import Route
 from upgradedmix.routes.pooled import Pooled, pool
-from upgradedmix.solver.newton import Iterate, ascend
+from upgradedmix.solver.newton import ascend
 from upgradedmix.solver.projected import projected, suits
+from upgradedmix.solver.step import Iterate
 
 _COUPLING = Coupling(3e-2, averaged=64)
 # Narrow windows need tens of runs for each atom, so with fewer points runs do not pay.

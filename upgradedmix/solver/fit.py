@@ -12,9 +12,10 @@ from upgradedmix.routes.program import Measure
 from upgradedmix.routes.rough import STAGE_TOL
 from upgradedmix.solver.cone import ConeSolution
 from upgradedmix.solver.cycles import cycled
-from upgradedmix.solver.newton import Iterate, ascend
+from upgradedmix.solver.newton import ascend
 from upgradedmix.solver.schedule import Schedule
 from upgradedmix.solver.start import carried, covered, placed, sketch_start
+from upgradedmix.solver.step import Iterate
 from upgradedmix.solver.vicinity import Vicinities
 
 

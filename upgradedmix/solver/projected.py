@@ -15,7 +15,7 @@ from upgradedmix.operators.ordered import OrderedOperator
 from upgradedmix.routes.base import Route
 from upgradedmix.routes.program import Program
 from upgradedmix.routes.windows import WindowRoute
-from upgradedmix.solver.newton import Iterate
+from upgradedmix.solver.step import Iterate
 
 _MOST_STEPS = 25
 # So many weights around each wrong one move with it.

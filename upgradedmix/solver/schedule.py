@@ -1,7 +1,7 @@
 """How exactly each round of a fit is solved, whether its atoms move, and when to give up."""
 
 from upgradedmix.routes.base import Route
-from upgradedmix.solver.newton import Iterate
+from upgradedmix.solver.step import Iterate
 
 _MAX_ROUNDS, _PATIENCE = 100, 12
 _MOVING_TRIES, _ROUGH_TRIES = 6, 2

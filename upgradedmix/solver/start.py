@@ -7,7 +7,8 @@ from upgradedmix.routes.base import SKETCH_SIZE, ImpossibleRows, Route
 from upgradedmix.routes.program import Measure
 from upgradedmix.routes.samples import Direct, distinct, spaced
 from upgradedmix.solver.cone import ConeSolution, solve_cone
-from upgradedmix.solver.newton import Iterate, ascend
+from upgradedmix.solver.newton import ascend
+from upgradedmix.solver.step import Iterate
 
 # At the optimum each row has at least 1/N of the most density that any z could give it.
 _STARVED = 0.05

@@ -15,8 +15,9 @@ from upgradedmix._typing import Array
 from upgradedmix.routes.base import Functions, Route
 from upgradedmix.routes.program import Measure
 from upgradedmix.routes.samples import Direct, Rows, tally
-from upgradedmix.solver.newton import Iterate, ascend
+from upgradedmix.solver.newton import ascend
 from upgradedmix.solver.start import carried
+from upgradedmix.solver.step import Iterate
 
 # In free atoms on each side: how far the threshold may move, and the margins tried beyond that.
 _PLAY, _MARGINS = 4, np.array([4, 16, 64, 256])

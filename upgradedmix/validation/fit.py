@@ -6,17 +6,18 @@ from dataclasses import replace
 from functools import cached_property
 
 from upgradedmix._records import record
-from upgradedmix.inference.estimates import FunctionalEstimates
 from upgradedmix.inference.estimator import Estimator
 from upgradedmix.inference.expected import require_random_sample
+from upgradedmix.inference.fitted import FunctionalEstimates
 from upgradedmix.inference.hypothesis import ChiSquareTest
 from upgradedmix.inference.likelihood import MaximumLikelihood
 from upgradedmix.inference.linear import Functional
 from upgradedmix.inference.problem import Problem
 from upgradedmix.inference.specification import specification_test
 from upgradedmix.kernels import Kernel
+from upgradedmix.validation.allowances import AveragedEstimates
 from upgradedmix.validation.assisted import Assisted
-from upgradedmix.validation.averaging import AveragedEstimates, Averaging
+from upgradedmix.validation.averaging import Averaging
 from upgradedmix.validation.categories import JointTable, require_validated
 from upgradedmix.validation.checks import KERNEL, SUBSAMPLE, kernel_test, subsample_test
 from upgradedmix.validation.comparison import DirectOnly, Naive, direct_problem, naive_problem
