@@ -188,19 +188,36 @@ def test_transform_carries_a_profile_interval_through_the_function(res):
     ]
     assert set(mapped.interval_methods) == {"mapped"}
     for found in (mapped, pickle.loads(pickle.dumps(mapped))):
-        assert_allclose(found.conf_int(0.1), expected, atol=1e-12)
+        assert_allclose(found.conf_int(0.1), expected, atol=1e-6)
 
 
-def test_a_difference_of_groups_combines_their_intervals_as_newcombe_does():
-    z = np.repeat([1, 0, 1, 0], [9, 1, 3, 7])
-    table = pd.DataFrame({"x": np.nan, "z": z, "g": np.repeat(["a", "b"], 10)})
+def shares_of(events, size):
+    z = (np.arange(size) < np.array(events)[:, None]).ravel()
+    table = pd.DataFrame({"x": np.nan, "z": 1.0 * z, "g": np.arange(len(z)) // size})
     model = UpgradedMixture.from_formula("x ~ z", table, kernels.Normal(0.5), by="g")
-    shares = model.fit("I(z > 0.5)", method="newton")
-    (below, above) = np.abs(shares.conf_int().to_numpy().T - [0.9, 0.3])
-    expected = 0.6 - np.hypot(below[0], above[1]), 0.6 + np.hypot(above[0], below[1])
-    assert_allclose(shares.transform(lambda p: -np.diff(p)).conf_int(), [expected])
-    whole = shares.groups["a"].functional("I(z > 0.5) + I(z < 0.5)").transform(np.sum)
-    assert_allclose(whole.conf_int(), 1, atol=1e-3)
+    return model.fit("I(z > 0.5)", method="newton")
+
+
+@pytest.mark.parametrize("events", [(18, 6), (4, 7), (2, 3)])
+@pytest.mark.parametrize("function", [np.subtract, lambda a, b: np.log(a / b)])
+def test_a_function_of_two_groups_has_about_its_profile_interval(function, events):
+    shares = np.stack(np.meshgrid(*[np.linspace(0.001, 0.999, 999)] * 2), axis=-1)
+    logs = stats.binom.logpmf(events, 20, shares).sum(axis=-1)
+    values = function(*shares[2 * (logs.max() - logs) < stats.chi2.isf(0.05, 1)].T)
+    found = shares_of(events, 20).transform(lambda p: function(*p)).conf_int()
+    assert_allclose(found, [[values.min(), values.max()]], atol=0.04 * np.ptp(values))
+
+
+def test_the_mean_of_many_rare_shares_has_about_the_interval_of_their_total():
+    mean = shares_of([0, 1, 2, 1] * 5, 30).transform(np.mean)
+    assert_allclose(mean.conf_int(), shares_of([20], 600).conf_int(), rtol=0.04)
+
+
+def test_a_mapped_interval_passes_a_pole_and_refuses_errors_that_cancel():
+    needed = shares_of((4, 7), 20).transform(lambda p: 1 / np.diff(p))
+    assert needed.conf_int().to_numpy().tolist() == [[-np.inf, np.inf]]
+    band = shares_of([4], 20).groups[0].cdf([0.2, 0.8]).transform(np.diff)
+    assert band.conf_int().isna().all(axis=None) and "cancel" in band.nan_reasons.item()
 
 
 def test_predict_is_bayes_rule(res):

@@ -7,9 +7,13 @@ import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.inference.estimates import Estimates
-from upgradedmix.inference.student import SIDES
+from upgradedmix.inference.mapped import Region
+from upgradedmix.inference.student import critical_value
 
-_PATH = np.linspace(0, 1, 9)[1:]
+_CANCELLED = (
+    "the errors of its parameters cancel, as those of two thresholds with no mass between them "
+    "do; give the event between them to functional()"
+)
 _PINNED = "it rests on an estimate at the end of its range, where the delta method fails"
 _NO_SLOPE = "the function is flat, as a rounded one is, or not differentiable at the estimate"
 
@@ -51,12 +55,22 @@ class TransformedEstimates(Estimates):
         on_limit = np.any(base.values[:, None] == base.limits, axis=1) & (base.allowance[:, 0] == 0)
         return used.any(axis=1) & ~used[:, ~on_limit].any(axis=1)
 
+    @cached_property
+    def _cancelled(self) -> Array:
+        """Marks the functions that this fit holds still, where a profile could still move them."""
+        slopes, covariance = self.slopes, np.nan_to_num(self.base.covariance)
+        parts = np.square(slopes) @ covariance.diagonal()
+        marks = np.vecdot(slopes @ covariance, slopes) < 1e-10 * parts
+        return np.array(
+            [each and self.default_method(j) == "mapped" for j, each in enumerate(marks)]
+        )
+
     def _propagated(self, covariance: Array) -> Array:
         missing = np.isnan(covariance.diagonal())
         spoiled = np.any(self._jacobian[:, missing] != 0, axis=1) | ~np.isfinite(
             self._jacobian
         ).all(axis=1)
-        spoiled |= self._pinned | ~self._jacobian.any(axis=1)
+        spoiled |= self._pinned | self._cancelled | ~self._jacobian.any(axis=1)
         jacobian = np.where(spoiled[:, None], 0.0, self._jacobian)
         result = jacobian @ np.nan_to_num(covariance) @ jacobian.T
         # Rounding can leave a function that cannot vary with a variance below 0.
@@ -72,13 +86,15 @@ class TransformedEstimates(Estimates):
     def reasons(self) -> list[str | None]:
         found: list[str | None] = []
         variances = self.covariance.diagonal()
-        for row, variance, pinned in zip(self._jacobian, variances, self._pinned, strict=True):
+        defaults = np.select([self._pinned, self._cancelled], [_PINNED, _CANCELLED], _NO_SLOPE)
+        for row, variance, default in zip(
+            self._jacobian, variances, defaults.tolist(), strict=True
+        ):
             inherited = [
                 reason
                 for reason, slope in zip(self.base.reasons, row, strict=True)
                 if reason and slope != 0
             ]
-            default = _PINNED if pinned else _NO_SLOPE
             found.append(next(iter(inherited), default) if np.isnan(variance) else None)
         return found
 
@@ -115,17 +131,15 @@ class TransformedEstimates(Estimates):
             return super().interval(index, alpha, method)
         used, start = np.flatnonzero(self._jacobian[index]), self.base.values
         slopes, covariance = self._jacobian[index, used], self.base.covariance[np.ix_(used, used)]
-        sides = np.transpose([self._base_interval(j, alpha) for j in used.tolist()]) - start[used]
+        ends = np.transpose([self._base_interval(j, alpha) for j in used.tolist()])
         # One parameter needs no standard error, but several need their correlations.
-        if np.isnan(sides + slopes).any() or (len(used) > 1 and np.isnan(covariance).any()):
+        lacks_errors = np.isnan(covariance).any() or self._cancelled[index]
+        if np.isnan(ends + slopes).any() or (len(used) > 1 and lacks_errors):
             return np.nan, np.nan
-        reached, move = [self.values[index]], np.zeros(len(start))
-        for sign in SIDES:
-            move[used] = _steepest_move(sign * slopes, sides, covariance)
-            # The function may turn on the way, or leave its domain.
-            path = np.array([self.function(start + share * move)[index] for share in _PATH])
-            reached += [*np.where(np.isnan(path), sign * np.inf, path)]
-        return float(min(reached)), float(max(reached))
+        region = Region(np.abs(ends - start[used]), critical_value(alpha) ** 2 * covariance)
+        return region.interval(
+            lambda move: self.function(start + np.bincount(used, move, len(start)))[index], slopes
+        )
 
     @cached_property
     def _base_interval(self) -> Callable[[int, float], tuple[float, float]]:
@@ -147,20 +161,3 @@ class TransformedEstimates(Estimates):
 
     def resampled(self, rng: np.random.Generator) -> TransformedEstimates:
         return TransformedEstimates(self.base.resampled(rng), self.names, self.function)
-
-
-def _steepest_move(slopes: Array, sides: Array, covariance: Array) -> Array:
-    """Return the move, within the (2, p) ``sides``, that most raises a function with ``slopes``.
-
-    Each side stands for the same number of standard errors, as in the method of variance
-    estimates recovery (Zou and Donner 2008). A lone parameter moves by all of its side.
-    """
-    effects = slopes * np.where(slopes > 0, sides[1], -sides[0])
-    if np.isinf(effects).any():
-        return np.where(np.isinf(effects), effects, 0.0)
-    spreads = np.sqrt(covariance.diagonal())
-    with np.errstate(all="ignore"):
-        correlations = np.nan_to_num(covariance / np.outer(spreads, spreads))
-        np.fill_diagonal(correlations, 1)
-        shares = (correlations @ effects / np.sqrt(effects @ correlations @ effects)).clip(-1, 1)
-        return np.where(shares > 0, shares * sides[1], np.where(shares < 0, -shares * sides[0], 0))

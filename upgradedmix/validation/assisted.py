@@ -20,8 +20,6 @@ _RIDGE = 20.0
 """The prior precision of a control's coefficient."""
 _ENTRIES = 1 << 19
 _RECURS = 3
-# The chance that a misjudged unit is a gross error, and so could be any row.
-_GROSS = 0.04
 _MARGIN = 0.5
 """The pairs vouch for reports up to this share of their range beyond them."""
 
@@ -273,7 +271,10 @@ class Assisted(Averaging):
         chosen = design.paired_counts * np.square(design.unit_weights[design.pairs])
         squares = design.x_squares @ controls.of_reports + chosen @ controls.of_pairs
         near = doubts @ squares / (doubts @ self._every_x) / self._n_x
-        return max(float(near), _GROSS * overall)
+        # A gross error can lie across the threshold from any row. The pairs show half of them.
+        variance, unit = self._every_x @ square - (self._every_x @ mean) ** 2, self.weight_sum(2)
+        gross = (2 * controls.strays + unit) * variance * unit / (np.ptp(mean) ** 2 or 1.0)
+        return float(min(near + gross, max(near, overall)))
 
     def unit_covariance(self, influences: Sequence[Function]) -> Array:
         return self._weighted_square(influences, self._shares)

@@ -16,6 +16,7 @@ from upgradedmix._records import record
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.inference.likelihood import MaximumLikelihood
 from upgradedmix.inference.linear import Function
+from upgradedmix.routes.base import within
 from upgradedmix.routes.samples import Direct, distinct, spaced
 from upgradedmix.validation.categories import pair_table
 from upgradedmix.validation.design import Design, as_columns
@@ -61,6 +62,8 @@ class Controls:
     controls: Sequence[Control] = ()
     spent: int = 1
     """About how many degrees of freedom of the pairs it takes to fit them."""
+    strays: float = 0.0
+    """The share of the pairs whose z lies beyond all of the first control's likely values."""
 
     @cached_property
     def prior(self) -> Array:
@@ -97,7 +100,10 @@ def controls_for(design: Design, likelihood: MaximumLikelihood) -> Controls:
             np.clip(points, *hull),
         )
 
-    controls = [equally_likely(likely_values(x, z, weights * design.n_pairs, grid.nodes), 0.6)]
+    likely = likely_values(x, z, weights * design.n_pairs, grid.nodes)
+    controls = [equally_likely(likely, 0.6)]
+    ends = grid.of_pairs @ likely.min(axis=1), grid.of_pairs @ likely.max(axis=1)
+    strays = float(weights @ ~within(as_columns(z), ends))
     if not design.kernel.per_row:
         plausible: Bounds = -np.inf, np.inf
         if not design.kernel.is_known and getattr(design.kernel, "slope", None) is None:
@@ -108,7 +114,7 @@ def controls_for(design: Design, likelihood: MaximumLikelihood) -> Controls:
     if x.shape == z.shape and np.all(weights @ (x - z) ** 2 < 4 * weights @ (z - weights @ z) ** 2):
         # x is on the scale of z. With this control alone the estimator would be PPI++.
         controls.append(equally_likely(grid.nodes[:, None], 0.1))
-    return replace(grid, controls=controls, spent=1 + as_columns(x).shape[1])
+    return replace(grid, controls=controls, spent=1 + as_columns(x).shape[1], strays=strays)
 
 
 def _posterior(likelihood: MaximumLikelihood, nodes: Array, plausible: Bounds) -> Control:
