@@ -1,6 +1,7 @@
 """The interval of a function of parameters, from their own lopsided intervals."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -28,20 +29,26 @@ class Region:
 
     def interval(self, function: Callable[[Array], float], slopes: Array) -> tuple[float, float]:
         """Return the range of a ``function`` of moves, which has these ``slopes`` at 0."""
+
+        def at(scores: Array, share: float) -> float:
+            return function(self._move(share * scores))
+
         reached = [
             value
             for sign in SIDES
             for scores in self._directions(sign * slopes)
-            for value in _along(lambda share, u=scores: function(self._move(share * u)), sign)
+            for value in _along(partial(at, scores), sign)
         ]
         return float(min(reached)), float(max(reached))
 
     def _move(self, scores: Array) -> Array:
-        size, side = np.abs(scores), np.where(scores < 0, *self.sides)
+        size: Array = np.abs(scores)
+        side: Array = np.where(scores < 0, *self.sides)
         wald = np.nan_to_num(np.sqrt(self.covariance.diagonal()))
         with np.errstate(invalid="ignore"):
             bent = np.minimum(size * (wald + size * (side - wald)), side)
-        return np.sign(scores) * np.where(np.isinf(side) & (size < 1), size * wald, bent)
+        is_short: Array = np.isinf(side) & (size < 1)
+        return np.sign(scores) * np.where(is_short, size * wald, bent)
 
     def _directions(self, slopes: Array) -> Array:
         """Return scores on the edge, near one of which a function with ``slopes`` is highest."""

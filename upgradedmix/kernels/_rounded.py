@@ -76,7 +76,10 @@ class Rounded(Kernel):
         return self._around(self.kernel.with_rows(labels, **arguments))
 
     def logpdf(self, x: Array, z: Array) -> Array:
-        return self.kernel.log_between(x - self.step / 2, x + self.step / 2, z)
+        low, high = x - self.step / 2, x + self.step / 2
+        # Far out, rounding changes the interval's length in digits that the fast sums need.
+        shortening = np.log(np.clip((high - low) / self.step, 0.5, 2))
+        return self.kernel.log_between(low, high, z) - shortening
 
     def cdf(self, x: Array, z: Array) -> Array:
         return self.kernel.cdf((np.floor(x / self.step + _SLACK) + 0.5) * self.step, z)

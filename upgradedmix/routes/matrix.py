@@ -77,7 +77,11 @@ class MatrixRoute(PointwiseRoute):
         return MatrixRoute(rows, sample, self.bounds, self.grid)
 
     def with_sample(self, sample: Direct) -> Route:
-        return self.restated(self._data, sample) if self.is_reduced else super().with_sample(sample)
+        if self._reduced is None:
+            return super().with_sample(sample)
+        route = copy.copy(self)
+        route.sample = sample
+        return route._with_panels(self._reduced.panels)
 
     def sketch(self) -> Route:
         kernel, rows, direct = self.rows.kernel, self.rows, self.direct

@@ -54,9 +54,9 @@ class PointwiseRoute(Route):
         self.grid = search.lattice.points if search.on_grid else None
 
     def __getstate__(self) -> dict[str, object]:
-        # Copies, and the bootstrap's workers, have no use for these large matrices.
-        large = "_direct_operator", "_guide"
-        return {name: value for name, value in vars(self).items() if name not in large}
+        # A copy gets another direct sample, and the bootstrap's workers need no large matrices.
+        derived = "_direct_operator", "_guide", "_stiffness", "total"
+        return {name: value for name, value in vars(self).items() if name not in derived}
 
     @cached_property
     def _direct_operator(self) -> Operator:
