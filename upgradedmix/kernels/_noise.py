@@ -84,7 +84,9 @@ class NoiseKernel(LocationKernel):
         # Reflected into the lower tail, where the distribution function keeps its digits.
         outer = self.noise_logcdf(np.minimum(last, -first))
         inner = self.noise_logcdf(np.minimum(first, -last))
-        return log_tail_difference(lambda x: self.logpdf(x, z), low, high, outer, inner)
+        return log_tail_difference(
+            lambda x: self.logpdf(x, z), low, high, outer, inner, smooth=self.smooth
+        )
 
     def draw(self, z: Array, rng: np.random.Generator) -> Array:
         return self.place(z) + self.scale * self.draw_noise(len(z), rng)

@@ -64,17 +64,24 @@ def log_integral(logpdf: Callable[[Array], Array], low: Array, high: Array, pane
 
 
 def log_tail_difference(
-    logpdf: Callable[[Array], Array], low: Array, high: Array, outer: Array, inner: Array
+    logpdf: Callable[[Array], Array],
+    low: Array,
+    high: Array,
+    outer: Array,
+    inner: Array,
+    *,
+    smooth: bool = False,
 ) -> Array:
     """Return the log-probability of an interval from two tails, without cancellation.
 
     ``outer`` is the log-probability of a tail that holds the interval, and ``inner`` that of the
-    same tail less the interval. Where they agree too closely, or underflow, the density is used.
+    same tail less the interval. Where they agree too closely, or underflow, the density is used:
+    sooner if it is ``smooth`` everywhere.
     """
     with np.errstate(all="ignore"):
         drop = inner - outer
         logs = outer + np.log(-np.expm1(drop))
-        narrow, far = drop > -1e-4, ~(outer > -np.inf)
+        narrow, far = drop > (-3e-3 if smooth else -1e-4), ~(outer > -np.inf)
         if narrow.any():
             logs = np.where(narrow, log_integral(logpdf, low, high, 1), logs)
         if far.any():
