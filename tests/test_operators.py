@@ -19,7 +19,7 @@ from upgradedmix.operators.laplace import LaplaceOperator
 from upgradedmix.operators.matrix import MatrixOperator
 from upgradedmix.operators.panels import Panels
 from upgradedmix.operators.separable import Scattered, SeparableOperator
-from upgradedmix.operators.stacked import StackedOperator
+from upgradedmix.operators.stacked import StackedOperator, join
 from upgradedmix.operators.tensor import Cells
 from upgradedmix.operators.tiled import Tile, TiledOperator
 from upgradedmix.operators.window import WindowOperator
@@ -310,3 +310,19 @@ def test_a_last_block_without_lines_is_factored_in_silence(capfd):
     solved = frontal_inverse(blocks, np.ones(70))(np.ones(70))
     np.testing.assert_allclose(solved @ (root @ root.T + np.eye(70)), 1)
     assert not any(capfd.readouterr())
+
+
+@pytest.mark.parametrize("atoms", [0, 7])
+def test_many_lines_on_few_rows_are_inverted_among_the_rows(atoms):
+    rng, size = np.random.default_rng(0), 2000
+    matrix, rows = rng.random((size + atoms, 30)), rng.uniform(1, 100, 30)
+    direct, free = (
+        MatrixOperator([Tile(np.arange(len(part)), np.arange(30), part)], len(part), np.zeros(30))
+        for part in np.split(matrix, [size])
+    )
+    columns = np.append(rng.uniform(1, 2, size), np.zeros(atoms))
+    operator = join(direct, size, free, 100.0)
+    inverse, _ = operator.approximate_inverse(Curvature(rows, columns, columns))
+    expected = rng.normal(size=(2, size + atoms))
+    products = expected @ matrix * rows @ matrix.T + expected * columns
+    np.testing.assert_allclose(inverse(products), expected, atol=1e-6)

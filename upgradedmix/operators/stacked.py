@@ -7,6 +7,8 @@ import numpy as np
 from upgradedmix._typing import Array
 from upgradedmix.operators.base import Curvature, LinearMap, Operator
 from upgradedmix.operators.convolved import ConvolvedOperator, JoinedOperator
+from upgradedmix.operators.factor import dense_inverse
+from upgradedmix.operators.grams import gram_of
 from upgradedmix.operators.matrix import MatrixOperator
 
 type Lines = MatrixOperator | ConvolvedOperator
@@ -25,7 +27,7 @@ class StackedOperator(Operator):
         self.log_scale = direct.log_scale
 
     def dot(self, weights: Array) -> Array:
-        direct, free = np.split(weights, [self._size], axis=-1)
+        direct, free = weights[..., : self._size], weights[..., self._size :]
         return self._direct.dot(direct) + self._free.dot(free)
 
     def rdot(self, values: Array) -> Array:
@@ -65,6 +67,32 @@ class _Joined(StackedOperator):
         return self._whole.approximate_inverse(curvature)
 
 
+class _FewRows(StackedOperator):
+    """Dense lines on far fewer rows, among which the direct points' curvature is factored."""
+
+    _direct: MatrixOperator
+    _free: MatrixOperator
+
+    def approximate_inverse(self, curvature: Curvature) -> tuple[LinearMap, bool]:
+        direct, free = self._direct.tiles[0].block, self._free.tiles[0].block
+        variances, ridge = 1 / curvature.columns[: self._size], curvature.columns[self._size :]
+        # Woodbury's identity, and the Schur complement of the free atoms.
+        among_rows = dense_inverse(
+            gram_of(direct.T, variances), 1 / np.abs(curvature.rows).clip(1e-200)
+        )
+        passed = among_rows(free)
+        among_free = dense_inverse(passed @ free.T, ridge) if len(free) else np.copy
+
+        def inverse(rhs: Array) -> Array:
+            alone = rhs[..., : self._size] * variances
+            pulls = among_rows(alone @ direct)
+            masses = among_free(rhs[..., self._size :] - pulls @ free.T)
+            pulls += masses @ passed
+            return np.concatenate([alone - pulls @ direct.T * variances, masses], axis=-1)
+
+        return inverse, False
+
+
 def join(direct: Operator, size: int, free: Lines, stiffness: float) -> Operator:
     """Return the operator with the ``size`` columns of ``direct``, then those of ``free``.
 
@@ -82,4 +110,6 @@ def join(direct: Operator, size: int, free: Lines, stiffness: float) -> Operator
         if direct.factor_cost <= steps * step_cost or size <= free.size:
             is_large = direct.entries + free.entries > _STEP_OVERHEAD / 2
             return _Joined(direct, size, free) if is_large else direct.above(free)
+        if direct.is_dense and len(direct.log_scale) ** 2 * size <= steps * step_cost:
+            return _FewRows(direct, size, free)
     return StackedOperator(direct, size, free)

@@ -15,7 +15,7 @@ from upgradedmix.routes.samples import Direct
 _SIDES, _WIDEST = {1: (0.5, 3.0), 2: (0.65, 8.0), 3: (1.0, 8.0)}, 1.5
 # Under noise with corners, atoms stand far closer together.
 _CORNERED = 0.1
-_STIFF, _VERY_STIFF, _FEW_ROWS, _WORTH_POOLS = 8, 50, 2000, 0.6
+_STIFF, _VERY_STIFF, _FEW_ROWS, _WORTH_POOLS = 8, 50, 1000, 0.6
 
 
 def guide_of(columns: Columns, direct: Direct, stiffness: float, *, held: bool) -> Guide | None:
@@ -45,5 +45,7 @@ def _places(columns: Columns) -> Array | None:
     kernel, x = columns.kernel, columns.x
     if kernel.normal_precision is not None:
         return kernel.row_position(x)
+    if kernel.located and not (kernel.smooth or kernel.per_row) and x.ndim == 1:
+        return kernel.row_position(x)[:, None]
     found = banded(kernel, x, STEP) if kernel.located else None
     return None if found is None else np.column_stack(found)

@@ -175,7 +175,7 @@ class KernelTrials:
             warnings.warn(
                 f"The likelihood was still rising when the kernel's scale had shrunk to "
                 f"{_LEAST_SCALE:.0%} of what the pairs give, so the search stopped there. There "
-                "are too few pairs to hold it: use estimator='assisted'.",
+                "are too few pairs to hold it, or x is heaped: use estimator='assisted'.",
                 ConvergenceWarning,
                 stacklevel=2,
             )
