@@ -54,6 +54,7 @@ def convolved(name, size=120):
 
 
 @pytest.mark.parametrize("name", NOISES)
+@pytest.mark.slow
 def test_every_entry_keeps_its_digits(name):
     columns, points, plain = convolved(name)
     points = np.append(points, [-1e9, 4e4])
@@ -133,6 +134,7 @@ def test_noise_with_a_small_far_bump_is_not_taken_to_have_one_peak(width):
 
 @pytest.mark.parametrize("n", [8, 2000])
 @pytest.mark.parametrize("name", ["normal", "t", "normal by row"])
+@pytest.mark.slow
 def test_the_fit_is_certified_on_every_row(name, n):
     rng, case = np.random.default_rng(0), CASES[name](0.05, np.linspace(0, 1, 2000))
     truth = SPACES[case.space](rng, 2000 + n)
@@ -143,6 +145,7 @@ def test_the_fit_is_certified_on_every_row(name, n):
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.slow
 def test_an_atom_is_not_split_away_from_a_sharp_row_among_blunt_ones():
     rng = np.random.default_rng(1)
     scales = np.where(rng.random(5000) < 0.1, 0.005, 0.5)

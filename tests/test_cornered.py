@@ -78,6 +78,7 @@ def test_fits_are_certified(name, n):
     [(stats.laplace(scale=0.3), kernels.Laplace(0.3)), (stats.uniform(), kernels.ShiftedUniform())],
     ids=["laplace", "uniform"],
 )
+@pytest.mark.slow
 def test_the_fit_is_that_of_the_kernel_built_for_this_noise(noise, kernel, m, n):
     x, z = sample(noise, m, n)
     res, own = (UpgradedMixture(x, z, each).fit() for each in (kernels.Additive(noise), kernel))

@@ -150,6 +150,7 @@ def test_a_tail_quantile_keeps_its_error_beside_two_faint_atoms():
     assert abs(tail.params.item() - stats.gamma(4).ppf(0.01)) < 2 * tail.bse.item()
 
 
+@pytest.mark.slow
 def test_a_tail_quantile_of_few_direct_values_has_no_error_far_above_its_spread():
     kernel, found = kernels.Laplace(0.5), []
     for seed in range(30):

@@ -177,6 +177,7 @@ def test_a_censored_quantile_that_the_data_do_not_bound_has_an_infinite_end():
     assert res.conf_int().loc["q50"].tolist() == [1, np.inf]
 
 
+@pytest.mark.slow
 def test_the_bootstrap_is_the_same_at_any_n_jobs_and_near_wald():
     res = UpgradedMixture(*normal_data(150, 60), KERNEL).fit(["z", fn.Std()])
     serial = res.conf_int(0.2, "bootstrap", reps=120, rng=1)
@@ -417,6 +418,7 @@ def test_idle_atoms_of_earlier_trials_do_not_hide_a_better_fit():
     assert warm == pytest.approx(fresh, abs=0.03)
 
 
+@pytest.mark.slow
 def test_the_default_interval_of_a_skewed_spread_reaches_past_the_profile():
     rng, truth, hits = np.random.default_rng(0), stats.lognorm(1).std(), []
     for _ in range(60):

@@ -70,6 +70,7 @@ def test_only_a_long_fit_shows_progress(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("name", ["scales", "exposures", "trials", "plane", "natural"])
+@pytest.mark.slow
 def test_interpolated_predictions_are_the_plain_posterior_means(name):
     rng, m = np.random.default_rng(6), 30_000
     sizes = rng.integers(1, 40, m)

@@ -142,6 +142,7 @@ def test_assisted_estimates_survive_a_wrong_kernel():
     assert not res.diagnostics
 
 
+@pytest.mark.slow
 def test_assisted_standard_errors_match_the_spread_of_estimates():
     scores = []
     for seed in range(120):
@@ -176,6 +177,7 @@ def test_smooth_and_quantiles_of_functions_agree_with_their_built_in_twins():
 
 
 @pytest.mark.parametrize(("estimator", "n"), [("assisted", 150), ("mle", 40)])
+@pytest.mark.slow
 def test_the_bootstrap_carries_the_kernels_uncertainty(estimator, n):
     res = fit(*draw(n, 10 * n), functionals=fn.Mean(), estimator=estimator)
     reps = 200 if estimator == "assisted" else 24
@@ -238,6 +240,7 @@ def test_any_known_kernel_can_assist(kernel):
     assert res.relative_efficiency["mean"] > 1.1
 
 
+@pytest.mark.slow
 def test_the_checks_of_the_pairs_hold_their_size_and_have_power():
     pvalues = []
     for seed in range(60):
@@ -389,6 +392,7 @@ def test_what_cannot_be_estimated_is_refused_with_the_cause():
             call()
 
 
+@pytest.mark.slow
 def test_a_scale_that_too_few_pairs_cannot_hold_is_stopped_with_a_warning():
     with pytest.warns(ConvergenceWarning, match="too few pairs to hold it"):
         fit(*draw(10, 200, seed=3), kernels.Laplace(), estimator="mle")
@@ -431,6 +435,7 @@ def test_nonlinear_functionals_follow_a_report_far_beyond_the_pairs():
         (1, 1.13, 14, -0.267, 1.108),
     ],
 )
+@pytest.mark.slow
 def test_with_few_pairs_the_kernel_is_the_best_of_several_maxima(seed, scale, df, intercept, slope):
     rng = np.random.default_rng(seed)
     z = rng.gamma(3, size=415)
@@ -457,6 +462,7 @@ def test_a_skewed_mean_has_halls_interval_on_its_long_side_and_students_on_the_o
     assert_allclose(res.transform(lambda p: -2 * p).conf_int(), -2 * res.conf_int()[[1, 0]])
 
 
+@pytest.mark.slow
 def test_the_std_of_a_long_tail_is_covered_and_saved_results_keep_that_interval():
     eta, covered = stats.lognorm(1.5), []
     for seed in range(40):
@@ -479,6 +485,7 @@ def ranked_gini(support, weights):
 @pytest.mark.parametrize(
     ("wanted", "power"), [(fn.Gini(), 1), (fn.Gini("z ** 2"), 2), (fn.Smooth(ranked_gini), 1)]
 )
+@pytest.mark.slow
 def test_precise_reports_give_the_gini_of_all_rows_however_few_the_pairs(wanted, power):
     for seed in range(4):
         rng = np.random.default_rng(seed)

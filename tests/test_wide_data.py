@@ -50,6 +50,7 @@ def test_the_fit_is_certified_on_every_row(name, n):
 
 
 @pytest.mark.parametrize("law", [stats.logistic, partial(stats.t, 3)])
+@pytest.mark.slow
 def test_many_rows_that_stretch_one_noise_are_certified(law):
     rng = np.random.default_rng(0)
     scales = 0.03 * 3 ** rng.random(5000)
@@ -112,6 +113,7 @@ def test_stated_slopes_are_the_differences_of_the_density(kernel, noise):
 
 
 @pytest.mark.parametrize("n", [8, 400])
+@pytest.mark.slow
 def test_heavy_tailed_noise_is_certified_on_every_row(n):
     case, x, z = wide("t", 1500, n, 0.02)
     assert_certified(case, x, z, UpgradedMixture(x, z, case.kernel).fit(method="newton"))
