@@ -2,6 +2,7 @@
 
 import pickle
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import pytest
@@ -189,6 +190,13 @@ def test_transform_carries_a_profile_interval_through_the_function(res):
     assert set(mapped.interval_methods) == {"mapped"}
     for found in (mapped, pickle.loads(pickle.dumps(mapped))):
         assert_allclose(found.conf_int(0.1), expected, atol=1e-6)
+
+
+def test_a_transform_can_go_to_workers_after_its_intervals_were_found(res):
+    odds = res.sf(1.0).transform(lambda p: p / (1 - p))
+    odds.conf_int()
+    sent = cloudpickle.loads(cloudpickle.dumps(odds._estimates))
+    assert sent.values == pytest.approx(odds.params.to_numpy())
 
 
 def shares_of(events, size):

@@ -1,7 +1,7 @@
 """Functions of parameters, by the delta method."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 
@@ -25,6 +25,7 @@ class TransformedEstimates(Estimates):
         self, base: Estimates, names: Sequence[str], function: Callable[[Array], Array]
     ) -> None:
         self.base, self.names, self.function = base, list(names), function
+        self._base_intervals: dict[tuple[int, float], tuple[float, float]] = {}
 
     @cached_property
     def values(self) -> Array:
@@ -141,10 +142,11 @@ class TransformedEstimates(Estimates):
             lambda move: self.function(start + np.bincount(used, move, len(start)))[index], slopes
         )
 
-    @cached_property
-    def _base_interval(self) -> Callable[[int, float], tuple[float, float]]:
-        base = self.base
-        return cache(lambda j, alpha: base.interval(j, alpha, base.default_method(j)))
+    def _base_interval(self, index: int, alpha: float) -> tuple[float, float]:
+        base, known = self.base, self._base_intervals
+        if (index, alpha) not in known:
+            known[index, alpha] = base.interval(index, alpha, base.default_method(index))
+        return known[index, alpha]
 
     @property
     def leeway(self) -> Array:

@@ -88,7 +88,7 @@ def read_grid(grid: Any, orders: Sequence[Names], problem: Problem) -> Problem:
         reach = np.clip([points.min(axis=0), points.max(axis=0)], *problem.allowed)
         low, high = problem.bounds
         problem = replace(problem, bounds=(np.minimum(low, reach[0]), np.maximum(high, reach[1])))
-    low, high = (np.round(end + problem.origin, 6) for end in problem.bounds)
+    low, high = (end + problem.origin for end in problem.bounds)
     outside = by_row(points != np.clip(points, *problem.bounds)) | (
         by_row(np.isinf(points)) & problem.kernel.random_sample
     )

@@ -1,15 +1,15 @@
 """A model's data, in the form in which results show them."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.inputs.study import Sample, Study
 
 
-@record
+@dataclass(frozen=True)
 class Samples:
     """Rows with only x, rows with only z, and pairs: on the model's scale, and read-only."""
 
