@@ -72,7 +72,7 @@ class Gamma(ScaleKernel):
         return x / (1 + self._precision)
 
     def stabilise(self, z: Array) -> Array:
-        return (1 + self._precision) * np.log(z)
+        return (1 + self._precision) * np.log(np.maximum(z, _SMALLEST_MEAN))
 
     def destabilise(self, position: Array) -> Array:
         return np.exp(position / (1 + self._precision))

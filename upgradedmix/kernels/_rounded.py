@@ -11,6 +11,7 @@ from upgradedmix.kernels._base import Fault, Kernel
 from upgradedmix.kernels._location import reversible
 from upgradedmix.kernels._quadrature import XRule
 from upgradedmix.kernels._scale import ScaleKernel
+from upgradedmix.routes.base import Route
 from upgradedmix.routes.samples import Direct, Rows
 
 # How far, in steps, a recorded value may be from a multiple of the step.
@@ -42,9 +43,16 @@ class Rounded(Kernel):
             )
         self.kernel, self.step = kernel, shared("step", step)
         self.dim, self.domain, self.row_index = kernel.dim, kernel.domain, kernel.row_index
-        self.row_arguments, self.smooth = kernel.row_arguments, kernel.smooth and self.located
-        self.has_soft_support = kernel.has_soft_support
-        self.reach = kernel.reach if self.located else np.inf
+        self.row_arguments, self.has_soft_support = kernel.row_arguments, kernel.has_soft_support
+        self._may_peak_at_0 = isinstance(kernel, ScaleKernel)
+
+    @property
+    def smooth(self) -> bool:  # type: ignore[override]
+        return self.kernel.smooth and self.located
+
+    @property
+    def reach(self) -> float:  # type: ignore[override]
+        return self.kernel.reach if self.located else np.inf
 
     @property
     def per_row(self) -> dict[str, Array]:
@@ -124,8 +132,16 @@ class Rounded(Kernel):
 
     @property
     def located(self) -> bool:
-        # Rounding blurs a likelihood without moving it, but for a scale it adds a peak at 0.
-        return self.kernel.located and not isinstance(self.kernel, ScaleKernel)
+        # Rounding blurs a likelihood without moving it, but a scale recorded as 0 peaks at 0.
+        return self.kernel.located and not self._may_peak_at_0
+
+    def sufficient(self, x: Array) -> tuple[Kernel, Array, Array | float]:
+        has_no_zeros = self._may_peak_at_0 and len(x) and x.min() > self.step / 2
+        return super().replace(_may_peak_at_0=False) if has_no_zeros else self, x, 0.0
+
+    def route(self, rows: Rows, direct: Direct, bounds: Bounds, grid: Array | None) -> Route:
+        rows = Rows(self.sufficient(rows.x)[0], rows.x, rows.counts)
+        return super().route(rows, direct, bounds, grid)
 
     def locate(self, x: Array) -> Array:
         return self.kernel.locate(x)
