@@ -41,9 +41,12 @@ class Region:
         ]
         return float(min(reached)), float(max(reached))
 
+    def _towards(self, signs: Array) -> Array:
+        return np.where(signs < 0, self.sides[0], self.sides[1])
+
     def _move(self, scores: Array) -> Array:
         size: Array = np.abs(scores)
-        side: Array = np.where(scores < 0, *self.sides)
+        side = self._towards(scores)
         wald = np.nan_to_num(np.sqrt(self.covariance.diagonal()))
         with np.errstate(invalid="ignore"):
             bent = np.minimum(size * (wald + size * (side - wald)), side)
@@ -55,7 +58,7 @@ class Region:
         alone = np.diag(np.sign(slopes))
         if len(slopes) == 1:
             return alone
-        spreads, sides = np.sqrt(self.covariance.diagonal()), np.where(slopes < 0, *self.sides)
+        spreads, sides = np.sqrt(self.covariance.diagonal()), self._towards(slopes)
         pulls = np.vstack([slopes * spreads, slopes * np.nan_to_num(sides, posinf=0), alone])
         with np.errstate(all="ignore"):
             correlations = np.nan_to_num(self.covariance / np.outer(spreads, spreads))
