@@ -1,7 +1,7 @@
 """The interval of a function of parameters, from their own lopsided intervals."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
@@ -41,13 +41,17 @@ class Region:
         ]
         return float(min(reached)), float(max(reached))
 
+    @cached_property
+    def _wald(self) -> Array:
+        """The half-width of each parameter's Wald interval, or 0 if it has none."""
+        return np.nan_to_num(np.sqrt(self.covariance.diagonal()))
+
     def _towards(self, signs: Array) -> Array:
         return np.where(signs < 0, self.sides[0], self.sides[1])
 
     def _move(self, scores: Array) -> Array:
         size: Array = np.abs(scores)
-        side = self._towards(scores)
-        wald = np.nan_to_num(np.sqrt(self.covariance.diagonal()))
+        side, wald = self._towards(scores), self._wald
         with np.errstate(invalid="ignore"):
             bent = np.minimum(size * (wald + size * (side - wald)), side)
         is_short: Array = np.isinf(side) & (size < 1)
@@ -58,7 +62,7 @@ class Region:
         alone = np.diag(np.sign(slopes))
         if len(slopes) == 1:
             return alone
-        spreads, sides = np.sqrt(self.covariance.diagonal()), self._towards(slopes)
+        spreads, sides = self._wald, self._towards(slopes)
         pulls = np.vstack([slopes * spreads, slopes * np.nan_to_num(sides, posinf=0), alone])
         with np.errstate(all="ignore"):
             correlations = np.nan_to_num(self.covariance / np.outer(spreads, spreads))

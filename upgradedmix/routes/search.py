@@ -94,9 +94,10 @@ class Search:
         return replace(self, rows=rows, homes=homes, use=use)
 
     def thinned(self, size: int) -> Search:
-        """Return this search for `Rows.thinned`."""
-        rows, homes = self.rows.thinned(size), self.homes[thin(self.rows.counts, size)[0]]
-        return replace(self, rows=rows, homes=homes, use=Use(self.use.total))
+        """Return this search for up to ``size`` rows that stand for all."""
+        chosen, counts = thin(self.rows.counts, size)
+        rows = replace(self.rows.take(chosen), counts=counts)
+        return replace(self, rows=rows, homes=self.homes[chosen], use=Use(self.use.total))
 
     @cached_property
     def columns(self) -> Columns:
