@@ -685,6 +685,17 @@ def test_an_interval_allows_for_slips_that_no_pair_has_shown():
     assert res.t_test("double - mean = 70").sd == pytest.approx(res.t_test("mean = 70").sd)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_slips_that_the_pairs_show_do_not_cost_the_gain_from_the_other_reports(sign):
+    rng = np.random.default_rng(0)
+    z = rng.normal(70, 12, 3000)
+    x = sign * (z + 2 * rng.normal(size=3000)) * np.where(np.arange(3000) % 100 == 50, 2.2, 1)
+    res = fit(x[200:], x[:200], z[:200], functionals=[fn.Std()], tol=0.1)
+    low, high = res.conf_int().iloc[0]
+    assert low < 12 < high
+    assert res.bse.item() < 0.8 * 12 / np.sqrt(2 * 200)
+
+
 def test_one_value_among_zeros_does_not_make_z_binary():
     rng = np.random.default_rng(0)
     z = np.append([0.05] + [0] * 29, (rng.random(970) < 0.05) * rng.exponential(10, 970))

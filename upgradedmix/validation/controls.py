@@ -21,6 +21,7 @@ from upgradedmix.routes.samples import Direct, distinct, spaced
 from upgradedmix.validation.categories import pair_table
 from upgradedmix.validation.design import Design, as_columns
 from upgradedmix.validation.regression import likely_values, linear_shifts
+from upgradedmix.validation.taming import taming
 
 _KNOTS = {1: 1024, 2: 96, 3: 24}
 _ATOMS = 512
@@ -87,6 +88,8 @@ def controls_for(design: Design, likelihood: MaximumLikelihood) -> Controls:
         return _strata(design)
     grid = _interpolation(design.paired_x, design.x)
     x, z, weights = design.paired_x, design.paired_z, design.pair_weights * design.paired_counts
+    tamed = taming(x, z, weights) if x.ndim == z.ndim == 1 else np.asarray
+    x, nodes = tamed(x), tamed(grid.nodes)
     domain = design.support or design.kernel.domain
     hull = design.z.min(axis=0), design.z.max(axis=0)
 
@@ -100,7 +103,7 @@ def controls_for(design: Design, likelihood: MaximumLikelihood) -> Controls:
             np.clip(points, *hull),
         )
 
-    likely = likely_values(x, z, weights * design.n_pairs, grid.nodes)
+    likely = likely_values(x, z, weights * design.n_pairs, nodes)
     controls = [equally_likely(likely, 0.6)]
     ends = grid.of_pairs @ likely.min(axis=1), grid.of_pairs @ likely.max(axis=1)
     strays = float(weights @ ~within(as_columns(z), ends))
@@ -108,12 +111,12 @@ def controls_for(design: Design, likelihood: MaximumLikelihood) -> Controls:
         plausible: Bounds = -np.inf, np.inf
         if not design.kernel.is_known and getattr(design.kernel, "slope", None) is None:
             # If x says little of z, the estimated slope is near 0 and puts atoms absurdly far out.
-            reach = _LEEWAY * linear_shifts(x, z, weights, grid.nodes)
+            reach = _LEEWAY * linear_shifts(x, z, weights, nodes)
             plausible = hull[0] + reach.clip(max=0), hull[1] + reach.clip(min=0)
-        controls.append(_posterior(likelihood, grid.nodes, plausible))
+        controls.append(_posterior(likelihood, nodes, plausible))
     if x.shape == z.shape and np.all(weights @ (x - z) ** 2 < 4 * weights @ (z - weights @ z) ** 2):
         # x is on the scale of z. With this control alone the estimator would be PPI++.
-        controls.append(equally_likely(grid.nodes[:, None], 0.1))
+        controls.append(equally_likely(nodes[:, None], 0.1))
     return replace(grid, controls=controls, spent=1 + as_columns(x).shape[1], strays=strays)
 
 
