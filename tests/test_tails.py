@@ -106,3 +106,6 @@ def test_a_grid_may_pass_a_default_support_but_not_a_stated_one():
     assert UpgradedMixture(x, z, kernel).fit(grid=grid).distribution.support[-1] == 30
     with pytest.raises(ValueError, match=r"grid is outside the support.*from -9.0 to 9.0"):
         UpgradedMixture(x, z, kernel, support=(-9, 9)).fit(grid=grid)
+    pairs = kernel.rvs(z, rng), z
+    model = UpgradedMixture(x, None, kernels.StudentT(df=3), pairs=pairs)
+    assert model.fit(grid=grid, estimator="mle").distribution.support[-1] == 30

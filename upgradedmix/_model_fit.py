@@ -19,6 +19,7 @@ from upgradedmix.inference.estimates import Estimates
 from upgradedmix.inference.estimator import Estimator
 from upgradedmix.inference.expected import require_random_sample
 from upgradedmix.inference.hypothesis import ChiSquareTest
+from upgradedmix.inference.settings import Settings
 from upgradedmix.inputs.parameters import Parameters
 from upgradedmix.inputs.samples import Samples
 from upgradedmix.inputs.study import Study
@@ -26,7 +27,7 @@ from upgradedmix.inputs.table import Grouping
 from upgradedmix.kernels import Kernel
 from upgradedmix.routes.base import ImpossibleRows
 from upgradedmix.validation.checks import LEVEL, SUBSAMPLE, sentence
-from upgradedmix.validation.fit import Settings, StudyFit, estimates_of, fit_study
+from upgradedmix.validation.fit import StudyFit, estimates_of, fit_study
 from upgradedmix.validation.groups import GroupedEstimates
 from upgradedmix.validation.pooling import pooled
 

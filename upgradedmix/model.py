@@ -12,6 +12,7 @@ from upgradedmix._model_fit import ModelFit
 from upgradedmix._typing import Array
 from upgradedmix.inference.objective import Objective
 from upgradedmix.inference.problem import Problem
+from upgradedmix.inference.settings import Settings
 from upgradedmix.inputs.columns import Column, aligned, is_partitioned, read_column, read_counts
 from upgradedmix.inputs.formula import split_table
 from upgradedmix.inputs.options import check_choice, check_share, read_grid
@@ -25,7 +26,7 @@ from upgradedmix.inputs.terms import caller_environment
 from upgradedmix.kernels import Censored, Kernel
 from upgradedmix.results import UpgradedMixtureResults
 from upgradedmix.solver.cone import check_solver
-from upgradedmix.validation.fit import ESTIMATORS, Settings, chosen_estimator
+from upgradedmix.validation.fit import ESTIMATORS, chosen_estimator
 
 
 class UpgradedMixture(LikelihoodModel):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 
 from upgradedmix._records import record
@@ -12,7 +11,7 @@ from upgradedmix.inference.fitted import FunctionalEstimates
 from upgradedmix.inference.hypothesis import ChiSquareTest
 from upgradedmix.inference.likelihood import MaximumLikelihood
 from upgradedmix.inference.linear import Functional
-from upgradedmix.inference.problem import Problem
+from upgradedmix.inference.settings import Settings
 from upgradedmix.inference.specification import specification_test
 from upgradedmix.kernels import Kernel
 from upgradedmix.validation.allowances import AveragedEstimates
@@ -29,26 +28,6 @@ from upgradedmix.validation.noise import NoiseFamily
 ESTIMATORS = ("auto", "mle", "assisted", "direct", "naive")
 
 type KernelTable = dict[str, tuple[float, float]]
-
-
-@record
-class Settings:
-    """How to maximise a likelihood. ``grid`` fixes a problem's atoms."""
-
-    solver: str | None
-    cov_type: str
-    tol: float
-    names: Sequence[str]
-    grid: Callable[[Problem], Problem] | None = None
-
-    def solve(
-        self, problem: Problem, kind: type[MaximumLikelihood] = MaximumLikelihood
-    ) -> MaximumLikelihood:
-        if self.grid is not None:
-            problem = self.grid(problem)
-        return kind.fitted(
-            problem, solver=self.solver, cov_type=self.cov_type, tol=self.tol, names=self.names
-        )
 
 
 @record
@@ -135,11 +114,7 @@ def fit_study(design: Design, name: str, settings: Settings) -> StudyFit:
     if given.categorical and not given.is_known:
         require_validated(design)
     if name == "mle" and not given.is_known:
-        joint: JointLikelihood = (
-            JointCategories(design, settings.solve)
-            if given.categorical
-            else JointNoise(design, settings.solve, replace(settings, solver=None).solve)
-        )
+        joint = (JointCategories if given.categorical else JointNoise)(design, settings)
         return StudyFit(design, joint, joint.likelihood, joint.table)
     kernel, table = _kernel_from_pairs(design)
     estimator: Estimator

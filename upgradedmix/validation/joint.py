@@ -16,10 +16,11 @@ from upgradedmix.inference.estimator import Deviance, Estimator, Restrictions
 from upgradedmix.inference.likelihood import MaximumLikelihood
 from upgradedmix.inference.linear import Function, Functional, Linear, integrals, less
 from upgradedmix.inference.problem import Problem
+from upgradedmix.inference.settings import Settings
 from upgradedmix.validation.categories import JointTable, pair_table
 from upgradedmix.validation.design import Design, as_columns
 from upgradedmix.validation.noise import NoiseFamily
-from upgradedmix.validation.trials import KernelTrials, Solve
+from upgradedmix.validation.trials import KernelTrials
 
 _WALD_CELL = 20
 """Pairs in every cell from which Wald intervals can be trusted."""
@@ -30,9 +31,13 @@ class JointLikelihood(Estimator):
 
     name = "mle"
 
-    def __init__(self, design: Design, likelihood: MaximumLikelihood, pairs_llf: float) -> None:
-        self.design, self.likelihood, self.pairs_llf = design, likelihood, pairs_llf
-        self.distribution = likelihood.distribution
+    def __init__(
+        self, design: Design, settings: Settings, problem: Problem, pairs_llf: float
+    ) -> None:
+        self.design, self.likelihood, self.pairs_llf = design, settings.solve(problem), pairs_llf
+        self.distribution = self.likelihood.distribution
+        # Resamples need no cone program.
+        self._again = replace(settings, solver=None)
         self.n_direct, self.n_indirect = design.n_direct, design.n_indirect
 
     @abstractmethod
@@ -57,15 +62,11 @@ class JointLikelihood(Estimator):
     def shape(self, linear: Linear, variance: float) -> Array:
         return self.likelihood.shape(linear, variance)
 
-    def _quick_solve(self, problem: Problem) -> MaximumLikelihood:
-        grid = self.likelihood.problem.grid if problem.kernel.z_labels is None else problem.grid
-        return MaximumLikelihood.fitted(replace(problem, grid=grid), names=self.distribution.names)
-
 
 class JointCategories(JointLikelihood):
-    def __init__(self, design: Design, solve: Solve) -> None:
+    def __init__(self, design: Design, settings: Settings) -> None:
         self._table = JointTable(design)
-        super().__init__(design, solve(design.problem(self._table.kernel)), self._table.loglike)
+        super().__init__(design, settings, design.problem(self._table.kernel), self._table.loglike)
 
     def table(self) -> dict[str, tuple[float, float]]:
         return self._table.table()
@@ -105,17 +106,17 @@ class JointCategories(JointLikelihood):
             x_counts=design.x_counts * np.isin(design.x, design.paired_x),
             z_counts=design.z_counts * np.isin(design.z, design.paired_z),
         )
-        return JointCategories(usable.compact(), self._quick_solve)
+        return JointCategories(usable.compact(), self._again)
 
 
 class JointNoise(JointLikelihood):
     """The kernel's arguments are those that `KernelTrials` finds best."""
 
-    def __init__(self, design: Design, solve: Solve, first_solve: Solve) -> None:
+    def __init__(self, design: Design, settings: Settings) -> None:
         self._family = family = NoiseFamily(design)
-        self._trials = trials = KernelTrials(design, family, first_solve)
+        self._trials = trials = KernelTrials(design, family, settings)
         self._theta = trials.best
-        super().__init__(design, solve(trials.final()), family.loglike(self._theta))
+        super().__init__(design, settings, trials.final(), family.loglike(self._theta))
 
     @cached_property
     def unbounded(self) -> JointNoise:
@@ -177,9 +178,7 @@ class JointNoise(JointLikelihood):
         return share * unshrunk(restrictions, level and level / share)
 
     def resampled(self, rng: np.random.Generator) -> JointNoise:
-        return JointNoise(
-            self.design.resampled(rng).compact(), self._quick_solve, self._quick_solve
-        )
+        return JointNoise(self.design.resampled(rng).compact(), self._again)
 
 
 def _moments(fit: Distribution) -> list[Function]:

@@ -1,7 +1,7 @@
 """Fits under trial kernels: the search for the best one, and how the fit moves around it."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -15,13 +15,12 @@ from upgradedmix.inference.likelihood import MaximumLikelihood
 from upgradedmix.inference.linear import Function
 from upgradedmix.inference.posterior import mixture
 from upgradedmix.inference.problem import Problem
+from upgradedmix.inference.settings import Settings
 from upgradedmix.routes.reduced import ReducedSample
 from upgradedmix.routes.reduction import STEP, reduce_direct, reduce_rows, support_panels
 from upgradedmix.routes.samples import Direct
 from upgradedmix.validation.design import Design
 from upgradedmix.validation.noise import NoiseFamily
-
-type Solve = Callable[[Problem], MaximumLikelihood]
 
 _MAX_STEPS = 100
 # Trials of a kernel need less accuracy than the final fit, which is certified on all the data.
@@ -40,34 +39,34 @@ class KernelTrials:
     """Profiles the distribution out, and differentiates its fit in the kernel numerically.
 
     The differences span one standard error. Free atoms move with the kernel, which
-    the information in the weights alone would miss. ``first_solve`` makes the first trial.
+    the information in the weights alone would miss.
     """
 
-    def __init__(self, design: Design, family: NoiseFamily, first_solve: Solve) -> None:
+    def __init__(self, design: Design, family: NoiseFamily, settings: Settings) -> None:
         self._family, start = family, family.estimate
         self._information = family.information(start)
         self._steps = 1 / np.sqrt(self._information.diagonal())
         self._floor = family.floor(start, _LEAST_SCALE)
         first = design.problem(family.kernel(start))
         self._allowed = [end + first.origin for end in first.allowed]
-        best, steps = self._search(design, first, first_solve)
+        best, steps = self._search(design, first, settings)
         # The reports may show a heavy tail that the pairs did not, and so need a default support.
         if np.array_equal(first.bounds, first.allowed):
             last = design.problem(family.kernel(best))
             if not np.array_equal(last.bounds, last.allowed):
-                best, steps = self._search(design, last, first_solve)
+                best, steps = self._search(design, last, settings)
         self._warn(best, steps)
         self.best = best
         """The member of the family with the greatest likelihood."""
 
-    def _search(self, design: Design, model: Problem, first_solve: Solve) -> tuple[Array, int]:
+    def _search(self, design: Design, model: Problem, settings: Settings) -> tuple[Array, int]:
         """Return the best kernel on the support of ``model``, and the number of steps to it."""
-        low, high = (end + model.origin for end in model.bounds)
+        low, high = (end + model.origin for end in settings.gridded(model).bounds)
         self._whole = self._trial = replace(design.tallied(), support=(low, high))
         self._resolved: Array | float = 0.0
         self._few_z: ReducedSample | None = None
         start = self._family.estimate
-        self._latest = first_solve(self._problem(start))
+        self._latest = replace(settings, solver=None).solve(self._problem(start))
         return self._maximise(start) if len(design.x) else (start, 0)
 
     def _on_support(self, design: Design, theta: Array) -> Problem:
