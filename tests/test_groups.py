@@ -194,6 +194,34 @@ def test_the_band_allows_for_an_uneven_share_of_pairs(design):
     assert (band["upper"] - band["cdf"]).max() > 2.3 * res.bse.iloc[0]
 
 
+def test_groups_that_lack_their_unchosen_rows_are_not_pooled():
+    rng = np.random.default_rng(0)
+    site = rng.random(3000) < 0.2
+    z, p = rng.normal(70 + 20 * site, 10), np.where(site, 0.5, 0.05)
+    table = pd.DataFrame({"repwt": z + rng.normal(0, 3, 3000), "weight": z, "site": site, "p": p})
+    table.loc[rng.random(3000) > p, "weight"] = np.nan
+
+    def pooled(rows):
+        return build(rows, by="site", selection_prob="p").fit("z", tol=0.1).pooled()
+
+    assert pooled(table).params.item() == pytest.approx(z.mean(), abs=0.8)
+    for rows in table.dropna(), table.assign(repwt=table.repwt.where(site | (table.index < 1500))):
+        with pytest.raises(ValueError, match="some that were not chosen are missing"):
+            pooled(rows)
+
+
+def test_an_assisted_ratio_of_two_groups_has_about_fiellers_interval():
+    cells = pd.MultiIndex.from_product([["a", "b"], [0, 1], [0, 1, None]], names=["g", "x", "z"])
+    table = cells.to_frame().assign(n=[180, 2, 1800, 10, 8, 180, 160, 5, 1600, 8, 27, 350])
+    res = UpgradedMixture.from_formula(
+        "x ~ z", table, kernels.Misclassification(), by="g", freq_weights="n"
+    ).fit("z")
+    ratios = res.transform(lambda p: [p.iloc[1] / p.iloc[0], p.iloc[0] / p.iloc[1]]).conf_int()
+    assert_allclose(ratios.iloc[0], 1 / ratios.iloc[1, ::-1], rtol=1e-3)
+    for end in ratios.iloc[0]:
+        assert res.t_test([-end, 1]).pvalue == pytest.approx(0.05, rel=0.05)
+
+
 def test_a_difference_of_rates_allows_for_one_more_misjudged_unit_in_each_group():
     cells = pd.MultiIndex.from_product([["a", "b"], [0, 1], [0, 1, None]], names=["g", "x", "z"])
     table = cells.to_frame().assign(n=[10, 0, 400, 1, 39, 1600, 14, 1, 500, 0, 25, 1500])

@@ -221,11 +221,41 @@ def test_the_mean_of_many_rare_shares_has_about_the_interval_of_their_total():
     assert_allclose(mean.conf_int(), shares_of([20], 600).conf_int(), rtol=0.04)
 
 
-def test_a_mapped_interval_passes_a_pole_and_refuses_errors_that_cancel():
+def test_a_ratio_with_no_events_on_one_side_allows_for_the_error_of_the_other():
+    res = shares_of((0, 2), 100).transform(lambda p: [p.iloc[0] / p.iloc[1], p.iloc[1] / p.iloc[0]])
+    ((_, end), inverse) = res.conf_int().to_numpy()
+    # The best fit with this ratio, against the best of all.
+    shares = np.linspace(1e-4, 0.05, 5000)
+    best = stats.binom.logpmf([[0], [2]], 100, [end * shares, shares]).sum(axis=0).max()
+    assert 2 * (stats.binom.logpmf(2, 100, 0.02) - best) == pytest.approx(3.84, abs=0.1)
+    assert_allclose(inverse, [1 / end, np.inf], rtol=0.02)
+    assert "divides by 0" in res.nan_reasons.iloc[1]
+
+
+def test_a_mapped_interval_passes_a_pole():
     needed = shares_of((4, 7), 20).transform(lambda p: 1 / np.diff(p))
     assert needed.conf_int().to_numpy().tolist() == [[-np.inf, np.inf]]
-    band = shares_of([4], 20).groups[0].cdf([0.2, 0.8]).transform(np.diff)
-    assert band.conf_int().isna().all(axis=None) and "cancel" in band.nan_reasons.item()
+
+
+def test_a_function_of_one_fit_has_its_profile_interval(res):
+    z = np.arange(40.0)
+    exact = UpgradedMixture(None, z, kernels.Normal(1)).fit(method="newton")
+    given = exact.sf([19.5, 35.5]).transform(lambda p: np.log(p.iloc[1] / p.iloc[0]))
+    assert given.interval_methods.item() == "profile"
+    assert_allclose(np.exp(given.conf_int()), shares_of([4], 20).conf_int(), rtol=5e-3)
+    empty = exact.cdf([7.4, 7.4001]).transform(np.diff)
+    assert_allclose(empty.conf_int(), shares_of([0], 40).conf_int(), rtol=5e-3, atol=1e-6)
+    assert "cancel" in empty.nan_reasons.item()
+    band = res.functional(lambda z: (z > 0) & (z <= 0.5)).conf_int(method="profile")
+    difference = res.cdf([0, 0.5]).transform(np.diff).conf_int(method="profile")
+    assert_allclose(difference, band, atol=2e-3)
+
+
+def test_a_function_of_a_quantile_keeps_its_interval():
+    z = np.random.default_rng(0).normal(0, 2, 3000).round()
+    median = UpgradedMixture(None, z, kernels.Normal(1)).fit(fn.Quantile(0.6), method="newton")
+    assert median.interval_methods.item() == "woodruff"
+    assert_allclose(median.transform(np.exp).conf_int(), np.exp(median.conf_int()))
 
 
 def test_predict_is_bayes_rule(res):

@@ -215,7 +215,7 @@ def test_a_transform_saved_without_its_slopes_still_inverts_its_interval():
     results = CASES["weighted"]().transform(np.log)
     state = state_of(results)
     del state["estimates"]["slopes"]
-    end = results.conf_int().iloc[0, 1]
+    end = results.t_test([1]).conf_int()[0, 1]
     assert reloaded(restore(state)).t_test(([1], end)).pvalue == pytest.approx(0.05)
 
 

@@ -27,6 +27,7 @@ from upgradedmix.inputs.table import Grouping
 from upgradedmix.kernels import Kernel
 from upgradedmix.routes.base import ImpossibleRows
 from upgradedmix.validation.checks import LEVEL, SUBSAMPLE, sentence
+from upgradedmix.validation.design import require_whole_groups
 from upgradedmix.validation.fit import StudyFit, estimates_of, fit_study
 from upgradedmix.validation.groups import GroupedEstimates
 from upgradedmix.validation.pooling import pooled
@@ -82,6 +83,8 @@ class ModelFit:
                 f"pooled() cannot allow for the places that {self.study.kernel!r} leaves open "
                 "within a window. Fit without by=."
             )
+        if self.weighted:
+            require_whole_groups([part.design for part in self.parts], self.study.dropped)
         return replace(self, is_pooled=True)
 
     @property

@@ -240,9 +240,8 @@ class UpgradedMixtureResults(Reporting, FitFacts, LikelihoodResultsWrapper):
         """Return results for a function of ``params``, by the delta method.
 
         ``func`` takes ``params`` as a Series and returns a number, an array, a Series or a dict.
-        It may also be a dict of functions that each return a number. Profile intervals are
-        carried through the function. Under the assisted estimator the intervals and tests keep
-        its allowance for a small sample.
+        It may also be a dict of functions that each return a number. Intervals keep the
+        skew of the parameters' own, and the assisted estimator's allowance for a small sample.
         """
         function = Transform(func, self._estimates.names)
         names = function.names(self._estimates.values)

@@ -107,6 +107,10 @@ class Estimates(ABC):
         low, high = np.clip(self.values[index] + shifts, *self.limits[index])
         return float(low), float(high)
 
+    def share_a_profile(self, indices: list[int]) -> bool:
+        """Whether `deviance` takes any sum of these parameters."""
+        return False
+
     def deviance(self, coefficients: Array, constants: Array) -> tuple[float, float]:
         """Return the deviance, and its df or NaN, of ``coefficients @ values = constants``."""
         raise ValueError("These parameters have no profile likelihood. Use wald_test.")

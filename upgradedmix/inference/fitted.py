@@ -183,6 +183,9 @@ class FunctionalEstimates(Estimates):
         )
         return LikelihoodRatio(self.estimator, self.functionals, self.linears, spreads, errors)
 
+    def share_a_profile(self, indices: list[int]) -> bool:
+        return bool(indices) and not any(self.functionals[j].is_step for j in indices)
+
     def deviance(self, coefficients: Array, constants: Array) -> tuple[float, float]:
         used = np.flatnonzero(coefficients.any(axis=0))
         free = self._for_tails(used.tolist())

@@ -11,7 +11,12 @@ from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.inference.student import SIDES
 
+type OfMoves = Callable[[Array], float]
+"""A function of how far the parameters have moved from their estimates."""
+
 _PATH = np.linspace(0, 1, 9)
+_TURNS = 3
+_HUGE = 1e150
 
 
 @record
@@ -27,17 +32,19 @@ class Region:
     covariance: Array
     """Times the square of the critical value. A lone parameter needs none."""
 
-    def interval(self, function: Callable[[Array], float], slopes: Array) -> tuple[float, float]:
-        """Return the range of a ``function`` of moves, which has these ``slopes`` at 0."""
+    def interval(self, function: OfMoves, slopes: Array) -> tuple[float, float]:
+        """Return the range of a ``function`` that has these ``slopes`` near 0."""
 
-        def at(scores: Array, share: float) -> float:
-            return function(self._move(share * scores))
+        def at(scores: Array, share: float = 1.0) -> float:
+            value = function(move := self._move(share * scores))
+            # A ratio of two open ends may still have a limit.
+            return function(move.clip(-_HUGE, _HUGE)) if np.isnan(value) else value
 
         reached = [
             value
             for sign in SIDES
-            for scores in self._directions(sign * slopes)
-            for value in _along(partial(at, scores), sign)
+            for scores in self._directions(sign * slopes, lambda z, sign=sign: sign * at(z))
+            for value in along(partial(at, scores), sign)
         ]
         return float(min(reached)), float(max(reached))
 
@@ -57,21 +64,31 @@ class Region:
         is_short: Array = np.isinf(side) & (size < 1)
         return np.sign(scores) * np.where(is_short, size * wald, bent)
 
-    def _directions(self, slopes: Array) -> Array:
+    def _directions(self, slopes: Array, of_scores: Callable[..., float]) -> Array:
         """Return scores on the edge, near one of which a function with ``slopes`` is highest."""
         alone = np.diag(np.sign(slopes))
         if len(slopes) == 1:
             return alone
-        spreads, sides = self._wald, self._towards(slopes)
-        pulls = np.vstack([slopes * spreads, slopes * np.nan_to_num(sides, posinf=0), alone])
+        pulls = slopes * np.nan_to_num(self._towards(slopes), posinf=0)
+        turned = [self._on_edge(pulls)]
+        # The slopes at the edge can be far from those within, as for a ratio that starts at 0.
+        for _ in range(_TURNS):
+            with np.errstate(all="ignore"):
+                rises = optimize.approx_fprime(0.999 * turned[-1], of_scores, 1e-4)
+                pulls = pulls / np.abs(pulls).max() / 2 + rises / np.abs(rises).max()
+            turned.append(self._on_edge(pulls))
+        return np.vstack([turned, self._on_edge(np.vstack([slopes * self._wald, alone]))])
+
+    def _on_edge(self, pulls: Array) -> Array:
+        """Return the scores that go furthest along ``pulls``."""
         with np.errstate(all="ignore"):
-            correlations = np.nan_to_num(self.covariance / np.outer(spreads, spreads))
+            correlations = np.nan_to_num(self.covariance / np.outer(self._wald, self._wald))
             np.fill_diagonal(correlations, 1)
             scores = pulls @ correlations
-            return np.nan_to_num(scores / np.sqrt(np.vecdot(scores, pulls))[:, None]).clip(-1, 1)
+            return np.nan_to_num(scores / np.sqrt(np.vecdot(scores, pulls))[..., None]).clip(-1, 1)
 
 
-def _along(function: Callable[[float], float], sign: float) -> list[float]:
+def along(function: Callable[[float], float], sign: float) -> list[float]:
     """Return values from 0 to 1 of a function that sets out with this ``sign`` of slope.
 
     It may turn on the way, leave its domain, or pass a pole.

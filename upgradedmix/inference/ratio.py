@@ -10,7 +10,7 @@ from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.estimator import Deviance, Estimator, with_mean
-from upgradedmix.inference.linear import Function, Functional, Linear, like
+from upgradedmix.inference.linear import Function, Functional, Linear, Piecewise, cuts_of, like
 from upgradedmix.inference.roots import interval_end
 from upgradedmix.inference.tilting import tilted_shifts
 from upgradedmix.routes.samples import distinct
@@ -186,7 +186,12 @@ class LikelihoodRatio:
         def total(z: Array) -> Array:
             return row[used] @ [part(z) for part in parts]
 
-        function = total if others else self.functionals[first].restriction(distribution, target)
+        function: Function
+        if not others:
+            function = self.functionals[first].restriction(distribution, target)
+        else:
+            # Known cuts show a narrow band that no probe would find.
+            function = total if (cuts := cuts_of(parts)) is None else Piecewise(total, tuple(cuts))
         if not self._of_events(row):
             return function
         # Where the constraint is 0 on a whole set, rounding must not give it a sign.

@@ -6,14 +6,16 @@ from functools import cached_property
 import numpy as np
 
 from upgradedmix._typing import Array
+from upgradedmix.inference.contours import contour_interval
 from upgradedmix.inference.estimates import Estimates
 from upgradedmix.inference.mapped import Region
 from upgradedmix.inference.student import critical_value
 
-_CANCELLED = (
-    "the errors of its parameters cancel, as those of two thresholds with no mass between them "
-    "do; give the event between them to functional()"
-)
+# Slopes that change by a smaller share within a fiftieth of a standard error are those of a sum.
+_STRAIGHT = 1e-5
+_NORMAL = {"wald", "woodruff", "student"}
+_CANCELLED = "the errors of its parameters cancel, as do those of thresholds with no mass between"
+_NO_VALUE = "the function has no finite value at the estimate, as when it divides by 0"
 _PINNED = "it rests on an estimate at the end of its range, where the delta method fails"
 _NO_SLOPE = "the function is flat, as a rounded one is, or not differentiable at the estimate"
 
@@ -32,22 +34,46 @@ class TransformedEstimates(Estimates):
         return self.function(self.base.values)
 
     @cached_property
-    def _jacobian(self) -> Array:
+    def _spreads(self) -> Array:
+        return np.nan_to_num(np.sqrt(self.base.covariance.diagonal()))
+
+    def _jacobian_at(self, values: Array) -> Array:
         """Central differences, with steps on the scale of the standard errors."""
-        values = self.base.values
-        spread = np.nan_to_num(np.sqrt(self.base.covariance.diagonal()))
         steps = np.where(
-            spread > 0,
-            np.maximum(1e-4 * spread, 1e-12 * np.abs(values)),
+            self._spreads > 0,
+            np.maximum(1e-4 * self._spreads, 1e-12 * np.abs(values)),
             1e-7 * (np.abs(values) + 1e-3),
         )
-        columns = [
-            (self.function(values + shift) - self.function(values - shift)) / (2 * step)
-            if np.isfinite(step)
-            else np.where(np.isnan(self.values), np.nan, 0.0)
-            for shift, step in zip(np.diag(np.nan_to_num(steps)), steps, strict=True)
-        ]
+        with np.errstate(invalid="ignore"):
+            columns = [
+                (self.function(values + shift) - self.function(values - shift)) / (2 * step)
+                if np.isfinite(step)
+                else np.where(np.isnan(self.values), np.nan, 0.0)
+                for shift, step in zip(np.diag(np.nan_to_num(steps)), steps, strict=True)
+            ]
         return np.column_stack(columns)
+
+    @cached_property
+    def _jacobian(self) -> Array:
+        return self._jacobian_at(self.base.values)
+
+    @cached_property
+    def _nearby_slopes(self) -> Array:
+        """The `slopes` a little way off, where no estimate of 0 hides or breaks any."""
+        values, (low, high) = self.base.values, self.base.limits.T
+        shares = np.linspace(0.01, 0.02, len(values))
+        with np.errstate(invalid="ignore"):
+            inward = np.nan_to_num((low + high) / 2 - values, posinf=0, neginf=0)
+        moves = shares * np.where(self._spreads > 0, self._spreads, 0.01 * inward)
+        return np.nan_to_num(self._jacobian_at(values + moves), posinf=0, neginf=0)
+
+    def _leanings(self, index: int) -> Array:
+        """Return a slope in each parameter on which this function depends."""
+        is_known = (self.slopes[index] != 0) & np.isfinite(self.values[index])
+        return np.where(is_known, self.slopes[index], self._nearby_slopes[index])
+
+    def _base_methods(self, index: int) -> set[str]:
+        return {self.base.default_method(j) for j in np.flatnonzero(self._leanings(index)).tolist()}
 
     @cached_property
     def _pinned(self) -> Array:
@@ -63,7 +89,7 @@ class TransformedEstimates(Estimates):
         parts = np.square(slopes) @ covariance.diagonal()
         marks = np.vecdot(slopes @ covariance, slopes) < 1e-10 * parts
         return np.array(
-            [each and self.default_method(j) == "mapped" for j, each in enumerate(marks)]
+            [each and not self._base_methods(j) <= _NORMAL for j, each in enumerate(marks)]
         )
 
     def _propagated(self, covariance: Array) -> Array:
@@ -87,7 +113,8 @@ class TransformedEstimates(Estimates):
     def reasons(self) -> list[str | None]:
         found: list[str | None] = []
         variances = self.covariance.diagonal()
-        defaults = np.select([self._pinned, self._cancelled], [_PINNED, _CANCELLED], _NO_SLOPE)
+        causes = [~np.isfinite(self.values), self._pinned, self._cancelled]
+        defaults = np.select(causes, [_NO_VALUE, _PINNED, _CANCELLED], _NO_SLOPE)
         for row, variance, default in zip(
             self._jacobian, variances, defaults.tolist(), strict=True
         ):
@@ -122,25 +149,48 @@ class TransformedEstimates(Estimates):
         return np.nan_to_num(self._jacobian, posinf=0, neginf=0)
 
     def default_method(self, index: int) -> str:
-        if self.allowance[index, 1] < np.inf:
-            return "student"
-        methods = {self.base.default_method(j) for j in np.flatnonzero(self.slopes[index]).tolist()}
-        return "mapped" if methods & {"profile", "profile+", "mapped"} else "wald"
+        methods, used = self._base_methods(index), np.flatnonzero(self._leanings(index)).tolist()
+        if methods <= {"wald"}:
+            return "wald"
+        if len(used) == 1:
+            return "mapped"
+        if methods == {"student"}:
+            is_sum = np.allclose(self.slopes[index], self._nearby_slopes[index], _STRAIGHT, 0)
+            return "student" if is_sum else "mapped"
+        is_profiled = methods <= {"wald", "profile"} and self.base.share_a_profile(used)
+        return "profile" if is_profiled else "mapped"
 
     def interval(self, index: int, alpha: float, method: str) -> tuple[float, float]:
-        if method != "mapped":
+        base, leanings = self.base, self._leanings(index)
+        used = np.flatnonzero(leanings)
+        if not (
+            method == "mapped" or (method == "profile" and base.share_a_profile(used.tolist()))
+        ):
             return super().interval(index, alpha, method)
-        used, start = np.flatnonzero(self._jacobian[index]), self.base.values
-        slopes, covariance = self._jacobian[index, used], self.base.covariance[np.ix_(used, used)]
-        ends = np.transpose([self._base_interval(j, alpha) for j in used.tolist()])
-        # One parameter needs no standard error, but several need their correlations.
-        lacks_errors = np.isnan(covariance).any() or self._cancelled[index]
-        if np.isnan(ends + slopes).any() or (len(used) > 1 and lacks_errors):
+        start, slopes = base.values, leanings[used]
+        sides = np.abs(np.transpose([self._base_interval(j, alpha) for j in used]) - start[used])
+        if np.isnan(sides + self.values[index]).any():
             return np.nan, np.nan
-        region = Region(np.abs(ends - start[used]), critical_value(alpha) ** 2 * covariance)
-        return region.interval(
-            lambda move: self.function(start + np.bincount(used, move, len(start)))[index], slopes
-        )
+
+        def spread(move: Array) -> Array:
+            return np.bincount(used, move, len(start))
+
+        def function(move: Array) -> float:
+            return self.function(start + spread(move))[index]
+
+        def deviance(normal: Array, move: Array) -> float:
+            constant = normal @ (start[used] + move)
+            return base.deviance(spread(normal)[None], np.array([constant]))[0]
+
+        if method == "profile" and np.isfinite(sides).all():
+            return contour_interval(function, slopes, sides, deviance, critical_value(alpha))
+        added, df = base.allowance[used].T
+        criticals = np.array([critical_value(alpha, each) for each in df])
+        covariance = base.covariance[np.ix_(used, used)] + np.diag(added)
+        # One parameter needs no standard error, but several need their correlations.
+        if len(used) > 1 and (np.isnan(covariance).any() or self._cancelled[index]):
+            return np.nan, np.nan
+        return Region(sides, np.outer(criticals, criticals) * covariance).interval(function, slopes)
 
     def _base_interval(self, index: int, alpha: float) -> tuple[float, float]:
         base, known = self.base, self._base_intervals

@@ -145,8 +145,8 @@ class StoredEstimates(Estimates):
         for name in [method] + ["auto"] * (method == self.default_method(index)):
             if (alpha, name) in self._intervals:
                 return tuple(self._intervals[alpha, name][index])
-        if method == "wald" or ("base" in self.saved and method != "mapped"):
-            return super().interval(index, alpha, method)
+        if method in ("wald", "student"):
+            return Estimates.interval(self, index, alpha, method)
         return self._live.interval(index, alpha, method)
 
     @cached_property
@@ -179,6 +179,10 @@ class StoredEstimates(Estimates):
     @property
     def leeway(self) -> Array:
         return self._live.leeway
+
+    def share_a_profile(self, indices: list[int]) -> bool:
+        can_refit = self._fit.has_data and self.saved["recipe"] is not None
+        return can_refit and self._live.share_a_profile(indices)
 
     def deviance(self, coefficients: Array, constants: Array) -> tuple[float, float]:
         return self._live.deviance(coefficients, constants)

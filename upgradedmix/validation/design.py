@@ -1,18 +1,22 @@
 """The rows of one study, as arrays."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from upgradedmix._messages import listing
 from upgradedmix._records import record
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.inference.likelihood import resample
 from upgradedmix.inference.problem import Problem
+from upgradedmix.inference.student import critical_value
 from upgradedmix.kernels import Kernel
 from upgradedmix.routes.samples import joined_counts, tally
 
 MIN_PAIRS = 10
+_SLIGHT = 0.02
 
 
 @record
@@ -85,12 +89,17 @@ class Design:
                 "all its arguments and use estimator='mle'."
             )
 
+    def chosen_from(self, rows: slice = slice(None)) -> tuple[float, float]:
+        """Return how many rows these exact ``rows`` stand for, and the standard error of that."""
+        assert self.selection is not None
+        weights, counts = 1 / self.selection[rows], self.z_counts[rows]
+        return counts @ weights, np.sqrt(counts @ (weights * (weights - 1)))
+
     def require_unchosen_rows(self) -> None:
         """Refuse unequally chosen pairs that stand for far more rows than there are."""
-        if self.selection is None or not np.ptp(weights := 1 / self.selection[self.pairs]):
+        if self.selection is None or not np.ptp(self.selection[self.pairs]):
             return
-        rows, implied = self.n_pairs + self.n_indirect, self.paired_counts @ weights
-        error = np.sqrt(self.paired_counts @ (weights * (weights - 1)))
+        rows, (implied, error) = self.n_pairs + self.n_indirect, self.chosen_from(self.pairs)
         if implied > max(1.25 * rows, rows + 4 * error):
             raise ValueError(
                 f"By selection_prob the pairs were chosen from about {implied:,.0f} rows, but only "
@@ -137,6 +146,25 @@ class Design:
             z_counts=self.z_counts[exact],
             paired_x=self.paired_x[exact[self.pairs]],
             selection=None if self.selection is None else self.selection[exact],
+        )
+
+
+def require_whole_groups(groups: Sequence[Design], blank: int) -> None:
+    """Refuse groups whose shares of the rows are not the shares that selection implies."""
+    rows = np.array([group.n_direct + group.n_indirect for group in groups])
+    (implied, errors), shares = np.transpose([g.chosen_from() for g in groups]), rows / rows.sum()
+    due = shares * implied.sum()
+    # A group with too few exact rows also understates its error.
+    variances = np.square(errors) * np.maximum(due / implied, 1)
+    spreads = np.sqrt((1 - 2 * shares) * variances + np.square(shares) * variances.sum())
+    # Rows that were dropped for want of both values make the fault far likelier.
+    level = 1e-2 if blank > _SLIGHT * rows.sum() else 1e-5
+    if np.any(np.abs(implied - due) > _SLIGHT * due + critical_value(level / len(rows)) * spreads):
+        raise ValueError(
+            "pooled() weighs each group by its rows, but some that were not chosen are missing or "
+            f"have no x: the groups hold {listing(rows)} rows, and by selection_prob stand for "
+            f"about {listing(implied.round().astype(int))}. Fit without by=, and with "
+            "estimator='direct' if the table has only the chosen rows."
         )
 
 

@@ -95,6 +95,11 @@ class GroupedEstimates(Estimates):
         part, within = self._located(index)
         return part.interval(within, alpha, method)
 
+    def share_a_profile(self, indices: list[int]) -> bool:
+        located = [self._located(j) for j in indices]
+        parts = {part for part, _ in located}
+        return len(parts) == 1 and parts.pop().share_a_profile([within for _, within in located])
+
     def deviance(self, coefficients: Array, constants: Array) -> tuple[float, float]:
         blocks = self._split(coefficients)
         involved = np.array([block.any(axis=1) for _, block in blocks])
