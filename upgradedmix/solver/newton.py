@@ -18,6 +18,7 @@ from upgradedmix.solver.step import SHRINK, Duals, Iterate, Step
 # Atoms that have moved for so many steps with no gain are on a kink.
 _LOST = 12
 _STRANDED, _STARVED, _SHORT = 1e-6, 1e-100, 0.2
+_NEAR = 0.3
 _NO_SIDES = np.empty((0, 0))
 
 
@@ -81,7 +82,8 @@ def ascend(
         stalled |= len(sides) > 0 and point.density.min(initial=1.0) < _STARVED
         if error <= goal or stalled or point.steps >= steps or (suffices and suffices(point)):
             break
-        crawling = len(errors) > 4 and errors[-1] > 0.3 * errors[-3]
+        # Far from the optimum most atoms stand in a trough, and halving them would never end.
+        crawling = len(errors) > 4 and _NEAR > errors[-1] > 0.3 * errors[-3]
         split = motion.split(point.measure) if crawling and motion else None
         if split and (more := _jumped(route, point, split)):
             point, duals, before, errors = more, None, None, [np.inf]
