@@ -155,14 +155,15 @@ def test_many_rounded_t_probabilities_at_once_are_scipys(df):
     np.testing.assert_allclose(found, np.log((upper - lower)[exact]), rtol=0, atol=1e-9)
 
 
-@pytest.mark.parametrize("least", [0, 2])
-def test_a_rounded_gamma_is_its_cell_probabilities_with_or_without_zeros(least):
+@pytest.mark.parametrize(("shape", "step", "least"), [(20, 0.02, 0), (20, 0.02, 2), (0.2, 1, 0)])
+def test_a_rounded_gamma_is_its_cell_probabilities_with_or_without_zeros(shape, step, least):
     def cells(x, z):
-        return stats.gamma.cdf(x + 0.01, 20, 0, z / 20) - stats.gamma.cdf(x - 0.01, 20, 0, z / 20)
+        law = stats.gamma(shape, scale=z / shape)
+        return law.cdf(x + step / 2) - law.cdf(x - step / 2)
 
-    rng, kernel = np.random.default_rng(0), kernels.Rounded(kernels.Gamma(20), 0.02)
+    rng, kernel = np.random.default_rng(0), kernels.Rounded(kernels.Gamma(shape), step)
     x, z = kernel.rvs(least + rng.gamma(3, size=700), rng), least + rng.gamma(3, size=30)
-    x[0] *= least > 0
+    x[:60] *= least > 0
     res = UpgradedMixture(x, z, kernel).fit("z", method="newton")
     support, weights = res.distribution.support.clip(1e-9), res.distribution.weights
     gap, llf = gap_and_loglike(cells, x, z, support, weights, np.geomspace(1e-3, 20, 300))

@@ -11,12 +11,13 @@ from upgradedmix.kernels._base import Fault, Kernel
 from upgradedmix.kernels._location import reversible
 from upgradedmix.kernels._quadrature import XRule
 from upgradedmix.kernels._scale import ScaleKernel
-from upgradedmix.routes.base import Route
 from upgradedmix.routes.samples import Direct, Rows
 
 # How far, in steps, a recorded value may be from a multiple of the step.
 _SLACK = 1e-3
 _MAX_VALUES = 1e5
+# Shares of half a step, and the fall in log-likelihood from which they differ from a scale of 0.
+_LADDER, _LEVEL = np.geomspace(1e-5, 1, 30), 1e-9
 
 
 class Rounded(Kernel):
@@ -44,7 +45,7 @@ class Rounded(Kernel):
         self.kernel, self.step = kernel, shared("step", step)
         self.dim, self.domain, self.row_index = kernel.dim, kernel.domain, kernel.row_index
         self.row_arguments, self.has_soft_support = kernel.row_arguments, kernel.has_soft_support
-        self._may_peak_at_0 = isinstance(kernel, ScaleKernel)
+        self._is_scale = isinstance(kernel, ScaleKernel)
 
     @property
     def smooth(self) -> bool:  # type: ignore[override]
@@ -108,9 +109,7 @@ class Rounded(Kernel):
 
     def z_faults(self, z: Array) -> Iterator[Fault]:
         # A scale of 0 has no density, but it does give the recorded value 0 a probability.
-        return (
-            super().z_faults(z) if isinstance(self.kernel, ScaleKernel) else self.kernel.z_faults(z)
-        )
+        return super().z_faults(z) if self._is_scale else self.kernel.z_faults(z)
 
     def empty_rows(self, x: Array) -> Array | None:
         return self.kernel.empty_rows(x)
@@ -132,16 +131,12 @@ class Rounded(Kernel):
 
     @property
     def located(self) -> bool:
-        # Rounding blurs a likelihood without moving it, but a scale recorded as 0 peaks at 0.
-        return self.kernel.located and not self._may_peak_at_0
+        # Rounding blurs a likelihood without moving it.
+        return self.kernel.located
 
-    def sufficient(self, x: Array) -> tuple[Kernel, Array, Array | float]:
-        has_no_zeros = self._may_peak_at_0 and len(x) and x.min() > self.step / 2
-        return super().replace(_may_peak_at_0=False) if has_no_zeros else self, x, 0.0
-
-    def route(self, rows: Rows, direct: Direct, bounds: Bounds, grid: Array | None) -> Route:
-        rows = Rows(self.sufficient(rows.x)[0], rows.x, rows.counts)
-        return super().route(rows, direct, bounds, grid)
+    def _sized(self, x: Array) -> Array:
+        """Return x, but for a scale that is recorded as 0 the largest that it could have been."""
+        return np.maximum(x, self.step / 2) if self._is_scale else x
 
     def locate(self, x: Array) -> Array:
         return self.kernel.locate(x)
@@ -150,14 +145,17 @@ class Rounded(Kernel):
         return self.kernel.place(z)
 
     def spread(self, x: Array) -> Array | float:
-        return self.kernel.spread(x)
+        return self.kernel.spread(self._sized(x))
 
     def stabilise(self, z: Array) -> Array:
         return self.kernel.stabilise(z)
 
+    def destabilise(self, position: Array) -> Array:
+        return self.kernel.destabilise(position)
+
     def neighbourhood(self, x: Array, drop: Array) -> tuple[Array, Array]:
         blur = np.abs(self.locate(x + self.step / 2) - self.locate(x))
-        below, above = self.kernel.neighbourhood(x, drop)
+        below, above = self.kernel.neighbourhood(self._sized(x), drop)
         return below + blur, above + blur
 
     def row_position(self, x: Array) -> Array:
@@ -166,17 +164,25 @@ class Rounded(Kernel):
 
     def search_seeds(self, x: Array, bounds: Bounds) -> tuple[Array, Array]:
         shifts = np.linspace(-0.5, 0.5, 5) * self.step
-        found = [self.kernel.search_seeds(x + shift, bounds) for shift in shifts]
+        found = [self.kernel.search_seeds(self._sized(x + shift), bounds) for shift in shifts]
+        if self._is_scale and x.min() < self.step / 2:
+            found += self._seeds_towards_0(bounds)
         seeds, widths = zip(*found, strict=True)
         return np.concatenate(seeds), np.concatenate(widths)
+
+    def _seeds_towards_0(self, bounds: Bounds) -> list[tuple[Array, Array]]:
+        """Cover the scales down to those that are always recorded as 0, and then 0 itself."""
+        kernel = self.replace(**{name: each.min() for name, each in self.per_row.items()})
+        scales = self.step / 2 * _LADDER
+        scales = scales[(kernel.logpdf(np.zeros(1), scales) < -_LEVEL) | (_LADDER == 1)]
+        return [kernel.kernel.search_seeds(scales, bounds), (np.zeros(1), scales[:1])]
 
     def kinks(self, x: Array) -> Array:
         return np.concatenate([self.kernel.kinks(x + side * self.step) for side in (-0.5, 0.5)])
 
     def x_rule(self, points: Array) -> XRule:
         # A scale of 0 is recorded as any tiny one is.
-        is_scale = isinstance(self.kernel, ScaleKernel)
-        points = np.where(is_scale & (points == 0), 1e-9 * self.step, points)
+        points = np.where(self._is_scale & (points == 0), 1e-9 * self.step, points)
         nodes, lengths = self.kernel.x_rule(points)
         cells = np.unique(np.rint((nodes + np.outer([-0.5, 0, 0.5], lengths)) / self.step))
         # Every recorded value if they are few; otherwise each stands for those around it.

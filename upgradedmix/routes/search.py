@@ -162,11 +162,10 @@ class Search:
         else:
             starts = self.lattice.points[self.lattice.is_coarse & (heights > _HIGH * total)]
         found += self.climb(dual, total, self._approached(dual, total, starts, starts[:0]))
-        tops = found.points[found.heights > _HIGH * total]
-        if not len(tops):
-            return found
         # Most peaks were reached twice, from the lattice and from an atom.
-        tops = self._apart(tops)
+        found = self._highest_apart(found)
+        if not len(tops := found.points[found.heights > _HIGH * total]):
+            return found
         widths = self.lattice.width_at(tops)
         starts = towards_twins(self.columns, dual, total, tops, widths, self.bounds)
         return found + self.climb(dual, total, starts)
@@ -187,12 +186,8 @@ class Search:
         chosen[NormalLattice(points[near], precision).summits(shares[near])] = True
         return points[near][chosen]
 
-    def _apart(self, points: Array) -> Array:
-        """Return one of each group of ``points`` that have run together."""
-        labels = self.lattice.groups(points, COLLISION)
-        return points[np.unique(labels, return_index=True)[1]]
-
     def _highest_apart(self, peaks: Peaks) -> Peaks:
+        """Return the highest of each group of ``peaks`` that have run together."""
         kept = heaviest(self.lattice.groups(peaks.points, COLLISION), peaks.heights)
         return Peaks(peaks.points[kept], peaks.heights[kept])
 
@@ -205,7 +200,9 @@ class Search:
         tops, _ = newton_climb(
             surface, starts, self.lattice.width_at(starts), self.bounds, total, _STEPS
         )
-        return self._apart(np.concatenate([atoms, tops]))
+        # An atom is a better start than the rough top beside it.
+        ranks = np.repeat([1.0, 0.0], [len(atoms), len(tops)])
+        return self._highest_apart(Peaks(np.concatenate([atoms, tops]), ranks)).points
 
     def _tilted_peaks(
         self, dual: Array, total: float, heights: Array, summits: Array, tilt: Tilt
