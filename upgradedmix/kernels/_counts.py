@@ -23,7 +23,9 @@ def log_ratio_to_peak(count: Array, mean: Array) -> Array:
     """Return the Poisson log-likelihood of ``mean`` less its maximum, precisely at any count."""
     excess = mean - count
     relative: Array = excess / np.maximum(count, 1e-100)
-    return special.xlog1py(count, np.maximum(relative, -1)) - excess
+    # SciPy's xlog1py takes five times as long.
+    with np.errstate(divide="ignore"):
+        return count * np.log1p(relative.clip(-1, 1e300)) - excess
 
 
 def _times_log(count: Array, value: Array) -> Array:
@@ -53,6 +55,11 @@ class _CountKernel(Kernel):
 
     def place(self, z: Array) -> Array:
         return z * self._size
+
+    def neighbourhood(self, x: Array, drop: Array) -> tuple[Array, Array]:
+        # Bernstein's bound.
+        distance = np.sqrt(2 * drop) * self.spread(x) + drop / self._size
+        return distance, distance
 
     def small_counts(self, x: Array) -> Array:
         return (x < _SMALL_COUNT) & (x == np.floor(x))
@@ -113,10 +120,6 @@ class Poisson(_CountKernel):
     def destabilise(self, position: Array) -> Array:
         return np.square(position / 2) / self.exposure
 
-    def neighbourhood(self, x: Array, drop: Array) -> tuple[Array, Array]:
-        below = x - np.maximum(np.sqrt(x) - np.sqrt(drop), 0) ** 2
-        return below / self.exposure, ((np.sqrt(x) + np.sqrt(drop)) ** 2 - x) / self.exposure
-
     def x_rule(self, points: Array) -> XRule:
         # Far points leave long stretches of x between them that nothing produces.
         roots = np.unique(np.floor(np.sqrt(self.exposure * points)))[:, None] + np.arange(-5, 6)
@@ -151,11 +154,8 @@ class Binomial(_CountKernel):
         if np.max(self.trials, initial=0) <= LARGE_COUNT:
             return _times_log(x, z) + _times_log(failures, 1 - z) + constant
         sides = (x, z), (failures, 1 - z)
-        return constant + sum(
-            log_ratio_to_peak(count, self.trials * share)
-            + special.xlogy(count, count / self.trials)
-            for count, share in sides
-        )
+        constant += sum(special.xlogy(count, count / self.trials) for count, _ in sides)
+        return sum((log_ratio_to_peak(k, self.trials * share) for k, share in sides), constant)
 
     def cdf(self, x: Array, z: Array) -> Array:
         below = np.clip(np.floor(x), 0, self.trials - 1)
@@ -177,12 +177,6 @@ class Binomial(_CountKernel):
 
     def destabilise(self, position: Array) -> Array:
         return np.square(np.sin(position / (2 * np.sqrt(self.trials))))
-
-    def neighbourhood(self, x: Array, drop: Array) -> tuple[Array, Array]:
-        share = self.locate(x)
-        angle, turn = np.arcsin(np.sqrt(share)), np.sqrt(drop / self.trials)
-        low, high = (np.sin(np.clip(angle + side, 0, np.pi / 2)) ** 2 for side in (-turn, turn))
-        return share - low + 1e-12, high - share + 1e-12
 
     def x_rule(self, points: Array) -> XRule:
         low, high = self.trials * points[[0, -1]]
