@@ -1,4 +1,4 @@
-"""How often the default interval holds the standard deviation of a lognormal z.
+"""How often the default interval holds the mean, spread and Gini coefficient of a lognormal z.
 
 python benchmarks/skewed.py [--reps 400]
 """
@@ -6,7 +6,7 @@ python benchmarks/skewed.py [--reps 400]
 import argparse
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 from workloads import print_header, print_row
 
 from upgradedmix import UpgradedMixture, kernels
@@ -20,16 +20,26 @@ MODELS = {
     ),
     "Known kernel": lambda x, z: UpgradedMixture(x[N:], z[:N], KERNEL),
     "z alone": lambda x, z: UpgradedMixture(None, z[:N], KERNEL),
+    "Brackets, 100 exact": lambda x, z: in_brackets(z, N),
+    "Brackets, 30 exact": lambda x, z: in_brackets(z, 30),
 }
+EDGES = np.array([0, 0.3, 0.7, 1.4, 3, np.inf])
+
+
+def in_brackets(z, exact):
+    above, is_exact = EDGES.searchsorted(z), np.arange(len(z)) < exact
+    return UpgradedMixture.from_intervals(*np.where(is_exact, z, EDGES[[above - 1, above]]))
 
 
 def coverage(build, sigma, reps):
-    rng, truth, hits = np.random.default_rng(2027), stats.lognorm(sigma).std(), 0
+    rng, eta, hits = np.random.default_rng(2027), stats.lognorm(sigma), 0
+    truth = np.array([eta.mean(), eta.std(), special.erf(sigma / 2)])
     for _ in range(reps):
         z = rng.lognormal(0, sigma, M + N)
-        low, high = build(KERNEL.rvs(z, rng), z).fit(fn.Std(), method="newton").conf_int().iloc[0]
-        hits += low <= truth <= high
-    return f"{100 * hits / reps:.1f}"
+        res = build(KERNEL.rvs(z, rng), z).fit([fn.Mean(), fn.Std(), fn.Gini()], method="newton")
+        low, high = res.conf_int().to_numpy().T
+        hits += (low <= truth) & (truth <= high)
+    return ", ".join(f"{100 * each / reps:.1f}" for each in hits)
 
 
 if __name__ == "__main__":

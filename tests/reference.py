@@ -7,6 +7,11 @@ def two_bumps(rng, size):
     return np.where(rng.random(size) < 0.4, rng.normal(-1.5, 0.5, size), rng.normal(1, 1, size))
 
 
+def no_events(rows):
+    """Return the probability at which no events in these rows has a chance of 5%."""
+    return 1 - 0.05 ** (1 / rows)
+
+
 def normal_data(m, n, seed=0, scale=0.5):
     rng = np.random.default_rng(seed)
     return two_bumps(rng, m) + scale * rng.normal(size=m), two_bumps(rng, n)

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from scipy import optimize, stats
+from reference import no_events
+from scipy import stats
 
 from upgradedmix import UpgradedMixture, kernels
 from upgradedmix import functionals as fn
@@ -90,7 +91,7 @@ def test_a_mean_that_rounding_hides_rests_on_a_few_direct_values_and_is_profiled
     rng, kernel = np.random.default_rng(0), kernels.Rounded(kernels.Normal(0.1), 5)
     model = UpgradedMixture(kernel.rvs(rng.normal(size=500), rng), rng.normal(size=3), kernel)
     res = model.fit("z", method="newton")
-    assert res.interval_methods["z"] == "profile"
+    assert res.interval_methods["z"].startswith("profile")
 
 
 def test_the_bootstrap_gives_no_interval_where_the_theory_has_none():
@@ -124,9 +125,8 @@ def test_the_assisted_estimator_puts_no_bound_on_a_quantile_beyond_its_pairs():
 def test_a_class_that_no_pair_has_is_still_possible(estimator):
     x = np.arange(600) % 2
     model = UpgradedMixture(x[100:], None, kernels.Misclassification(), pairs=(x[:100], [1] * 100))
-    least = optimize.brentq(lambda p: -200 * np.log(p) - stats.chi2.ppf(0.95, 1), 0.5, 1)
     ends = model.fit(estimator=estimator).conf_int()
-    assert ends.iloc[-1].tolist() == pytest.approx([least, 1], abs=1e-3)
+    assert ends.iloc[-1].tolist() == pytest.approx([1 - no_events(100), 1], abs=1e-3)
 
 
 def test_a_z_that_is_0_or_1_in_the_sample_is_a_probability_only_if_the_support_says_so():
@@ -134,8 +134,7 @@ def test_a_z_that_is_0_or_1_in_the_sample_is_a_probability_only_if_the_support_s
     free, bounded = (
         UpgradedMixture(None, z, kernels.Poisson(), support=each) for each in (None, (0, 1))
     )
-    wald = stats.norm.interval(0.95, z.mean(), stats.sem(z, ddof=0))
-    np.testing.assert_allclose(free.fit("z").conf_int().iloc[0], wald)
+    assert free.fit("z").conf_int().iloc[0, 1] > z.mean() + 1.96 * stats.sem(z, ddof=0) > 1
     np.testing.assert_allclose(
         bounded.fit("z").conf_int(), free.fit("I(z > 0.5)").conf_int(), atol=1e-3
     )
@@ -145,8 +144,7 @@ def test_a_constant_sample_bounds_its_mean_only_within_a_unit_support():
     res = UpgradedMixture(None, np.ones(5), kernels.Poisson()).fit("z")
     assert res.conf_int().isna().all(axis=None) and "one value" in res.nan_reasons["z"]
     res = UpgradedMixture(np.zeros(5), np.zeros(5), kernels.Binomial(1)).fit("z", method="newton")
-    upper = 1 - np.exp(-stats.chi2.ppf(0.95, 1) / 20)
-    np.testing.assert_allclose(res.conf_int().iloc[0], [0, upper], atol=1e-3)
+    np.testing.assert_allclose(res.conf_int().iloc[0], [0, no_events(10)], atol=1e-3)
 
 
 @pytest.mark.parametrize("exact", [1, 2, 20])

@@ -3,7 +3,7 @@
 import cvxpy as cp
 import numpy as np
 import pytest
-from reference import dense_program, normal_data, normal_density
+from reference import dense_program, no_events, normal_data, normal_density
 from scipy import special, stats
 from statsmodels.emplike.descriptive import DescStatUV
 from statsmodels.tools.sm_exceptions import ValueWarning
@@ -51,14 +51,48 @@ def test_a_search_starts_near_the_empirical_likelihood_interval_of_skewed_values
 
 def test_an_event_never_seen_has_the_binomial_upper_limit():
     res = UpgradedMixture(None, np.linspace(0, 1, 40), KERNEL).fit(lambda z: z > 2)
-    np.testing.assert_allclose(res.conf_int().iloc[0], [0, 1 - np.exp(-CRITICAL / 80)], atol=2e-4)
+    np.testing.assert_allclose(res.conf_int().iloc[0], [0, no_events(40)], atol=2e-4)
+    assert res.lr_test(([1], 0.1)).pvalue == pytest.approx(0.9**40, rel=1e-2)
+
+
+def test_a_mean_that_jumps_or_bends_is_profiled_while_direct_values_are_few():
+    terms = "I(z * (z > 1)) + np.maximum(z - 1, 0) + np.log(z + 30)"
+    for n, expected in (30, "profile"), (5000, "wald"):
+        res = UpgradedMixture(*normal_data(20_000, n), KERNEL).fit(terms, method="newton")
+        assert res.interval_methods.tolist() == [expected, expected, "wald"]
+
+
+def test_a_skewed_mean_of_exact_values_has_halls_interval():
+    z = np.random.default_rng(0).lognormal(size=60)
+    res = UpgradedMixture(None, z, KERNEL).fit("z", method="newton")
+    skewness, df = stats.skew(z) / np.sqrt(60), 120 / (stats.kurtosis(z) + 2)
+    short, long = (res.conf_int().iloc[0] - z.mean()) / stats.sem(z, ddof=0)
+    cubic = np.polyval([skewness**2 / 27, skewness / 3, 1, skewness / 6], -long)
+    np.testing.assert_allclose([short, cubic], stats.t.ppf(0.025, df))
+
+
+def test_the_few_exact_values_of_an_open_bracket_lengthen_the_interval_of_the_mean():
+    def fit(tail):
+        z = np.append(np.linspace(0.1, 0.9, 40), tail)
+        ends = np.r_[z, 0, 1], np.r_[z, 1, np.inf]
+        model = UpgradedMixture.from_intervals(*ends, freq_weights=[1] * len(z) + [1600, 400])
+        return model.fit("z", method="newton")
+
+    tail = 1 + np.array([0.1, 0.2, 0.4, 0.5, 0.9, 1.5, 2.5, 6])
+    res = fit(tail)
+    below, above = np.abs(res.conf_int().iloc[0] - res.params.item()) / res.bse.item()
+    # All but a little of the error is that of the mean of these eight.
+    assert res.bse.item() == pytest.approx(0.2 * stats.sem(tail, ddof=0), rel=0.05)
+    assert above > 3 and below > stats.t.ppf(0.975, 7)
+    lone = fit([2.0])
+    assert lone.conf_int().iloc[0, 1] == np.inf and "one or two" in lone.nan_reasons.item()
 
 
 @pytest.mark.parametrize("kernel", [KERNEL, kernels.Laplace(0.5), kernels.UniformScale()], ids=repr)
 def test_an_event_that_no_row_could_come_from_has_it_however_far_out(kernel):
     x, z = np.linspace(0.1, 1, 30), np.linspace(0.5, 1, 10)
     res = UpgradedMixture(x, z, kernel).fit(method="newton").sf([1e160, 1.7e308])
-    np.testing.assert_allclose(res.conf_int(), [[0, 1 - np.exp(-CRITICAL / 80)]] * 2, atol=2e-4)
+    np.testing.assert_allclose(res.conf_int(), [[0, no_events(40)]] * 2, atol=2e-4)
     test = res.lr_test((np.eye(2), [0.1, 0.03]))
     assert test.statistic == pytest.approx(-80 * np.log(0.9), abs=0.02)
 
@@ -440,7 +474,7 @@ def test_a_default_support_does_not_bound_a_probability():
     near, far = res.sf([beyond, 1e4]).conf_int()[1]
     assert near > stats.lognorm(1).sf(beyond) > 0.005
     # No row is explained from so far off, which leaves the binomial bound for no events.
-    assert far == pytest.approx(-np.expm1(-stats.chi2.ppf(0.95, 1) / 2 / 1100), rel=0.01)
+    assert far == pytest.approx(no_events(1100), rel=0.01)
     free = UpgradedMixture(x, z[:100], kernel, support=(-1e5, 1e5)).fit().quantile(0.99)
     high = res.quantile(0.99).conf_int().iloc[0, 1]
     assert beyond < high == pytest.approx(free.conf_int().iloc[0, 1], rel=0.02)

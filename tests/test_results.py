@@ -104,6 +104,7 @@ def test_cdf_sf_and_quantile(res):
         (lambda r: r.t_test("median = 0"), "The parameters are 'mean'"),
         (lambda r: r.wald_test(np.eye(2)), "cannot be read"),
         (lambda r: r.transform("mean / std"), "func must be"),
+        (lambda r: r.functional(lambda z: 1 if z > 0 else 0), "np.where"),
         (lambda r: r.transform(lambda p: p["median"]), "'median'"),
         (lambda r: r.sample_size({"mean": 0.1}), "half_width must be"),
         (lambda r: r.predict([1, np.nan]), "x is missing .NaN. in row 1"),
@@ -209,9 +210,9 @@ def shares_of(events, size):
 @pytest.mark.parametrize("events", [(18, 6), (4, 7), (2, 3)])
 @pytest.mark.parametrize("function", [np.subtract, lambda a, b: np.log(a / b)])
 def test_a_function_of_two_groups_has_about_its_profile_interval(function, events):
-    shares = np.stack(np.meshgrid(*[np.linspace(0.001, 0.999, 999)] * 2), axis=-1)
-    logs = stats.binom.logpmf(events, 20, shares).sum(axis=-1)
-    values = function(*shares[2 * (logs.max() - logs) < stats.chi2.isf(0.05, 1)].T)
+    shares = np.linspace(0.001, 0.999, 999)
+    logs = np.add.outer(*(stats.binom.logpmf(count, 20, shares) for count in events))
+    values = function(*shares[np.argwhere(2 * (logs.max() - logs) < stats.chi2.isf(0.05, 1)).T])
     found = shares_of(events, 20).transform(lambda p: function(*p)).conf_int()
     assert_allclose(found, [[values.min(), values.max()]], atol=0.04 * np.ptp(values))
 
@@ -227,7 +228,8 @@ def test_a_ratio_with_no_events_on_one_side_allows_for_the_error_of_the_other():
     # The best fit with this ratio, against the best of all.
     shares = np.linspace(1e-4, 0.05, 5000)
     best = stats.binom.logpmf([[0], [2]], 100, [end * shares, shares]).sum(axis=0).max()
-    assert 2 * (stats.binom.logpmf(2, 100, 0.02) - best) == pytest.approx(3.84, abs=0.1)
+    # Between the cut-offs for one binomial with events, and for one without.
+    assert 3.84 < 2 * (stats.binom.logpmf(2, 100, 0.02) - best) < 5.99
     assert_allclose(inverse, [1 / end, np.inf], rtol=0.02)
     assert "divides by 0" in res.nan_reasons.iloc[1]
 

@@ -21,7 +21,7 @@ def test_generic_t_and_f_checks():
     check_ftest_pvalues(results)
     # The check takes conf_int to be Wald's, which is the default only for some parameters.
     check_ttest_tvalues(results.functional("z + I(2 * z + 1)"))
-    check_ttest_tvalues(results.functional("z + I(z ** 2)").transform(lambda params: params))
+    check_ttest_tvalues(results.functional("z").transform(np.exp))
     check_ttest_tvalues(results._results)
     checks = test_generic_methods.CheckGenericMixin()
     checks.results = results._results

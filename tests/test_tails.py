@@ -5,17 +5,13 @@ import math
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from reference import no_events
+from scipy import special
 
 from upgradedmix import UpgradedMixture, kernels
 from upgradedmix import functionals as fn
 
 POISSON = kernels.ExponentialFamily(lambda x: x, np.exp, lambda x: -special.gammaln(x + 1))
-
-
-def no_events(rows):
-    """Return the upper end of the binomial likelihood-ratio interval."""
-    return -np.expm1(-stats.chi2.ppf(0.95, 1) / 2 / rows)
 
 
 def test_the_box_of_an_exponential_family_does_not_bound_a_tail():

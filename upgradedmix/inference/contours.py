@@ -44,7 +44,7 @@ def contour_interval(
             with np.errstate(all="ignore"):
                 rises = optimize.approx_fprime(share * way, function, _STEP * units)
             is_plane = np.isfinite(rises).all() and rises.any()
-            tried[share] = deviance(rises, share * way) if is_plane else np.inf
+            tried[share] = deviance(_rounded(rises), share * way) if is_plane else np.inf
             return tried[share]
 
         end = interval_end(at, 0.0, 1.0, np.inf, critical)
@@ -55,3 +55,9 @@ def contour_interval(
 
     values = [value for sign in SIDES for value in reached(sign)]
     return float(min(values)), float(max(values))
+
+
+def _rounded(normal: Array) -> Array:
+    """Drop the digits that differences get wrong, so that equal slopes cancel exactly."""
+    mantissas, exponents = np.frexp(normal / np.abs(normal).max())
+    return np.ldexp(np.rint(mantissas * 2**20), exponents - 20)

@@ -108,8 +108,8 @@ class Estimator(ABC):
         """Whether the default interval of this parameter is the profile one."""
         return False
 
-    def shape(self, linear: Linear, variance: float) -> Array:
-        """Return the skewness and excess kurtosis of a spread's estimate, or 0 if unknown."""
+    def shape(self, linear: Linear, error: float) -> Array:
+        """Return the skewness and excess kurtosis of an estimate, or 0 if unknown."""
         return np.zeros(2)
 
     def _is_rare(self, probability: float) -> bool:

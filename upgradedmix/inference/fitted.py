@@ -1,6 +1,8 @@
 """The estimates of functionals under one estimator, and the choice of their intervals."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -8,14 +10,17 @@ import numpy as np
 from upgradedmix._typing import Array
 from upgradedmix.inference.estimates import Estimates
 from upgradedmix.inference.estimator import Estimator
-from upgradedmix.inference.linear import Function, Functional, Linear
+from upgradedmix.inference.linear import Function, Functional, Linear, Piecewise
 from upgradedmix.inference.ratio import LikelihoodRatio
+from upgradedmix.inference.shapes import roughness
 from upgradedmix.inference.student import critical_value, kurtosis_df, student_shifts
 
 # With equally likely values this many standard errors away, a Wald interval would miss too often.
 _SLIGHT_LEEWAY = 0.25
 # From these skewnesses of its estimate, a spread's Wald and then its profile interval miss often.
 _WALD_SKEWNESS, _SKEWED = 0.075, 0.15
+_HEAVY = 0.15
+_ROUGH, _MANY_ATOMS = 0.1, 50_000
 _TAIL = 0.05
 _DENORMAL = 1e-320
 _HIDDEN = "it depends on where mass lies within the intervals of x, which censoring hides"
@@ -110,32 +115,68 @@ class FunctionalEstimates(Estimates):
                 return True
             if linear.grain > _SLIGHT_LEEWAY * np.sqrt(self.influence_covariance[index, index]):
                 return True
-            if abs(self._spread_shapes[index, 0]) > _WALD_SKEWNESS:
+            if linear.centred is not None and abs(self._laws[index, 0]) > _WALD_SKEWNESS:
                 return True
-            return self.reasons[index] == _THIN or self.estimator.prefers_profile(linear)
+            if self.reasons[index] == _THIN or self.estimator.prefers_profile(linear):
+                return True
+            return self._is_like_a_rare_event(index)
 
         def name(index: int, linear: Linear) -> str:
-            if not needs_profile(index, linear):
-                return linear.wald_name
-            return "profile+" if self._spread_shapes[index, 0] > _SKEWED else "profile"
+            skewness, kurtosis = self._laws[index]
+            is_long = skewness > _SKEWED
+            if linear.centred is None:
+                is_long = abs(skewness) > _SKEWED or kurtosis > _HEAVY
+            base = "profile" if needs_profile(index, linear) else linear.wald_name
+            return f"{base}+" if is_long else base
 
         return [name(j, each) for j, each in enumerate(self.linears)]
 
     @cached_property
-    def _spread_shapes(self) -> Array:
-        """The skewness and kurtosis of each estimate of a spread, and 0 for other parameters."""
+    def _errors(self) -> Array:
+        return np.sqrt(self.covariance.diagonal())
+
+    def _is_like_a_rare_event(self, index: int) -> bool:
+        """Whether a mean rests on a jump or corner, which few direct values must place."""
+        linear, fit, error = self.linears[index], self.estimator.placed, self._errors[index]
+        is_mean = self.functionals[index].is_linear and linear.probability is None
+        is_plain = isinstance(linear.influence, Piecewise) or fit.support.dtype.kind != "f"
+        if not is_mean or is_plain or not error > 0 or len(fit.weights) > _MANY_ATOMS:
+            return False
+        rough, kurtosis = roughness(fit, linear.influence, error)
+        # An event of probability p has a kurtosis of about 1 / p.
+        event = replace(linear, probability=min(1 / kurtosis, 0.5))
+        return rough > _ROUGH * self.estimator.n_direct and self.estimator.prefers_profile(event)
+
+    @cached_property
+    def _laws(self) -> Array:
+        """The skewness and kurtosis of each estimate, and 0 for events and quantiles."""
         found = np.zeros((len(self.names), 2))
         for j, linear in enumerate(self.linears):
-            if linear.centred is not None:
-                found[j] = self.estimator.shape(linear, self.covariance[j, j])
+            if linear.probability is None and self._errors[j] > 0:
+                found[j] = self.estimator.shape(linear, self._errors[j])
         return found
+
+    def _lengthened(self, index: int, alpha: float, low: float, high: float) -> tuple[float, float]:
+        """Widen an interval to hold Student's, for an estimate that a few values decide."""
+        linear, (skewness, kurtosis) = self.linears[index], self._laws[index]
+        if linear.centred is not None:
+            return low, max(high, self._ceiling(index, alpha))
+        shifts = student_shifts(alpha, 1.0, kurtosis_df(kurtosis), skewness, kurtosis)
+        shifts *= self._errors[index]
+        if self.functionals[index].is_linear:
+            # No mean leaves the range of its function, where that is defined.
+            with suppress(LookupError, ValueError), np.errstate(all="ignore"):
+                values = linear.influence(self.estimator.possible())
+                shifts = shifts.clip(np.nanmin(values), np.nanmax(values))
+        ends = np.clip(linear.value + shifts, *linear.limits)
+        return min(low, ends[0]), max(high, ends[1])
 
     def _ceiling(self, index: int, alpha: float) -> float:
         """Return the upper end of Student's interval for a skewed variance, or for its root.
 
         A profile can only weigh the values that were seen, and a long tail has larger ones.
         """
-        linear, (skewness, kurtosis) = self.linears[index], self._spread_shapes[index]
+        linear, (skewness, kurtosis) = self.linears[index], self._laws[index]
         assert linear.centred is not None
         # Both are worked out for the root, so that one interval is the square of the other.
         unit = 2 * self.estimator.unit_covariance([linear.centred]).item()
@@ -159,14 +200,14 @@ class FunctionalEstimates(Estimates):
             return np.nan, np.nan
         if method == "wald":
             return super().interval(index, alpha, method)
+        if method.endswith("+"):
+            return self._lengthened(index, alpha, *self.interval(index, alpha, method[:-1]))
         critical = critical_value(alpha)
         if method == "profile" and (free := self._for_tails([index])) is not self:
             low, high = free.interval(index, alpha, method)
             return min(low, linear.value), max(high, linear.value)
-        if method.startswith("profile"):
+        if method == "profile":
             low, high = self._ratio.interval(index, critical)
-            if method == "profile+":
-                high = max(high, self._ceiling(index, alpha))
         else:
             half_width = critical * np.sqrt(self.influence_covariance[index, index])
             ends = np.array([each.interval(half_width) for each in (linear, *linear.twins)])
@@ -178,9 +219,7 @@ class FunctionalEstimates(Estimates):
 
     @property
     def _ratio(self) -> LikelihoodRatio:
-        spreads, errors = np.sqrt(
-            [self.influence_covariance.diagonal(), self.covariance.diagonal()]
-        )
+        spreads, errors = np.sqrt(self.influence_covariance.diagonal()), self._errors
         return LikelihoodRatio(self.estimator, self.functionals, self.linears, spreads, errors)
 
     def share_a_profile(self, indices: list[int]) -> bool:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from upgradedmix._blocks import blocks
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.estimator import WALD_SAMPLE, Deviance, Estimator
@@ -17,6 +16,7 @@ from upgradedmix.inference.linear import Function, Functional, Linear, cuts_of
 from upgradedmix.inference.placement import Placement
 from upgradedmix.inference.problem import Problem
 from upgradedmix.inference.profile import Profile
+from upgradedmix.inference.shapes import shape_of_draws, shape_of_heaviest
 from upgradedmix.routes.program import Measure
 from upgradedmix.routes.samples import Direct, Rows, tally
 from upgradedmix.solver.fit import Fit, finish, fit
@@ -161,20 +161,11 @@ class MaximumLikelihood(Estimator):
             return self._is_rare(linear.probability)
         return bool(self.n_indirect and 0 < n < WALD_SAMPLE and self.problem.kernel.unidentified)
 
-    def shape(self, linear: Linear, variance: float) -> Array:
-        """Take it for a mean of as many draws as match ``variance``."""
-        influence, moments = self.placement.on_points([linear.influence]), np.zeros(3)
-        for block in blocks(len(self.points)):
-            values = influence(self.points[block])[0] / linear.value
-            weighted = self.distribution.weights[block] * values * values
-            moments += weighted.sum(), weighted @ values, (weighted * values) @ values
-        second, third, fourth = moments
-        if not second > 0:
-            return np.zeros(2)
-        share = variance / linear.value / linear.value / second
-        return np.array(
-            [third * np.sqrt(share / second**3), max(fourth / second**2 - 1, 0) * share]
-        )
+    def shape(self, linear: Linear, error: float) -> Array:
+        fit, influence = self.placed, linear.influence
+        if self.placement.stretches is None or linear.centred is not None:
+            return shape_of_draws(fit, influence, error)
+        return shape_of_heaviest(fit, influence, error, self.covariance)
 
     def profile(self, *, linear: bool) -> Deviance:
         return Profile(self.solution, self.placement, linear)

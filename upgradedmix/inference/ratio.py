@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 
 import numpy as np
-from scipy import optimize
+from scipy import optimize, special
 
 from upgradedmix._records import record
 from upgradedmix._typing import Array
@@ -37,7 +37,12 @@ class LikelihoodRatio:
         spread = self.spreads[index]
 
         def deviance(profile: Deviance, target: float) -> float:
-            return profile(lambda near: [functional.restriction(near, target)], critical**2)
+            def restrictions(near: Distribution) -> list[Function]:
+                return [functional.restriction(near, target)]
+
+            is_empty = self._is_empty(index, restrictions(self.estimator.placed)[0])
+            level = special.chdtri(2, 2 * special.ndtr(-critical)) if is_empty else critical**2
+            return profile(restrictions, level) * critical**2 / level
 
         step = np.ptp(linear.interval(critical * spread)) / 2
         step = max(step, critical * np.nan_to_num(self.errors[index]))
@@ -60,6 +65,17 @@ class LikelihoodRatio:
                 end = interval_end(trials, linear.value, first, linear.limits[0], critical)
                 ends[0] = min(ends[0], end)
         return float(ends[0]), float(ends[1])
+
+    def _is_empty(self, index: int, restriction: Function) -> bool:
+        """Whether this asks for mass in a set to which the fit gives none.
+
+        The deviance is then -2 log P(no events), whose exact law is chi-square on 2 df.
+        """
+        if self.linears[index].probability is None or self.linears[index].leeway.any():
+            return False
+        support = self.estimator.placed.support
+        is_level = (np.ptp(restriction(z)) == 0 for z in (support[[0, -1]], support))
+        return all(is_level) and restriction(support[:1]).any()
 
     def _first_steps(self, index: int, step: float) -> Array:
         """Return about how far from the estimate its interval ends, where Wald's is ``step``."""
@@ -128,7 +144,10 @@ class LikelihoodRatio:
         if any(self._empties(*each) for each in zip(coefficients, constants, strict=True)):
             return statistic * (statistic > _ROUNDING), np.nan
         fitted = self.estimator.placed
-        return statistic, min(df, _independent(restrictions(fitted), fitted.support))
+        first, *others = restrictions(fitted)
+        if not others and all(self._is_empty(j, first) for j in used):
+            return statistic, 2
+        return statistic, min(df, _independent([first, *others], fitted.support))
 
     @cached_property
     def _places(self) -> Array:

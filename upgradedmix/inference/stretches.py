@@ -16,7 +16,7 @@ from upgradedmix.routes.base import Functions
 
 _PLACES, _HEAVIEST = 20_000, 50
 _FAR = 75
-_FEW_PEERS = 2
+_FEW_PEERS, _MANY_ROWS = 2, 20
 # Distances beyond an open end, in sizes of the data.
 _LADDER = np.concatenate([np.geomspace(1e-6, 1e3, 1000), np.geomspace(1e3, 1e290, 100)])
 
@@ -135,6 +135,9 @@ class Stretches:
             near, far = (variable(each.support[[0, -1]]) for each in (self.near, self._far))
             open_ends = near[far < near].max(initial=-np.inf), near[far > near].min(initial=np.inf)
             linear = replace(linear, open_ends=open_ends)
+        if not (linear.reason or functional.is_step) and (signs := self._runaways(linear)):
+            low, high = (linear.value if sign in signs else sign * np.inf for sign in (-1, 1))
+            return replace(linear, open_ends=(low, high), unseen=np.inf)
         if linear.reason or not len(self.atoms):
             return linear
         counts, weights = self.fitted.counts[self.atoms], self.fitted.weights[self.atoms]
@@ -158,6 +161,28 @@ class Stretches:
             changes = np.where(np.isinf(shifts), shifts, linear.changes(shifts))
         values = np.clip(linear.value + changes, *linear.limits)
         return replace(linear, twins=tuple(replace(linear, value=value) for value in values))
+
+    def _runaways(self, linear: Linear) -> set[float]:
+        """Return the signs with which the influence runs off in the `_thin_ends`."""
+        if not len(ends := self._thin_ends):
+            return set()
+        outward = np.array([-1, 1])[ends] * _FAR * self._size
+        places = self.near.support[ends] + np.outer([1, 2], outward)
+        with np.errstate(all="ignore"):
+            near, far = (linear.influence(each) for each in places)
+        return set(np.sign(far - near)) & {-1, 1}
+
+    @cached_property
+    def _thin_ends(self) -> Array:
+        """The first or last atom, if one or two exact values place many rows of an open bracket."""
+        fit, problem, ends = self.fitted, self.problem, np.array([0, -1])
+        is_heavy = fit.weights[ends] * self._total > _MANY_ROWS * fit.counts[ends]
+        if not np.any(is_heavy & (fit.counts[ends] > 0)):
+            return ends[:0]
+        left, right = problem.kernel.stretches(problem.rows.x, fit.support[ends])
+        peers = fit.counts @ ((left <= fit.support[:, None]) & (fit.support[:, None] <= right))
+        is_open = np.isinf([left[0], right[1]]) & np.isinf(problem.bounds) & (fit.counts[ends] > 0)
+        return ends[is_open & is_heavy & (peers <= _FEW_PEERS)]
 
     @cached_property
     def _total(self) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
+from scipy import special
 
 from upgradedmix._typing import Array
 from upgradedmix.inference.contours import contour_interval
@@ -13,7 +14,7 @@ from upgradedmix.inference.student import critical_value
 
 # Slopes that change by a smaller share within a fiftieth of a standard error are those of a sum.
 _STRAIGHT = 1e-5
-_NORMAL = {"wald", "woodruff", "student"}
+_NORMAL = {"wald", "wald+", "woodruff", "student"}
 _CANCELLED = "the errors of its parameters cancel, as do those of thresholds with no mass between"
 _NO_VALUE = "the function has no finite value at the estimate, as when it divides by 0"
 _PINNED = "it rests on an estimate at the end of its range, where the delta method fails"
@@ -180,7 +181,8 @@ class TransformedEstimates(Estimates):
 
         def deviance(normal: Array, move: Array) -> float:
             constant = normal @ (start[used] + move)
-            return base.deviance(spread(normal)[None], np.array([constant]))[0]
+            statistic, df = base.deviance(spread(normal)[None], np.array([constant]))
+            return statistic * special.chdtri(1, alpha) / special.chdtri(np.fmax(df, 1), alpha)
 
         if method == "profile" and np.isfinite(sides).all():
             return contour_interval(function, slopes, sides, deviance, critical_value(alpha))

@@ -21,7 +21,7 @@ ONE_POINT = "all of the fitted mass lies at one value"
 def scalar_function(of: Variable, names: list[str]) -> Function:
     """Return ``of`` as a function from k points to k floats."""
     if callable(of):
-        return wraps(of, updated=())(lambda z: _one_number_each(of(z), len(z)))
+        return wraps(of, updated=())(lambda z: _one_number_each(of, z))
     if of is None and len(names) == 1:
         return as_floats
     if of is None:
@@ -38,9 +38,16 @@ def as_floats(z: Array) -> Array:
     return z.astype(float, copy=False)
 
 
-def _one_number_each(values: Any, size: int) -> Array:
-    with np.errstate(all="ignore"):
-        numbers = np.asarray(values)
+def _one_number_each(function: Function, z: Array) -> Array:
+    try:
+        numbers, size = np.asarray(function(z)), len(z)
+    except ValueError as error:
+        if "truth value" not in str(error):
+            raise
+        raise ValueError(
+            "A function of z is given an array of all the points at once. Write (a < z) & (z < b) "
+            "for a < z < b, | for or, and np.where for if and else."
+        ) from error
     if numbers.shape != (size,) or numbers.dtype.kind not in "fiub":
         raise ValueError(
             f"A function of z must return one number per point: for {size} points it returned "

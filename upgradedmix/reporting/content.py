@@ -10,7 +10,8 @@ from upgradedmix.reporting import digits, facts
 _INTERVALS = {
     "wald": ("Wald", "estimate +/- critical value x std err"),
     "profile": ("profile", "the values that a likelihood-ratio test does not reject"),
-    "profile+": ("profile+", "the profile interval, lengthened upward for a long tail of z"),
+    "wald+": ("Wald+", "the Wald interval, lengthened for a long tail of z"),
+    "profile+": ("profile+", "the profile interval, lengthened for a long tail of z"),
     "mapped": ("mapped", "the intervals of the parameters, carried through their function"),
     "woodruff": ("Woodruff", "the Wald interval of the distribution function, inverted"),
     "student": ("t", "Student's interval, allowing for errors that are skewed, or few and large"),

@@ -59,8 +59,8 @@ class JointLikelihood(Estimator):
     def prefers_profile(self, linear: Linear) -> bool:
         return self.likelihood.prefers_profile(linear)
 
-    def shape(self, linear: Linear, variance: float) -> Array:
-        return self.likelihood.shape(linear, variance)
+    def shape(self, linear: Linear, error: float) -> Array:
+        return self.likelihood.shape(linear, error)
 
 
 class JointCategories(JointLikelihood):
