@@ -95,6 +95,18 @@ def test_a_function_need_not_be_defined_beyond_the_support():
     assert res.params.item() == res.bse.item() == 0
 
 
+@pytest.mark.filterwarnings("error")
+def test_the_expected_information_of_a_far_tail_raises_no_warning():
+    rng = np.random.default_rng(0)
+    x, z = rng.lognormal(size=2000) + 0.5 * rng.standard_t(4, 2000), rng.lognormal(size=30)
+    model = UpgradedMixture(np.append(x, 70), z, kernels.StudentT(0.5, 4))
+    ends = [
+        model.fit(fn.Quantile(0.99), method="newton", cov_type=kind).conf_int()
+        for kind in ("expected", "observed")
+    ]
+    assert_allclose(*ends, rtol=0.05)
+
+
 def test_a_grid_may_pass_a_default_support_but_not_a_stated_one():
     rng, kernel = np.random.default_rng(0), kernels.StudentT(0.5, 3)
     x, z, grid = np.append(rng.normal(size=99), 30), rng.normal(size=30), np.arange(-5.0, 31)

@@ -208,13 +208,15 @@ class PointwiseRoute(Route):
         """Return `inverse_information`, given the ``values`` and ``variances`` at direct points."""
         lines = self.search.columns.matrix(solved.atoms)
         density = self._direct_operator.dot(solved.direct) + lines.dot(solved.masses)
+        # The farthest nodes of an expectation can lie beyond the reach of a series.
+        rows = self.rows.counts / np.where(density > 0, density, np.inf) ** 2
         labels = self.search.lattice.groups(solved.atoms, SAME_ATOM)
         lines, at_atoms = _tied_together(labels, solved.masses, lines, functions(solved.atoms))
         # Where the maximiser is not unique the others keep their masses, or nothing is invertible.
-        kept = lines.independent(self.rows.counts / density**2)
+        kept = lines.independent(rows)
         lines, at_atoms = lines.keeping(kept), at_atoms[:, kept]
         diagonal = np.concatenate([1 / variances, np.zeros(lines.size)])
-        curvature = Curvature(self.rows.counts / density**2, diagonal, diagonal)
+        curvature = Curvature(rows, diagonal, diagonal)
         information = Information(self._joined(lines), curvature)
         return information.inverse_form(np.concatenate([values, at_atoms], axis=1))
 
