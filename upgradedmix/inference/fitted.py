@@ -1,26 +1,18 @@
-"""The estimates of functionals under one estimator, and the choice of their intervals."""
+"""The estimates of functionals under one estimator, with their intervals."""
 
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from upgradedmix._typing import Array
+from upgradedmix.inference.choice import Choice
 from upgradedmix.inference.estimates import Estimates
 from upgradedmix.inference.estimator import Estimator
-from upgradedmix.inference.linear import Function, Functional, Linear, Piecewise
+from upgradedmix.inference.linear import Function, Functional, Linear
 from upgradedmix.inference.ratio import LikelihoodRatio
-from upgradedmix.inference.shapes import roughness
-from upgradedmix.inference.student import critical_value, kurtosis_df, student_shifts
+from upgradedmix.inference.student import critical_value
 
-# With equally likely values this many standard errors away, a Wald interval would miss too often.
-_SLIGHT_LEEWAY = 0.25
-# From these skewnesses of its estimate, a spread's Wald and then its profile interval miss often.
-_WALD_SKEWNESS, _SKEWED = 0.075, 0.15
-_HEAVY = 0.15
-_ROUGH, _MANY_ATOMS = 0.1, 50_000
 _TAIL = 0.05
 _DENORMAL = 1e-320
 _HIDDEN = "it depends on where mass lies within the intervals of x, which censoring hides"
@@ -108,91 +100,18 @@ class FunctionalEstimates(Estimates):
         return FunctionalEstimates(self.estimator.resampled(rng), self.names, self.functionals)
 
     @cached_property
-    def _default_methods(self) -> list[str]:
-        def needs_profile(index: int, linear: Linear) -> bool:
-            leeway = np.abs(linear.leeway).max()
-            if leeway and not leeway < _SLIGHT_LEEWAY * np.sqrt(self.covariance[index, index]):
-                return True
-            if linear.grain > _SLIGHT_LEEWAY * np.sqrt(self.influence_covariance[index, index]):
-                return True
-            if linear.centred is not None and abs(self._laws[index, 0]) > _WALD_SKEWNESS:
-                return True
-            if self.reasons[index] == _THIN or self.estimator.prefers_profile(linear):
-                return True
-            return self._is_like_a_rare_event(index)
-
-        def name(index: int, linear: Linear) -> str:
-            skewness, kurtosis = self._laws[index]
-            is_long = skewness > _SKEWED
-            if linear.centred is None:
-                is_long = abs(skewness) > _SKEWED or kurtosis > _HEAVY
-            base = "profile" if needs_profile(index, linear) else linear.wald_name
-            return f"{base}+" if is_long else base
-
-        return [name(j, each) for j, each in enumerate(self.linears)]
+    def _deviations(self) -> Array:
+        """The standard errors on the scale of each influence, then those of the functionals."""
+        return np.sqrt([self.influence_covariance.diagonal(), self.covariance.diagonal()])
 
     @cached_property
-    def _errors(self) -> Array:
-        return np.sqrt(self.covariance.diagonal())
-
-    def _is_like_a_rare_event(self, index: int) -> bool:
-        """Whether a mean rests on a jump or corner, which few direct values must place."""
-        linear, fit, error = self.linears[index], self.estimator.placed, self._errors[index]
-        is_mean = self.functionals[index].is_linear and linear.probability is None
-        is_plain = isinstance(linear.influence, Piecewise) or fit.support.dtype.kind != "f"
-        if not is_mean or is_plain or not error > 0 or len(fit.weights) > _MANY_ATOMS:
-            return False
-        rough, kurtosis = roughness(fit, linear.influence, error)
-        # An event of probability p has a kurtosis of about 1 / p.
-        event = replace(linear, probability=min(1 / kurtosis, 0.5))
-        return rough > _ROUGH * self.estimator.n_direct and self.estimator.prefers_profile(event)
-
-    @cached_property
-    def _laws(self) -> Array:
-        """The skewness and kurtosis of each estimate, and 0 for events and quantiles."""
-        found = np.zeros((len(self.names), 2))
-        for j, linear in enumerate(self.linears):
-            if linear.probability is None and self._errors[j] > 0:
-                found[j] = self.estimator.shape(linear, self._errors[j])
-        return found
-
-    def _lengthened(self, index: int, alpha: float, low: float, high: float) -> tuple[float, float]:
-        """Widen an interval to hold Student's, for an estimate that a few values decide."""
-        linear, (skewness, kurtosis) = self.linears[index], self._laws[index]
-        if linear.centred is not None:
-            return low, max(high, self._ceiling(index, alpha))
-        shifts = student_shifts(alpha, 1.0, kurtosis_df(kurtosis), skewness, kurtosis)
-        shifts *= self._errors[index]
-        if self.functionals[index].is_linear:
-            # No mean leaves the range of its function, where that is defined.
-            with suppress(LookupError, ValueError), np.errstate(all="ignore"):
-                values = linear.influence(self.estimator.possible())
-                shifts = shifts.clip(np.nanmin(values), np.nanmax(values))
-        ends = np.clip(linear.value + shifts, *linear.limits)
-        return min(low, ends[0]), max(high, ends[1])
-
-    def _ceiling(self, index: int, alpha: float) -> float:
-        """Return the upper end of Student's interval for a skewed variance, or for its root.
-
-        A profile can only weigh the values that were seen, and a long tail has larger ones.
-        """
-        linear, (skewness, kurtosis) = self.linears[index], self._laws[index]
-        assert linear.centred is not None
-        # Both are worked out for the root, so that one interval is the square of the other.
-        unit = 2 * self.estimator.unit_covariance([linear.centred]).item()
-        variance = self.covariance[index, index] / unit / unit
-        rise = student_shifts(alpha, variance, kurtosis_df(kurtosis), skewness, kurtosis)[1]
-        if (places := self.estimator.possible()).ndim == 1:
-            # No spread is more than half the range.
-            with np.errstate(all="ignore"):
-                values = linear.centred(places)
-                rise = np.fmin(
-                    rise, (np.nanmax(values) - np.nanmin(values)) / np.sqrt(2 * unit) - 1
-                )
-        return float(linear.value * (1 + rise) ** (unit / linear.value))
+    def _choices(self) -> list[Choice]:
+        are_thin = [reason == _THIN for reason in self.reasons]
+        facts = zip(self.functionals, self.linears, *self._deviations, are_thin, strict=True)
+        return [Choice(self.estimator, *each) for each in facts]
 
     def default_method(self, index: int) -> str:
-        return self._default_methods[index]
+        return self._choices[index].method
 
     def interval(self, index: int, alpha: float, method: str) -> tuple[float, float]:
         linear = self.linears[index]
@@ -201,7 +120,7 @@ class FunctionalEstimates(Estimates):
         if method == "wald":
             return super().interval(index, alpha, method)
         if method.endswith("+"):
-            return self._lengthened(index, alpha, *self.interval(index, alpha, method[:-1]))
+            return self._choices[index].lengthened(alpha, *self.interval(index, alpha, method[:-1]))
         critical = critical_value(alpha)
         if method == "profile" and (free := self._for_tails([index])) is not self:
             low, high = free.interval(index, alpha, method)
@@ -219,8 +138,7 @@ class FunctionalEstimates(Estimates):
 
     @property
     def _ratio(self) -> LikelihoodRatio:
-        spreads, errors = np.sqrt(self.influence_covariance.diagonal()), self._errors
-        return LikelihoodRatio(self.estimator, self.functionals, self.linears, spreads, errors)
+        return LikelihoodRatio(self.estimator, self.functionals, self.linears, *self._deviations)
 
     def share_a_profile(self, indices: list[int]) -> bool:
         return bool(indices) and not any(self.functionals[j].is_step for j in indices)

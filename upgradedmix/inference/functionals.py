@@ -1,7 +1,6 @@
 """Moments, probabilities and other smooth functionals of the distribution of z."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -19,6 +18,7 @@ from upgradedmix.inference.linear import (
     integrals,
     like,
     undefined,
+    where_defined,
 )
 from upgradedmix.inference.variables import (
     ONE_POINT,
@@ -64,8 +64,7 @@ class Mean(OfOneVariable):
         if linear.reason or len(distinct(function(fit.support[spaced(len(fit.weights), 32)]))) > 2:
             return linear
         levels = seen = distinct(function(fit.support))
-        # A table of values for a discrete z has none for other points.
-        with suppress(LookupError, ValueError), np.errstate(all="ignore"):
+        with where_defined():
             levels = distinct(np.append(function(possible()), seen))
         levels = levels[~np.isnan(levels)]
         if np.isin(seen, (0, 1)).all() and 0 <= levels[0] <= levels[-1] <= 1:

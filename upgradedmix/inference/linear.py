@@ -1,7 +1,8 @@
 """The interface of functionals: a value, and its first-order change with the distribution."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -27,6 +28,13 @@ class Piecewise:
 
     def __call__(self, z: Array) -> Array:
         return self.function(z)
+
+
+@contextmanager
+def where_defined() -> Iterator[None]:
+    """Give up a block that tries a user's function off the support, where it may well fail."""
+    with suppress(Exception), np.errstate(all="ignore"):
+        yield
 
 
 def like(model: Function, function: Function) -> Function:

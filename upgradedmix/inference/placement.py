@@ -1,7 +1,6 @@
 """A fit's coded support as the user's values, and the other values that z could take."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import product
@@ -11,7 +10,7 @@ import numpy as np
 from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
-from upgradedmix.inference.linear import Function, Functional, Linear, Piecewise
+from upgradedmix.inference.linear import Function, Functional, Linear, Piecewise, where_defined
 from upgradedmix.inference.problem import Problem
 from upgradedmix.inference.quantile import Quantile
 from upgradedmix.inference.stretches import Stretches
@@ -103,8 +102,7 @@ class Placement:
             return False
         if linear.reason or linear.twins or function(support[spaced(len(support), 32)]).any():
             return False
-        # The user's function need not be defined between a discrete z's values, or out of bounds.
-        with suppress(Exception), np.errstate(all="ignore"):
+        with where_defined():
             places = support, self.decode(self.far_probes), self.decode(self._around)
             return not any(function(z).any() for z in places)
         return False

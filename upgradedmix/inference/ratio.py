@@ -75,7 +75,7 @@ class LikelihoodRatio:
             return False
         support = self.estimator.placed.support
         is_level = (np.ptp(restriction(z)) == 0 for z in (support[[0, -1]], support))
-        return all(is_level) and restriction(support[:1]).any()
+        return all(is_level) and bool(restriction(support[:1]).any())
 
     def _first_steps(self, index: int, step: float) -> Array:
         """Return about how far from the estimate its interval ends, where Wald's is ``step``."""
@@ -145,7 +145,7 @@ class LikelihoodRatio:
             return statistic * (statistic > _ROUNDING), np.nan
         fitted = self.estimator.placed
         first, *others = restrictions(fitted)
-        if not others and all(self._is_empty(j, first) for j in used):
+        if not others and all(self._is_empty(j, first) for j in used.tolist()):
             return statistic, 2
         return statistic, min(df, _independent([first, *others], fitted.support))
 

@@ -169,7 +169,8 @@ class TransformedEstimates(Estimates):
         ):
             return super().interval(index, alpha, method)
         start, slopes = base.values, leanings[used]
-        sides = np.abs(np.transpose([self._base_interval(j, alpha) for j in used]) - start[used])
+        ends = np.transpose([self._base_interval(j, alpha) for j in used.tolist()])
+        sides = np.abs(ends - start[used])
         if np.isnan(sides + self.values[index]).any():
             return np.nan, np.nan
 

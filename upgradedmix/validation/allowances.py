@@ -1,12 +1,12 @@
 """Intervals and tests of averaged estimates, which allow for a small sample."""
 
-from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.inference.fitted import FunctionalEstimates
+from upgradedmix.inference.linear import where_defined
 from upgradedmix.inference.student import kurtosis_df, student_shifts
 from upgradedmix.routes.samples import spaced
 from upgradedmix.validation.averaging import Averaging
@@ -81,7 +81,7 @@ class AveragedEstimates(FunctionalEstimates):
 
         z = self.estimator.anchor.support
         values = at(z := z[spaced(len(z), _TRIED)])
-        with suppress(LookupError, ValueError), np.errstate(all="ignore"):
+        with where_defined():
             values = np.vstack([values, at(more := self.estimator.possible())])
             z = np.concatenate([z, more])
         if z.ndim == 1 and z.dtype.kind == "f":
