@@ -107,6 +107,17 @@ def test_the_expected_information_of_a_far_tail_raises_no_warning():
     assert_allclose(*ends, rtol=0.05)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_default_support_follows_a_long_tail_of_z_but_not_a_gross_error(sign):
+    rng, kernel = np.random.default_rng(0), kernels.StudentT(0.5, 4)
+    z = sign * rng.lognormal(0, 1.5, 3100)
+    x = kernel.rvs(z[100:], rng)
+    res = UpgradedMixture(x, z[:100], kernel).fit(method="newton", tol=1e-4)
+    assert_allclose(res.params[:2], [z.mean(), z.std()], rtol=0.01)
+    slipped = UpgradedMixture(np.append(x, sign * 1e4), z[:100], kernel)
+    assert_allclose(slipped.fit(method="newton", tol=1e-4).support_limits, res.support_limits, 0.1)
+
+
 def test_a_grid_may_pass_a_default_support_but_not_a_stated_one():
     rng, kernel = np.random.default_rng(0), kernels.StudentT(0.5, 3)
     x, z, grid = np.append(rng.normal(size=99), 30), rng.normal(size=30), np.arange(-5.0, 31)

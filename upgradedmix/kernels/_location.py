@@ -13,6 +13,8 @@ from upgradedmix.routes.samples import Direct, Rows, are_ones
 # Past this many widths from 0, rounding a Gauss node starts to show in the gap.
 _FAR_FROM_ZERO = 1e4
 _PROBES = 100
+# Each row of a long tail is within this factor of the one before, and this unlikely to be noise.
+_LONGEST_GAP, _CHANCE, _TRIED = 4, 0.01, 8
 
 # In 1e-6 of its draws a t with 6 df strays 17 standard widths, and Laplace noise 13.
 _HEAVY = 14
@@ -81,5 +83,24 @@ def support_without_outliers(
     hull = np.array([min(least, centre, direct.points[0]), max(most, centre, direct.points[-1])])
     # Chance outliers cost less as m grows, while the tails that z has missed cost the same.
     stretch = max(((1 + m / n) / 2) ** 0.25 - 1, 0)
-    low, high = np.where(open_sides, hull + stretch * (hull - centre), stated)
-    return (float(low), float(high)) if low < high else stated
+    limits = np.where(open_sides, hull + stretch * (hull - centre), stated)
+    for side in np.flatnonzero(open_sides & (hull != centre)):
+        unit = hull[side] - centre
+        far = centres[centres > limits[1] if side else centres < limits[0]]
+        sizes = np.sort((np.append(far, limits[side]) - centre) / unit)
+        if len(proven := _of_a_long_tail(sizes, unit, m, noise_quantile)):
+            limits[side] = centre + unit * proven[-1]
+    return (float(limits[0]), float(limits[1])) if limits[0] < limits[1] else stated
+
+
+def _of_a_long_tail(sizes: Array, unit: float, m: float, quantile: QuantileFunction) -> Array:
+    """Return the farthest of these rows that are neither noise nor lone gross errors.
+
+    The sorted ``sizes`` are in a signed ``unit``, the known reach of z. The first is the limit.
+    """
+    is_joined = np.logical_and.accumulate(sizes[1:] < _LONGEST_GAP * sizes[:-1])
+    if not len(sizes := sizes[1:][is_joined][-_TRIED:]):
+        return sizes
+    # The more a row would add to the variance, the less likely it must be to come of noise.
+    chances = _CHANCE * np.minimum(1 / m, 0.1 / sizes**4).clip(1e-13)
+    return sizes[sizes > quantile(chances if unit < 0 else 1 - chances) / unit]
