@@ -86,6 +86,8 @@ def test_the_few_exact_values_of_an_open_bracket_lengthen_the_interval_of_the_me
     assert above > 3 and below > stats.t.ppf(0.975, 7)
     lone = fit([2.0])
     assert lone.conf_int().iloc[0, 1] == np.inf and "one or two" in lone.nan_reasons.item()
+    assert lone.lr_test("z = 5").pvalue == 1
+    assert np.isfinite(lone.functional("I(z / (1 + z))").conf_int()).all(axis=None)
 
 
 @pytest.mark.parametrize("kernel", [KERNEL, kernels.Laplace(0.5), kernels.UniformScale()], ids=repr)

@@ -253,6 +253,17 @@ def test_a_function_of_one_fit_has_its_profile_interval(res):
     assert_allclose(difference, band, atol=2e-3)
 
 
+def test_curved_contours_and_empty_events_are_mapped(res):
+    classes = np.repeat([0, 1, 2], [14, 10, 6])
+    shares = UpgradedMixture(None, classes, kernels.Misclassification(np.eye(3))).fit()
+    index = shares.transform(lambda p: p @ p)
+    # The profile over a grid on the simplex is [0.333, 0.481].
+    assert_allclose(index.conf_int(), [[0.333, 0.481]], atol=0.012)
+    tails = res.sf([0, 100])
+    given = tails.transform(lambda p: p.iloc[1] / p.iloc[0]).conf_int().iloc[0, 1]
+    assert given == pytest.approx(tails.conf_int().iloc[1, 1] / tails.params.iloc[0], rel=0.05)
+
+
 def test_a_function_of_a_quantile_keeps_its_interval():
     z = np.random.default_rng(0).normal(0, 2, 3000).round()
     median = UpgradedMixture(None, z, kernels.Normal(1)).fit(fn.Quantile(0.6), method="newton")

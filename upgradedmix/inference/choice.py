@@ -20,6 +20,10 @@ _WALD_SKEWNESS, _SKEWED = 0.075, 0.15
 _HEAVY = 0.15
 # The share of the variance that the direct values alone would leave of a function's rough part.
 _ROUGH = 0.1
+# One large value says that the long side is uncertain, and not the short one.
+_LEAST_DF = 5
+_PARTS = 0.25, 0.5, 0.75, 1
+# With more, no function is rough enough to be worth a regression on all of them.
 _MANY_ATOMS = 50_000
 
 
@@ -86,16 +90,23 @@ class Choice:
             return low, max(high, self._ceiling(alpha))
         shifts = self._shifts(alpha) * self.error
         if self.functional.is_linear:
-            # No mean leaves the range of its function.
+            # No mean leaves the range of its function, of which the short side has been seen.
+            seen = linear.influence(self.estimator.placed.support)
+            reach = np.array([seen.min(), seen.max()])
+            reach[int(self._shape[0] > 0)] *= np.inf
             with where_defined():
-                values = linear.influence(self.estimator.possible())
-                shifts = shifts.clip(np.nanmin(values), np.nanmax(values))
+                values = np.append(linear.influence(self.estimator.possible()), seen)
+                reach = np.array([np.nanmin(values), np.nanmax(values)])
+            shifts = shifts.clip(*reach)
         ends = np.clip(linear.value + shifts, *linear.limits)
         return min(low, ends[0]), max(high, ends[1])
 
     def _shifts(self, alpha: float) -> Array:
         """Return the ends of Student's interval, in standard errors."""
-        return student_shifts(alpha, 1.0, kurtosis_df(self._shape[1]), *self._shape)
+        df = max(kurtosis_df(self._shape[1]), _LEAST_DF)
+        # Past some skewness Hall's interval grows shorter again.
+        ends = np.array([student_shifts(alpha, 1.0, df, *share * self._shape) for share in _PARTS])
+        return np.array([ends.min(), ends.max()])
 
     def _ceiling(self, alpha: float) -> float:
         """Return the upper end of Student's interval for a variance, or for its root."""

@@ -1,7 +1,6 @@
-"""The profile interval of a function of several parameters of one fit.
+"""The profile interval of a function of several parameters of one fit, if its contours are planes.
 
-Each trial tests the plane that touches a contour of the function. That is the contour itself for a
-sum, a ratio of sums, and any monotone function of those.
+They are for a sum, a ratio of sums, and any monotone function of those. Each trial tests one.
 """
 
 from collections.abc import Callable
@@ -12,25 +11,38 @@ from scipy import optimize
 from upgradedmix._typing import Array
 from upgradedmix.inference.mapped import OfMoves, along
 from upgradedmix.inference.roots import interval_end
-from upgradedmix.inference.student import SIDES
+from upgradedmix.inference.student import SIDES, critical_value
 
 # As a share of a parameter's interval.
-_STEP = 1e-7
+_STEP = 1e-4
+# In standard errors: how far a function may change along the plane that touches its contour.
+_BENT = 1e-4
+
+
+def has_flat_contours(function: OfMoves, slopes: Array, spreads: Array) -> bool:
+    """Judge from a move across the ``slopes``, of about these ``spreads``."""
+    pulls, across = slopes * spreads, np.cos(np.arange(len(slopes))) / 4
+    if not (size := np.hypot.reduce(pulls)) > 0:
+        return False
+    across -= (across @ pulls / size) * pulls / size
+    values = [function(sign * across * spreads) for sign in (-1, 0, 1)]
+    return bool(np.isfinite(values).all() and np.ptp(values) < _BENT * size)
 
 
 def contour_interval(
     function: OfMoves,
     slopes: Array,
     sides: Array,
-    deviance: Callable[[Array, Array], float],
-    critical: float,
+    pvalue: Callable[[Array, Array], float],
+    alpha: float,
 ) -> tuple[float, float]:
-    """Return the values of ``function`` at which the root of the deviance is within ``critical``.
+    """Return the values of ``function`` that a likelihood-ratio test does not reject.
 
-    ``deviance`` takes the normal of a plane, and a move that ends on it. The (2, p) ``sides`` are
+    ``pvalue`` takes the normal of a plane, and a move that ends on it. The (2, p) ``sides`` are
     the distances to the ends of the parameters' own intervals.
     """
-    units = sides.sum(axis=0)
+    critical, sides = critical_value(alpha), np.minimum(sides, 10 * sides.min(axis=0))
+    steps = np.outer(SIDES, _STEP * sides.sum(axis=0))
 
     def reached(sign: float) -> list[float]:
         # A way that followed the correlations might never meet the far contours of a ratio.
@@ -42,9 +54,13 @@ def contour_interval(
 
         def at(share: float) -> float:
             with np.errstate(all="ignore"):
-                rises = optimize.approx_fprime(share * way, function, _STEP * units)
+                rises = np.mean(
+                    [optimize.approx_fprime(share * way, function, h) for h in steps], 0
+                )
             is_plane = np.isfinite(rises).all() and rises.any()
-            tried[share] = deviance(_rounded(rises), share * way) if is_plane else np.inf
+            tried[share] = (
+                critical_value(pvalue(_rounded(rises), share * way) if is_plane else 0) ** 2
+            )
             return tried[share]
 
         end = interval_end(at, 0.0, 1.0, np.inf, critical)
@@ -60,4 +76,4 @@ def contour_interval(
 def _rounded(normal: Array) -> Array:
     """Drop the digits that differences get wrong, so that equal slopes cancel exactly."""
     mantissas, exponents = np.frexp(normal / np.abs(normal).max())
-    return np.ldexp(np.rint(mantissas * 2**20), exponents - 20)
+    return np.ldexp(np.rint(mantissas * 2**18), exponents - 18)

@@ -96,7 +96,8 @@ class Estimates(ABC):
         """Return the interval by "wald", "profile" or the parameter's `default_method`."""
         if method == "profile":
             raise ValueError(
-                "These parameters have no profile likelihood. Use method='wald' or 'bootstrap'."
+                "This function of the parameters has no profile likelihood. Leave out method, "
+                "or use 'wald' or 'bootstrap'."
             )
         if method == "wald":
             shifts = critical_value(alpha) * np.sqrt(self.covariance[index, index]) * SIDES
@@ -113,4 +114,7 @@ class Estimates(ABC):
 
     def deviance(self, coefficients: Array, constants: Array) -> tuple[float, float]:
         """Return the deviance, and its df or NaN, of ``coefficients @ values = constants``."""
-        raise ValueError("These parameters have no profile likelihood. Use wald_test.")
+        raise ValueError(
+            "lr_test does not take a transform. See whether its conf_int holds the value, state "
+            "the hypothesis in the parameters behind it, or use wald_test."
+        )

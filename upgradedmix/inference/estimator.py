@@ -9,6 +9,7 @@ from upgradedmix._blocks import blocks
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.linear import Function, Functional, Linear, less
+from upgradedmix.inference.shapes import shape_of_draws
 
 type Restrictions = Callable[[Distribution], Sequence[Function]]
 """Gives, near a distribution, functions of z that a hypothesis requires to integrate to 0."""
@@ -39,6 +40,8 @@ class Estimator(ABC):
     distribution: Distribution
     n_direct: int
     n_indirect: int
+    profiles_sums = True
+    """Whether `profile` finds out that no distribution meets a sum of restrictions."""
 
     @property
     def no_standard_errors(self) -> str | None:
@@ -109,8 +112,8 @@ class Estimator(ABC):
         return False
 
     def shape(self, linear: Linear, error: float) -> Array:
-        """Return the skewness and excess kurtosis of an estimate, or 0 if unknown."""
-        return np.zeros(2)
+        """Return the skewness and excess kurtosis of an estimate with this ``error``."""
+        return shape_of_draws(self.placed, linear.influence, error)
 
     def _is_rare(self, probability: float) -> bool:
         """Whether too few direct observations fall on one side of an event for a Wald interval."""

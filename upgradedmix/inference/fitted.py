@@ -134,17 +134,25 @@ class FunctionalEstimates(Estimates):
         # An excluded bound of 0 is held as the least number beyond it.
         low, high = (0.0 if abs(end) < _DENORMAL else end for end in (low, high))
         first, last = linear.open_ends
-        return -np.inf if low <= first else low, np.inf if high >= last else high
+        least, most = linear.limits if linear.unseen == np.inf else (-np.inf, np.inf)
+        return least if low <= first else low, most if high >= last else high
 
     @property
     def _ratio(self) -> LikelihoodRatio:
         return LikelihoodRatio(self.estimator, self.functionals, self.linears, *self._deviations)
 
     def share_a_profile(self, indices: list[int]) -> bool:
-        return bool(indices) and not any(self.functionals[j].is_step for j in indices)
+        return self.estimator.profiles_sums and not any(
+            self.functionals[j].is_step for j in indices
+        )
 
     def deviance(self, coefficients: Array, constants: Array) -> tuple[float, float]:
         used = np.flatnonzero(coefficients.any(axis=0))
+        if len(used) == len(constants) == 1 and self.linears[used[0]].unseen == np.inf:
+            # Its interval is unbounded on one side, and the test must agree with it.
+            low, high = self.linears[used[0]].open_ends
+            if not low < constants[0] / coefficients[0, used[0]] < high:
+                return 0.0, 1
         free = self._for_tails(used.tolist())
         if free is not self and len(used) == len(constants) == 1:
             # The interval is stretched to hold the estimate, and the test must agree with it.

@@ -16,7 +16,7 @@ from upgradedmix.inference.linear import Function, Functional, Linear, cuts_of
 from upgradedmix.inference.placement import Placement
 from upgradedmix.inference.problem import Problem
 from upgradedmix.inference.profile import Profile
-from upgradedmix.inference.shapes import shape_of_draws, shape_of_heaviest
+from upgradedmix.inference.shapes import shape_of_heaviest
 from upgradedmix.routes.program import Measure
 from upgradedmix.routes.samples import Direct, Rows, tally
 from upgradedmix.solver.fit import Fit, finish, fit
@@ -162,10 +162,10 @@ class MaximumLikelihood(Estimator):
         return bool(self.n_indirect and 0 < n < WALD_SAMPLE and self.problem.kernel.unidentified)
 
     def shape(self, linear: Linear, error: float) -> Array:
-        fit, influence = self.placed, linear.influence
-        if self.placement.stretches is None or linear.centred is not None:
-            return shape_of_draws(fit, influence, error)
-        return shape_of_heaviest(fit, influence, error, self.covariance)
+        shapes = [super().shape(linear, error)]
+        if self.placement.stretches is not None:
+            shapes.append(shape_of_heaviest(self.placed, linear.influence, error, self.covariance))
+        return max(shapes, key=lambda shape: shape[1])
 
     def profile(self, *, linear: bool) -> Deviance:
         return Profile(self.solution, self.placement, linear)

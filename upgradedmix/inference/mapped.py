@@ -15,7 +15,7 @@ type OfMoves = Callable[[Array], float]
 """A function of how far the parameters have moved from their estimates."""
 
 _PATH = np.linspace(0, 1, 9)
-_TURNS = 3
+_TURNS, _FEW = 3, 6
 _HUGE = 1e150
 
 
@@ -71,8 +71,10 @@ class Region:
             return alone
         pulls = slopes * np.nan_to_num(self._towards(slopes), posinf=0)
         turned = [self._on_edge(pulls)]
+        if len(slopes) > _FEW:
+            alone = alone[np.argsort(-np.abs(pulls))[:_FEW]]
         # The slopes at the edge can be far from those within, as for a ratio that starts at 0.
-        for _ in range(_TURNS):
+        for _ in range(_TURNS if len(slopes) <= _FEW else 0):
             with np.errstate(all="ignore"):
                 rises = optimize.approx_fprime(0.999 * turned[-1], of_scores, 1e-4)
                 pulls = pulls / np.abs(pulls).max() / 2 + rises / np.abs(rises).max()

@@ -53,7 +53,8 @@ def shape_of_heaviest(
 
     # The score of one direct value is 1 over its weight.
     moves = covariance([influence, *map(mass_at, atoms)])[0, 1:] / fit.weights[atoms] / error
-    return np.power.outer(moves, [3, 4]).T @ fit.counts[atoms]
+    # So few values of a long tail show about half of its skewness and kurtosis.
+    return 2 * np.power.outer(moves, [3, 4]).T @ fit.counts[atoms]
 
 
 def roughness(fit: Distribution, influence: Function, error: float) -> tuple[float, float]:

@@ -8,7 +8,7 @@ import numpy as np
 from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
-from upgradedmix.inference.linear import Function, Functional, Linear, undefined
+from upgradedmix.inference.linear import Function, Functional, Linear, undefined, where_defined
 from upgradedmix.inference.problem import Problem
 from upgradedmix.inference.quantile import Quantile
 from upgradedmix.inference.variables import scalar_function
@@ -166,11 +166,14 @@ class Stretches:
         """Return the signs with which the influence runs off in the `_thin_ends`."""
         if not len(ends := self._thin_ends):
             return set()
-        outward = np.array([-1, 1])[ends] * _FAR * self._size
-        places = self.near.support[ends] + np.outer([1, 2], outward)
-        with np.errstate(all="ignore"):
-            near, far = (linear.influence(each) for each in places)
-        return set(np.sign(far - near)) & {-1, 1}
+        outward, signs = np.array([-1, 1])[ends] * self._size, set()
+        with where_defined():
+            places = self.near.support[ends] + np.outer([0, 1e2, 1e4, 1e6], outward)
+            start, near, far, farthest = (linear.influence(each) for each in places)
+            # A logarithm rises as much each time, and a bounded function ever less.
+            is_bounded = np.abs(farthest - far) <= np.abs(far - near) / 2
+            signs = set(np.sign(farthest - start)[~is_bounded]) & {-1, 1}
+        return signs
 
     @cached_property
     def _thin_ends(self) -> Array:

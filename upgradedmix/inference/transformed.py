@@ -7,9 +7,9 @@ import numpy as np
 from scipy import special
 
 from upgradedmix._typing import Array
-from upgradedmix.inference.contours import contour_interval
+from upgradedmix.inference.contours import contour_interval, has_flat_contours
 from upgradedmix.inference.estimates import Estimates
-from upgradedmix.inference.mapped import Region
+from upgradedmix.inference.mapped import OfMoves, Region
 from upgradedmix.inference.student import critical_value
 
 # Slopes that change by a smaller share within a fiftieth of a standard error are those of a sum.
@@ -158,35 +158,38 @@ class TransformedEstimates(Estimates):
         if methods == {"student"}:
             is_sum = np.allclose(self.slopes[index], self._nearby_slopes[index], _STRAIGHT, 0)
             return "student" if is_sum else "mapped"
-        is_profiled = methods <= {"wald", "profile"} and self.base.share_a_profile(used)
+        is_profiled = methods <= {"wald", "profile"} and self._has_profile(index)
         return "profile" if is_profiled else "mapped"
 
+    def _of_moves(self, index: int, used: Array) -> OfMoves:
+        start = self.base.values
+        return lambda move: self.function(start + np.bincount(used, move, len(start)))[index]
+
+    def _has_profile(self, index: int) -> bool:
+        """An estimate with no standard error, such as a share of 0, is left to be mapped."""
+        used = np.flatnonzero(leanings := self._leanings(index))
+        return (
+            bool(np.all(self._spreads[used] > 0))
+            and has_flat_contours(self._of_moves(index, used), leanings[used], self._spreads[used])
+            and self.base.share_a_profile(used.tolist())
+        )
+
     def interval(self, index: int, alpha: float, method: str) -> tuple[float, float]:
-        base, leanings = self.base, self._leanings(index)
-        used = np.flatnonzero(leanings)
-        if not (
-            method == "mapped" or (method == "profile" and base.share_a_profile(used.tolist()))
-        ):
+        if not (method == "mapped" or (method == "profile" and self._has_profile(index))):
             return super().interval(index, alpha, method)
-        start, slopes = base.values, leanings[used]
-        ends = np.transpose([self._base_interval(j, alpha) for j in used.tolist()])
-        sides = np.abs(ends - start[used])
+        base, used = self.base, np.flatnonzero(leanings := self._leanings(index))
+        function, slopes, start = self._of_moves(index, used), leanings[used], base.values[used]
+        sides = np.abs(np.transpose([self._base_interval(j, alpha) for j in used.tolist()]) - start)
         if np.isnan(sides + self.values[index]).any():
             return np.nan, np.nan
 
-        def spread(move: Array) -> Array:
-            return np.bincount(used, move, len(start))
+        def pvalue(normal: Array, move: Array) -> float:
+            row, constant = np.bincount(used, normal, len(base.names)), normal @ (start + move)
+            statistic, df = base.deviance(row[None], np.array([constant]))
+            return float(special.chdtrc(np.fmax(df, 1), statistic))
 
-        def function(move: Array) -> float:
-            return self.function(start + spread(move))[index]
-
-        def deviance(normal: Array, move: Array) -> float:
-            constant = normal @ (start[used] + move)
-            statistic, df = base.deviance(spread(normal)[None], np.array([constant]))
-            return statistic * special.chdtri(1, alpha) / special.chdtri(np.fmax(df, 1), alpha)
-
-        if method == "profile" and np.isfinite(sides).all():
-            return contour_interval(function, slopes, sides, deviance, critical_value(alpha))
+        if method == "profile":
+            return contour_interval(function, slopes, sides, pvalue, alpha)
         added, df = base.allowance[used].T
         criticals = np.array([critical_value(alpha, each) for each in df])
         covariance = base.covariance[np.ix_(used, used)] + np.diag(added)

@@ -16,6 +16,7 @@ from upgradedmix.kernels import Kernel
 from upgradedmix.routes.samples import joined_counts, tally
 
 MIN_PAIRS = 10
+# Shares of the rows, by which a group may be short and which may be blank, that do no harm.
 _SLIGHT = 0.02
 
 

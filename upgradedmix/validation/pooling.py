@@ -30,6 +30,8 @@ _MOVES = special.expit(np.r_[-np.inf, np.linspace(-13, 13, 600), 14:30])
 class Pooled(Estimator):
     """The mixture of groups. Their ``sizes`` are a sample too, which adds to the variance."""
 
+    profiles_sums = False
+
     def __init__(self, parts: Sequence[Any], sizes: Array) -> None:
         self.parts, self._sizes, self._shares = parts, sizes, sizes / sizes.sum()
         self.name = parts[0].name
