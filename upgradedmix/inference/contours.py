@@ -21,10 +21,11 @@ _BENT = 1e-4
 
 def has_flat_contours(function: OfMoves, slopes: Array, spreads: Array) -> bool:
     """Judge from a move across the ``slopes``, of about these ``spreads``."""
-    pulls, across = slopes * spreads, np.cos(np.arange(len(slopes))) / 4
+    pulls, across = slopes * spreads, np.cos(np.arange(len(slopes)))
     if not (size := np.hypot.reduce(pulls)) > 0:
         return False
     across -= (across @ pulls / size) * pulls / size
+    across /= 4 * max(np.linalg.norm(across), 1e-6)
     values = [function(sign * across * spreads) for sign in (-1, 0, 1)]
     return bool(np.isfinite(values).all() and np.ptp(values) < _BENT * size)
 
@@ -54,13 +55,10 @@ def contour_interval(
 
         def at(share: float) -> float:
             with np.errstate(all="ignore"):
-                rises = np.mean(
-                    [optimize.approx_fprime(share * way, function, h) for h in steps], 0
-                )
-            is_plane = np.isfinite(rises).all() and rises.any()
-            tried[share] = (
-                critical_value(pvalue(_rounded(rises), share * way) if is_plane else 0) ** 2
-            )
+                normal = np.add(*(optimize.approx_fprime(share * way, function, h) for h in steps))
+            is_plane = np.isfinite(normal).all() and normal.any()
+            level = pvalue(_rounded(normal), share * way) if is_plane else 0.0
+            tried[share] = critical_value(level) ** 2
             return tried[share]
 
         end = interval_end(at, 0.0, 1.0, np.inf, critical)

@@ -150,8 +150,8 @@ class FunctionalEstimates(Estimates):
         used = np.flatnonzero(coefficients.any(axis=0))
         if len(used) == len(constants) == 1 and self.linears[used[0]].unseen == np.inf:
             # Its interval is unbounded on one side, and the test must agree with it.
-            low, high = self.linears[used[0]].open_ends
-            if not low < constants[0] / coefficients[0, used[0]] < high:
+            first, last = self.linears[used[0]].open_ends
+            if not first < constants[0] / coefficients[0, used[0]] < last:
                 return 0.0, 1
         free = self._for_tails(used.tolist())
         if free is not self and len(used) == len(constants) == 1:

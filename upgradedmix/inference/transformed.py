@@ -4,13 +4,10 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from upgradedmix._typing import Array
-from upgradedmix.inference.contours import contour_interval, has_flat_contours
+from upgradedmix.inference.carried import Carried
 from upgradedmix.inference.estimates import Estimates
-from upgradedmix.inference.mapped import OfMoves, Region
-from upgradedmix.inference.student import critical_value
 
 # Slopes that change by a smaller share within a fiftieth of a standard error are those of a sum.
 _STRAIGHT = 1e-5
@@ -68,13 +65,11 @@ class TransformedEstimates(Estimates):
         moves = shares * np.where(self._spreads > 0, self._spreads, 0.01 * inward)
         return np.nan_to_num(self._jacobian_at(values + moves), posinf=0, neginf=0)
 
-    def _leanings(self, index: int) -> Array:
-        """Return a slope in each parameter on which this function depends."""
-        is_known = (self.slopes[index] != 0) & np.isfinite(self.values[index])
-        return np.where(is_known, self.slopes[index], self._nearby_slopes[index])
-
-    def _base_methods(self, index: int) -> set[str]:
-        return {self.base.default_method(j) for j in np.flatnonzero(self._leanings(index)).tolist()}
+    def _carried(self, index: int) -> Carried:
+        here, nearby = self.slopes[index], self._nearby_slopes[index]
+        slopes = np.where((here != 0) & np.isfinite(self.values[index]), here, nearby)
+        used, is_sum = np.flatnonzero(slopes).tolist(), np.allclose(here, nearby, _STRAIGHT, 0)
+        return Carried(self.base, lambda at: self.function(at)[index], used, slopes[used], is_sum)
 
     @cached_property
     def _pinned(self) -> Array:
@@ -90,7 +85,7 @@ class TransformedEstimates(Estimates):
         parts = np.square(slopes) @ covariance.diagonal()
         marks = np.vecdot(slopes @ covariance, slopes) < 1e-10 * parts
         return np.array(
-            [each and not self._base_methods(j) <= _NORMAL for j, each in enumerate(marks)]
+            [each and not self._carried(j).base_methods <= _NORMAL for j, each in enumerate(marks)]
         )
 
     def _propagated(self, covariance: Array) -> Array:
@@ -150,53 +145,20 @@ class TransformedEstimates(Estimates):
         return np.nan_to_num(self._jacobian, posinf=0, neginf=0)
 
     def default_method(self, index: int) -> str:
-        methods, used = self._base_methods(index), np.flatnonzero(self._leanings(index)).tolist()
-        if methods <= {"wald"}:
-            return "wald"
-        if len(used) == 1:
-            return "mapped"
-        if methods == {"student"}:
-            is_sum = np.allclose(self.slopes[index], self._nearby_slopes[index], _STRAIGHT, 0)
-            return "student" if is_sum else "mapped"
-        is_profiled = methods <= {"wald", "profile"} and self._has_profile(index)
-        return "profile" if is_profiled else "mapped"
-
-    def _of_moves(self, index: int, used: Array) -> OfMoves:
-        start = self.base.values
-        return lambda move: self.function(start + np.bincount(used, move, len(start)))[index]
-
-    def _has_profile(self, index: int) -> bool:
-        """An estimate with no standard error, such as a share of 0, is left to be mapped."""
-        used = np.flatnonzero(leanings := self._leanings(index))
-        return (
-            bool(np.all(self._spreads[used] > 0))
-            and has_flat_contours(self._of_moves(index, used), leanings[used], self._spreads[used])
-            and self.base.share_a_profile(used.tolist())
-        )
+        return self._carried(index).method
 
     def interval(self, index: int, alpha: float, method: str) -> tuple[float, float]:
-        if not (method == "mapped" or (method == "profile" and self._has_profile(index))):
+        if method in ("wald", "student"):
             return super().interval(index, alpha, method)
-        base, used = self.base, np.flatnonzero(leanings := self._leanings(index))
-        function, slopes, start = self._of_moves(index, used), leanings[used], base.values[used]
-        sides = np.abs(np.transpose([self._base_interval(j, alpha) for j in used.tolist()]) - start)
-        if np.isnan(sides + self.values[index]).any():
+        carried = self._carried(index)
+        if method == "profile" and not carried.has_profile:
+            return super().interval(index, alpha, method)
+        ends = np.transpose([self._base_interval(j, alpha) for j in carried.used])
+        sides = np.abs(ends - self.base.values[carried.used])
+        is_stuck = method == "mapped" and self._cancelled[index]
+        if is_stuck or np.isnan(sides + self.values[index]).any():
             return np.nan, np.nan
-
-        def pvalue(normal: Array, move: Array) -> float:
-            row, constant = np.bincount(used, normal, len(base.names)), normal @ (start + move)
-            statistic, df = base.deviance(row[None], np.array([constant]))
-            return float(special.chdtrc(np.fmax(df, 1), statistic))
-
-        if method == "profile":
-            return contour_interval(function, slopes, sides, pvalue, alpha)
-        added, df = base.allowance[used].T
-        criticals = np.array([critical_value(alpha, each) for each in df])
-        covariance = base.covariance[np.ix_(used, used)] + np.diag(added)
-        # One parameter needs no standard error, but several need their correlations.
-        if len(used) > 1 and (np.isnan(covariance).any() or self._cancelled[index]):
-            return np.nan, np.nan
-        return Region(sides, np.outer(criticals, criticals) * covariance).interval(function, slopes)
+        return (carried.profiled if method == "profile" else carried.mapped)(alpha, sides)
 
     def _base_interval(self, index: int, alpha: float) -> tuple[float, float]:
         base, known = self.base, self._base_intervals
