@@ -8,6 +8,8 @@ from scipy import stats
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from upgradedmix import UpgradedMixture, kernels
+from upgradedmix.inference.likelihood import MaximumLikelihood
+from upgradedmix.routes.pointwise import PointwiseRoute
 
 KERNEL = kernels.Normal(scale=0.5)
 FINE_GRID = np.linspace(-6, 8, 1401)
@@ -174,3 +176,22 @@ def test_a_profile_fit_that_stalls_says_so(monkeypatch):
     monkeypatch.setattr("upgradedmix.solver.step.Step.search", lambda _: None)
     with pytest.warns(RuntimeWarning, match="stopped short"):
         res.lr_test("mean = 0.2")
+
+
+def test_a_start_far_from_the_optimum_does_not_breed_atoms(monkeypatch):
+    rng = np.random.default_rng(1)
+    z = rng.lognormal(5.1, 0.25, 20_200)
+    x, z = 10 * np.round(z[200:] / 10 + 0.5 * rng.standard_t(3, 20_000)), z[:200]
+    start, sharp = (
+        UpgradedMixture(x, z, kernel, support=(0, 900))._problem
+        for kernel in (kernels.StudentT(1.2, 1, intercept=3), kernels.StudentT(1.1, 200))
+    )
+    first, sizes, program = MaximumLikelihood.fitted(start), [], PointwiseRoute.program
+
+    def counted(route, atoms):
+        sizes.append(len(atoms))
+        return program(route, atoms)
+
+    monkeypatch.setattr(PointwiseRoute, "program", counted)
+    assert first.refitted(sharp).solution.converged
+    assert max(sizes) < 2 * len(np.unique(x))
