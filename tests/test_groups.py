@@ -210,12 +210,16 @@ def test_groups_that_lack_their_unchosen_rows_are_not_pooled():
             pooled(rows)
 
 
-def test_an_assisted_ratio_of_two_groups_has_about_fiellers_interval():
+def two_rates(counts):
     cells = pd.MultiIndex.from_product([["a", "b"], [0, 1], [0, 1, None]], names=["g", "x", "z"])
-    table = cells.to_frame().assign(n=[180, 2, 1800, 10, 8, 180, 160, 5, 1600, 8, 27, 350])
-    res = UpgradedMixture.from_formula(
+    table = cells.to_frame().assign(n=counts)
+    return UpgradedMixture.from_formula(
         "x ~ z", table, kernels.Misclassification(), by="g", freq_weights="n"
     ).fit("z")
+
+
+def test_an_assisted_ratio_of_two_groups_has_about_fiellers_interval():
+    res = two_rates([180, 2, 1800, 10, 8, 180, 160, 5, 1600, 8, 27, 350])
     ratios = res.transform(lambda p: [p.iloc[1] / p.iloc[0], p.iloc[0] / p.iloc[1]]).conf_int()
     assert_allclose(ratios.iloc[0], 1 / ratios.iloc[1, ::-1], rtol=1e-3)
     for end in ratios.iloc[0]:
@@ -223,11 +227,7 @@ def test_an_assisted_ratio_of_two_groups_has_about_fiellers_interval():
 
 
 def test_a_difference_of_rates_allows_for_one_more_misjudged_unit_in_each_group():
-    cells = pd.MultiIndex.from_product([["a", "b"], [0, 1], [0, 1, None]], names=["g", "x", "z"])
-    table = cells.to_frame().assign(n=[10, 0, 400, 1, 39, 1600, 14, 1, 500, 0, 25, 1500])
-    res = UpgradedMixture.from_formula(
-        "x ~ z", table, kernels.Misclassification(), by="g", freq_weights="n"
-    ).fit("z")
+    res = two_rates([10, 0, 400, 1, 39, 1600, 14, 1, 500, 0, 25, 1500])
     sizes = np.array([50, 40])
     spreads = np.sqrt((res.bse.to_numpy() ** 2 + 1 / sizes**2) * sizes)
     welch = stats.ttest_ind_from_stats(

@@ -91,7 +91,7 @@ def test_a_mean_that_rounding_hides_rests_on_a_few_direct_values_and_is_profiled
     rng, kernel = np.random.default_rng(0), kernels.Rounded(kernels.Normal(0.1), 5)
     model = UpgradedMixture(kernel.rvs(rng.normal(size=500), rng), rng.normal(size=3), kernel)
     res = model.fit("z", method="newton")
-    assert res.interval_methods["z"].startswith("profile")
+    assert res.interval_methods["z"] == "profile+"
 
 
 def test_the_bootstrap_gives_no_interval_where_the_theory_has_none():
@@ -134,7 +134,9 @@ def test_a_z_that_is_0_or_1_in_the_sample_is_a_probability_only_if_the_support_s
     free, bounded = (
         UpgradedMixture(None, z, kernels.Poisson(), support=each) for each in (None, (0, 1))
     )
-    assert free.fit("z").conf_int().iloc[0, 1] > z.mean() + 1.96 * stats.sem(z, ddof=0) > 1
+    mean, wald = free.fit("z"), stats.norm.interval(0.95, z.mean(), stats.sem(z, ddof=0))
+    np.testing.assert_allclose(mean.conf_int(method="wald").iloc[0], wald)
+    assert mean.interval_methods.item() == "wald+" and mean.conf_int().iloc[0, 1] > wald[1] > 1
     np.testing.assert_allclose(
         bounded.fit("z").conf_int(), free.fit("I(z > 0.5)").conf_int(), atol=1e-3
     )

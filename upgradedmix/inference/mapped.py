@@ -53,6 +53,13 @@ class Region:
         """The half-width of each parameter's Wald interval, or 0 if it has none."""
         return np.nan_to_num(np.sqrt(self.covariance.diagonal()))
 
+    @cached_property
+    def _correlations(self) -> Array:
+        with np.errstate(all="ignore"):
+            correlations = np.nan_to_num(self.covariance / np.outer(self._wald, self._wald))
+        np.fill_diagonal(correlations, 1)
+        return correlations
+
     def _towards(self, signs: Array) -> Array:
         return np.where(signs < 0, self.sides[0], self.sides[1])
 
@@ -84,9 +91,7 @@ class Region:
     def _on_edge(self, pulls: Array) -> Array:
         """Return the scores that go furthest along ``pulls``."""
         with np.errstate(all="ignore"):
-            correlations = np.nan_to_num(self.covariance / np.outer(self._wald, self._wald))
-            np.fill_diagonal(correlations, 1)
-            scores = pulls @ correlations
+            scores = pulls @ self._correlations
             return np.nan_to_num(scores / np.sqrt(np.vecdot(scores, pulls))[..., None]).clip(-1, 1)
 
 

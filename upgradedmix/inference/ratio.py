@@ -40,7 +40,8 @@ class LikelihoodRatio:
             def restrictions(near: Distribution) -> list[Function]:
                 return [functional.restriction(near, target)]
 
-            is_empty = self._is_empty(index, restrictions(self.estimator.placed)[0])
+            fitted = self.estimator.placed
+            is_empty = _is_placed_event(linear) and _is_empty(restrictions(fitted), fitted)
             level = special.chdtri(2, 2 * special.ndtr(-critical)) if is_empty else critical**2
             return profile(restrictions, level) * critical**2 / level
 
@@ -65,17 +66,6 @@ class LikelihoodRatio:
                 end = interval_end(trials, linear.value, first, linear.limits[0], critical)
                 ends[0] = min(ends[0], end)
         return float(ends[0]), float(ends[1])
-
-    def _is_empty(self, index: int, restriction: Function) -> bool:
-        """Whether this asks for mass in a set to which the fit gives none.
-
-        The deviance is then -2 log P(no events), whose exact law is chi-square on 2 df.
-        """
-        if self.linears[index].probability is None or self.linears[index].leeway.any():
-            return False
-        support = self.estimator.placed.support
-        is_level = (np.ptp(restriction(z)) == 0 for z in (support[[0, -1]], support))
-        return all(is_level) and bool(restriction(support[:1]).any())
 
     def _first_steps(self, index: int, step: float) -> Array:
         """Return about how far from the estimate its interval ends, where Wald's is ``step``."""
@@ -144,10 +134,10 @@ class LikelihoodRatio:
         if any(self._empties(*each) for each in zip(coefficients, constants, strict=True)):
             return statistic * (statistic > _ROUNDING), np.nan
         fitted = self.estimator.placed
-        first, *others = restrictions(fitted)
-        if not others and all(self._is_empty(j, first) for j in used.tolist()):
+        functions = restrictions(fitted)
+        if all(_is_placed_event(self.linears[j]) for j in used) and _is_empty(functions, fitted):
             return statistic, 2
-        return statistic, min(df, _independent([first, *others], fitted.support))
+        return statistic, min(df, _independent(functions, fitted.support))
 
     @cached_property
     def _places(self) -> Array:
@@ -216,6 +206,21 @@ class LikelihoodRatio:
         # Where the constraint is 0 on a whole set, rounding must not give it a sign.
         size = max(np.ptp(self.linears[j].limits) * (abs(row[j]) if others else 1) for j in used)
         return like(function, lambda z: np.round(function(z) / size, 14))
+
+
+def _is_placed_event(linear: Linear) -> bool:
+    """Whether this rests on the probability of an event, none of which censoring hides."""
+    return linear.probability is not None and not linear.leeway.any()
+
+
+def _is_empty(restrictions: Sequence[Function], fit: Distribution) -> bool:
+    """Whether a lone restriction on events asks for mass in a set to which ``fit`` gives none.
+
+    The deviance is then -2 log P(no events), whose exact law is chi-square on 2 df.
+    """
+    (first, *others), support = restrictions, fit.support
+    is_level = (np.ptp(first(z)) == 0 for z in (support[[0, -1]], support))
+    return not others and all(is_level) and bool(first(support[:1]).any())
 
 
 def _independent(restrictions: Sequence[Function], support: Array) -> int:

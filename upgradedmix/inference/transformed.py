@@ -65,7 +65,11 @@ class TransformedEstimates(Estimates):
         moves = shares * np.where(self._spreads > 0, self._spreads, 0.01 * inward)
         return np.nan_to_num(self._jacobian_at(values + moves), posinf=0, neginf=0)
 
-    def _carried(self, index: int) -> Carried:
+    @cached_property
+    def _carried(self) -> list[Carried]:
+        return [self._carry(index) for index in range(len(self.names))]
+
+    def _carry(self, index: int) -> Carried:
         here, nearby = self.slopes[index], self._nearby_slopes[index]
         slopes = np.where((here != 0) & np.isfinite(self.values[index]), here, nearby)
         used, is_sum = np.flatnonzero(slopes).tolist(), np.allclose(here, nearby, _STRAIGHT, 0)
@@ -85,7 +89,7 @@ class TransformedEstimates(Estimates):
         parts = np.square(slopes) @ covariance.diagonal()
         marks = np.vecdot(slopes @ covariance, slopes) < 1e-10 * parts
         return np.array(
-            [each and not self._carried(j).base_methods <= _NORMAL for j, each in enumerate(marks)]
+            [each and not self._carried[j].base_methods <= _NORMAL for j, each in enumerate(marks)]
         )
 
     def _propagated(self, covariance: Array) -> Array:
@@ -145,12 +149,12 @@ class TransformedEstimates(Estimates):
         return np.nan_to_num(self._jacobian, posinf=0, neginf=0)
 
     def default_method(self, index: int) -> str:
-        return self._carried(index).method
+        return self._carried[index].method
 
     def interval(self, index: int, alpha: float, method: str) -> tuple[float, float]:
         if method in ("wald", "student"):
             return super().interval(index, alpha, method)
-        carried = self._carried(index)
+        carried = self._carried[index]
         if method == "profile" and not carried.has_profile:
             return super().interval(index, alpha, method)
         ends = np.transpose([self._base_interval(j, alpha) for j in carried.used])

@@ -45,15 +45,9 @@ class Rounded(Kernel):
         self.kernel, self.step = kernel, shared("step", step)
         self.dim, self.domain, self.row_index = kernel.dim, kernel.domain, kernel.row_index
         self.row_arguments, self.has_soft_support = kernel.row_arguments, kernel.has_soft_support
+        self.smooth = kernel.smooth and self.located
+        self.reach = kernel.reach if self.located else np.inf
         self._is_scale = isinstance(kernel, ScaleKernel)
-
-    @property
-    def smooth(self) -> bool:  # type: ignore[override]
-        return self.kernel.smooth and self.located
-
-    @property
-    def reach(self) -> float:  # type: ignore[override]
-        return self.kernel.reach if self.located else np.inf
 
     @property
     def per_row(self) -> dict[str, Array]:
