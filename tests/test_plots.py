@@ -154,8 +154,9 @@ def test_a_plot_that_makes_no_sense_says_why(res):
     assert not pyplot.get_fignums()
 
 
-def test_matplotlib_is_imported_on_first_use():
-    code = "import sys, upgradedmix; sys.exit('matplotlib' in sys.modules)"
+def test_what_only_fits_and_plots_need_is_imported_on_first_use():
+    later = {"matplotlib", "cvxpy", "upgradedmix.solver", "upgradedmix.routes.columns"}
+    code = f"import sys, upgradedmix; sys.exit(bool({later} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

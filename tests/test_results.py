@@ -1,5 +1,6 @@
 """The likelihood's derivatives, and what the results object offers."""
 
+import inspect
 import pickle
 
 import cloudpickle
@@ -328,3 +329,8 @@ def test_infinite_thresholds_have_intervals():
     res = UpgradedMixture([1.0, 3], [1.0, 4], kernels.Normal(1.0)).fit(method="newton")
     ends = res.cdf([-np.inf, np.inf]).conf_int()
     np.testing.assert_allclose(ends, [[0, 0], [1, 1]], atol=1e-6)
+
+
+@pytest.mark.parametrize("method", [UpgradedMixture.fit, UpgradedMixtureResults.plot_cdf])
+def test_signatures_can_be_inspected_before_their_types_are_imported(method):
+    assert "self" in inspect.signature(method).parameters

@@ -1,9 +1,13 @@
 """Combine exact and noisy measurements of one quantity by nonparametric maximum likelihood."""
 
+from typing import TYPE_CHECKING
+
 from upgradedmix import functionals, kernels
 from upgradedmix.model import UpgradedMixture
 from upgradedmix.planning import efficient_variance
-from upgradedmix.results import UpgradedMixtureResults
+
+if TYPE_CHECKING:
+    from upgradedmix.results import UpgradedMixtureResults
 
 __version__ = "0.1.0"
 
@@ -14,3 +18,12 @@ __all__ = [
     "functionals",
     "kernels",
 ]
+
+
+def __getattr__(name: str) -> type[UpgradedMixtureResults]:
+    """Load the results, and all that is behind them, on first use."""
+    if name != "UpgradedMixtureResults":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from upgradedmix.results import UpgradedMixtureResults
+
+    return UpgradedMixtureResults

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -20,15 +20,17 @@ from upgradedmix.inference.estimator import Estimator
 from upgradedmix.inference.expected import require_random_sample
 from upgradedmix.inference.hypothesis import ChiSquareTest
 from upgradedmix.inference.settings import Settings
-from upgradedmix.inputs.parameters import Parameters
+from upgradedmix.inputs.options import read_grid
+from upgradedmix.inputs.parameters import Parameters, Variables
 from upgradedmix.inputs.samples import Samples
-from upgradedmix.inputs.study import Study
+from upgradedmix.inputs.study import Reduced, Study
 from upgradedmix.inputs.table import Grouping
 from upgradedmix.kernels import Kernel
 from upgradedmix.routes.base import ImpossibleRows
+from upgradedmix.solver.cone import check_solver
 from upgradedmix.validation.checks import LEVEL, SUBSAMPLE, sentence
 from upgradedmix.validation.design import require_whole_groups
-from upgradedmix.validation.fit import StudyFit, estimates_of, fit_study
+from upgradedmix.validation.fit import StudyFit, chosen_estimator, estimates_of, fit_study
 from upgradedmix.validation.groups import GroupedEstimates
 from upgradedmix.validation.pooling import pooled
 
@@ -48,8 +50,9 @@ class ModelFit:
 
     @classmethod
     def of(
-        cls, study: Study, grouping: Grouping | None, name: str, settings: Settings, options: Any
+        cls, study: Study, grouping: Grouping | None, variables: Variables, options: dict[str, Any]
     ) -> ModelFit:
+        name, settings = _estimator_name(study, options), _settings(variables, options)
         if grouping is None:
             fit = cls(study, [_fit(study, name, settings)], options)
         else:
@@ -89,9 +92,7 @@ class ModelFit:
 
     @property
     def _sizes(self) -> Array:
-        return np.array(
-            [part.design.n_direct + part.design.n_indirect for part in self.parts], float
-        )
+        return np.array([part.design.n_rows for part in self.parts], float)
 
     @cached_property
     def whole(self) -> Estimator:
@@ -223,6 +224,25 @@ class ModelFit:
         support, *columns = band(self.whole, alpha)
         index = pd.Index(support, name=self.whole.distribution.names[0])
         return pd.DataFrame(dict(zip(("cdf", "lower", "upper"), columns, strict=True)), index)
+
+
+def _estimator_name(study: Study, options: dict[str, Any]) -> str:
+    weighted = study.selection is not None
+    name = chosen_estimator(options["estimator"], study.kernel, weighted, options["cov_type"])
+    if name in ("assisted", "naive") and isinstance(study.x, Reduced):
+        raise ValueError(
+            f"estimator={name!r} needs the rows of x, and Dask partitions keep only their "
+            "likelihood. Call .compute() to work in memory."
+        )
+    return name
+
+
+def _settings(variables: Variables, options: dict[str, Any]) -> Settings:
+    solver = check_solver(options["solver"]) if options["method"] == "conic" else None
+    grid = None
+    if options["grid"] is not None:
+        grid = partial(read_grid, options["grid"], variables.orders)
+    return Settings(solver, options["cov_type"], options["tol"], variables.names, grid)
 
 
 def _fit(study: Study, name: str, settings: Settings) -> StudyFit:

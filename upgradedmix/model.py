@@ -1,32 +1,31 @@
 """The model: two samples and a kernel."""
 
+from __future__ import annotations
+
 from dataclasses import replace
-from functools import cached_property, partial
-from typing import Any, Literal, Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from statsmodels.base.model import LikelihoodModel
 
-from upgradedmix._model_fit import ModelFit
 from upgradedmix._typing import Array
 from upgradedmix.inference.objective import Objective
 from upgradedmix.inference.problem import Problem
-from upgradedmix.inference.settings import Settings
 from upgradedmix.inputs.columns import Column, aligned, is_partitioned, read_column, read_counts
 from upgradedmix.inputs.formula import split_table
-from upgradedmix.inputs.options import check_choice, check_share, read_grid
+from upgradedmix.inputs.options import check_choice, check_share
 from upgradedmix.inputs.parameters import Variables, default_parameters, read_parameters
 from upgradedmix.inputs.partitioned import reduced_split, reduced_x
 from upgradedmix.inputs.reading import check_kernel, read_study, z_shape
 from upgradedmix.inputs.scales import condensed
-from upgradedmix.inputs.study import Reduced
 from upgradedmix.inputs.table import Grouping
 from upgradedmix.inputs.terms import caller_environment
 from upgradedmix.kernels import Censored, Kernel
-from upgradedmix.results import UpgradedMixtureResults
-from upgradedmix.solver.cone import check_solver
-from upgradedmix.validation.fit import ESTIMATORS, chosen_estimator
+
+if TYPE_CHECKING:
+    from upgradedmix.results import UpgradedMixtureResults
 
 
 class UpgradedMixture(LikelihoodModel):
@@ -203,9 +202,13 @@ class UpgradedMixture(LikelihoodModel):
         tol : float
             The optimality gap to reach. N times the gap bounds the log-likelihood still to gain.
         """
+        # Half of the package is needed only from here on, as cvxpy is.
+        from upgradedmix._model_fit import ModelFit
+        from upgradedmix.results import UpgradedMixtureResults
+
         check_choice("method", method, ("conic", "newton"))
         check_choice("cov_type", cov_type, ("observed", "expected"))
-        check_choice("estimator", estimator, ESTIMATORS)
+        check_choice("estimator", estimator, ("auto", "mle", "assisted", "direct", "naive"))
         check_share("tol", tol)
         if method == "newton" and solver is not None:
             raise ValueError("solver chooses the cone solver, which method='newton' leaves out.")
@@ -220,20 +223,7 @@ class UpgradedMixture(LikelihoodModel):
             "estimator": estimator,
             "tol": tol,
         }
-        name = chosen_estimator(estimator, self.kernel, self._study.selection is not None, cov_type)
-        if name in ("assisted", "naive") and isinstance(self._study.x, Reduced):
-            raise ValueError(
-                f"estimator={name!r} needs the rows of x, and Dask partitions keep only their "
-                "likelihood. Call .compute() to work in memory."
-            )
-        settings = Settings(
-            check_solver(solver) if method == "conic" else None,
-            cov_type,
-            tol,
-            self._variables.names,
-            None if grid is None else partial(read_grid, grid, self._variables.orders),
-        )
-        fit = ModelFit.of(self._study, self._grouping, name, settings, options)
+        fit = ModelFit.of(self._study, self._grouping, self._variables, options)
         return UpgradedMixtureResults(self, fit.estimates(parameters), fit)
 
     @cached_property

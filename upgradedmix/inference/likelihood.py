@@ -18,7 +18,7 @@ from upgradedmix.inference.problem import Problem
 from upgradedmix.inference.profile import Profile
 from upgradedmix.inference.shapes import shape_of_heaviest
 from upgradedmix.routes.program import Measure
-from upgradedmix.routes.samples import Direct, Rows, tally
+from upgradedmix.routes.samples import Direct, Rows, resample, tally
 from upgradedmix.solver.fit import Fit, finish, fit
 from upgradedmix.solver.start import carried
 
@@ -197,14 +197,6 @@ class MaximumLikelihood(Estimator):
         return MaximumLikelihood(
             problem, solution, self.cov_type, self.tol, self.distribution.names
         )
-
-
-def resample(counts: Array, rng: np.random.Generator) -> Array:
-    """Return the counts of one bootstrap resample of rows with these ``counts``."""
-    total = round(float(counts.sum()))
-    if total == len(counts):
-        return np.bincount(rng.integers(max(total, 1), size=total), minlength=total).astype(float)
-    return rng.multinomial(total, counts / total).astype(float)
 
 
 def _merged(problem: Problem, measure: Measure) -> tuple[Array, Array, Array]:

@@ -16,13 +16,10 @@ from upgradedmix.kernels._quadrature import (
     log_tail_difference,
 )
 from upgradedmix.operators.base import Operator
-from upgradedmix.operators.cornered import CorneredOperator
 from upgradedmix.operators.interpolated import InterpolatedOperator, Piece
 from upgradedmix.operators.merging import sorting
 from upgradedmix.operators.pieces import Pieces
 from upgradedmix.routes.base import Route
-from upgradedmix.routes.columns import nearest
-from upgradedmix.routes.cornered import CorneredRoute
 from upgradedmix.routes.lattice import Lattice
 from upgradedmix.routes.samples import Direct, Rows, spaced
 
@@ -148,6 +145,8 @@ class Additive(LocationKernel):
         return np.concatenate([points, lattice.points])
 
     def route(self, rows: Rows, direct: Direct, bounds: Bounds, grid: Array | None) -> Route:
+        from upgradedmix.routes.cornered import CorneredRoute
+
         law = self._law
         # A climb can miss a peak between corners, so then even a few rows take that route.
         fewest = _MANY_ROWS if self.smooth or self.convex else 1
@@ -163,6 +162,9 @@ class Additive(LocationKernel):
         return super().route(rows, direct, bounds, grid)
 
     def operator(self, x: Array, points: Array) -> Operator:
+        from upgradedmix.operators.cornered import CorneredOperator
+        from upgradedmix.routes.columns import nearest
+
         law = self._law
         if not (law.is_abrupt and len(x) * len(points) > _MANY_ENTRIES):
             return super().operator(x, points)

@@ -17,10 +17,7 @@ from upgradedmix.kernels._quadrature import XRule, log_integral
 from upgradedmix.operators.base import Operator
 from upgradedmix.operators.panels import Panels
 from upgradedmix.routes.base import Route
-from upgradedmix.routes.columns import Use, likeliest
 from upgradedmix.routes.density import Density
-from upgradedmix.routes.matrix import MatrixRoute
-from upgradedmix.routes.quickest import columns_of
 from upgradedmix.routes.samples import Direct, Rows, distinct, tally
 
 # Over the number of strata allowed, this is the width of a panel in the logarithm of a scale.
@@ -205,6 +202,8 @@ class Kernel(Density):
 
     def route(self, rows: Rows, direct: Direct, bounds: Bounds, grid: Array | None) -> Route:
         """Return the likelihood in the form in which it is cheapest to maximise."""
+        from upgradedmix.routes.matrix import MatrixRoute
+
         return MatrixRoute(rows, direct, bounds, grid)
 
     @property
@@ -218,6 +217,9 @@ class Kernel(Density):
 
     def operator(self, x: Array, points: Array) -> Operator:
         """Return the likelihood of each x, in order, at the sorted ``points``."""
+        from upgradedmix.routes.columns import Use, likeliest
+        from upgradedmix.routes.quickest import columns_of
+
         log_scale, best = likeliest(self, x, points)
         columns = columns_of(self, x, log_scale, points[best], Use(busy=points, once=True))
         return columns.operator(points, store=False)

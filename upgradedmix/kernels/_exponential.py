@@ -18,7 +18,6 @@ from upgradedmix.kernels._natural import (
     widened,
 )
 from upgradedmix.routes.base import Route
-from upgradedmix.routes.matrix import MatrixRoute
 from upgradedmix.routes.samples import Direct, Rows
 
 
@@ -109,6 +108,6 @@ class ExponentialFamily(Kernel):
 
     def route(self, rows: Rows, direct: Direct, bounds: Bounds, grid: Array | None) -> Route:
         natural, statistic, log_base = self.within(bounds).sufficient(rows.x)
-        route = MatrixRoute(Rows(natural, statistic, rows.counts), direct, bounds, grid)
+        route = natural.route(Rows(natural, statistic, rows.counts), direct, bounds, grid)
         route.offset = float(np.sum(rows.counts * log_base))
         return route

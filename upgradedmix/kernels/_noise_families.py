@@ -11,9 +11,7 @@ from upgradedmix.kernels._location import support_without_outliers
 from upgradedmix.kernels._noise import NoiseKernel
 from upgradedmix.kernels._t_table import t_logcdf
 from upgradedmix.operators.base import Operator
-from upgradedmix.operators.laplace import LaplaceOperator
 from upgradedmix.routes.base import Route
-from upgradedmix.routes.laplace import LaplaceRoute
 from upgradedmix.routes.samples import Direct, Rows, spaced
 
 # Past so many points each corner is slight, and the others' errors average out to five digits.
@@ -112,11 +110,15 @@ class Laplace(NoiseKernel):
     def route(self, rows: Rows, direct: Direct, bounds: Bounds, grid: Array | None) -> Route:
         if not self._has_recursion:
             return super().route(rows, direct, bounds, grid)
+        from upgradedmix.routes.laplace import LaplaceRoute
+
         return LaplaceRoute(self.scale, rows, direct, bounds, grid)
 
     def operator(self, x: Array, points: Array) -> Operator:
         if not self._has_recursion:
             return super().operator(x, points)
+        from upgradedmix.operators.laplace import LaplaceOperator
+
         cells = np.searchsorted(points, x)
         operator = LaplaceOperator(x / self.scale, points / self.scale, cells, rescale=True)
         operator.log_scale = operator.log_scale - np.log(2 * self.scale)

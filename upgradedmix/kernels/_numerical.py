@@ -4,7 +4,6 @@ import numpy as np
 
 from upgradedmix._typing import Array
 from upgradedmix.kernels._quadrature import XRule, between, edges_around, midpoints, whole_numbers
-from upgradedmix.routes.columns import Columns
 from upgradedmix.routes.density import Density
 from upgradedmix.routes.samples import spaced
 
@@ -109,6 +108,8 @@ def _counts_values(rule: XRule) -> bool:
 
 def numerical_cdf(kernel: Density, rule: XRule, x: Array, z: Array) -> Array:
     """Return P(X <= x | z), with a line for each z."""
+    from upgradedmix.routes.columns import Columns
+
     nodes, lengths = rule if _counts_values(rule) else between(np.union1d(rule[0], x))
     operator = Columns(kernel, nodes, np.zeros(len(nodes))).operator(z, store=False)
     return operator.rdot((nodes <= x[:, None]) * lengths).T

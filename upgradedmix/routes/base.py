@@ -4,15 +4,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from upgradedmix._records import record
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.operators.threads import threads_for
-from upgradedmix.routes.motion import Motion
 from upgradedmix.routes.program import Measure, Program
 from upgradedmix.routes.samples import Direct, Rows
+
+if TYPE_CHECKING:
+    from upgradedmix.routes.motion import Motion
 
 type Functions = Callable[[Array], Array]
 """Maps k points to the (p, k) values of p functions."""

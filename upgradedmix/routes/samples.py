@@ -83,6 +83,14 @@ def spaced(total: int, size: int) -> Array:
     return np.linspace(0, total - 1, min(size, total)).round().astype(int)
 
 
+def resample(counts: Array, rng: np.random.Generator) -> Array:
+    """Return the counts of one bootstrap resample of rows with these ``counts``."""
+    total = round(float(counts.sum()))
+    if total == len(counts):
+        return np.bincount(rng.integers(max(total, 1), size=total), minlength=total).astype(float)
+    return rng.multinomial(total, counts / total).astype(float)
+
+
 def thin(counts: Array, size: int) -> tuple[Array, Array]:
     """Choose rows at equal steps of the cumulative count, and share the total among them."""
     if len(counts) <= size and np.all(counts > 0):

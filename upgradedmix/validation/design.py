@@ -9,11 +9,10 @@ import numpy as np
 from upgradedmix._messages import listing
 from upgradedmix._records import record
 from upgradedmix._typing import Array, Bounds
-from upgradedmix.inference.likelihood import resample
 from upgradedmix.inference.problem import Problem
 from upgradedmix.inference.student import critical_value
 from upgradedmix.kernels import Kernel
-from upgradedmix.routes.samples import joined_counts, tally
+from upgradedmix.routes.samples import joined_counts, resample, tally
 
 MIN_PAIRS = 10
 # Shares of the rows, by which a group may be short and which may be blank, that do no harm.
@@ -59,6 +58,10 @@ class Design:
     @cached_property
     def n_indirect(self) -> int:
         return round(float(self.x_counts.sum()))
+
+    @property
+    def n_rows(self) -> int:
+        return self.n_direct + self.n_indirect
 
     @cached_property
     def n_pairs(self) -> int:
@@ -152,7 +155,7 @@ class Design:
 
 def require_whole_groups(groups: Sequence[Design], blank: int) -> None:
     """Refuse groups whose shares of the rows are not the shares that selection implies."""
-    rows = np.array([group.n_direct + group.n_indirect for group in groups])
+    rows = np.array([group.n_rows for group in groups])
     (implied, errors), shares = np.transpose([g.chosen_from() for g in groups]), rows / rows.sum()
     due = shares * implied.sum()
     # A group with too few exact rows also understates its error.

@@ -25,8 +25,6 @@ from upgradedmix.validation.design import Design
 from upgradedmix.validation.joint import JointCategories, JointLikelihood, JointNoise
 from upgradedmix.validation.noise import NoiseFamily
 
-ESTIMATORS = ("auto", "mle", "assisted", "direct", "naive")
-
 type KernelTable = dict[str, tuple[float, float]]
 
 

@@ -1,5 +1,7 @@
 """Pictures of results. matplotlib is imported on first use."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, Any
 
 from upgradedmix.reporting.plots import canvas, cdf, fit, gradient, kernel
