@@ -4,14 +4,13 @@ from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from upgradedmix._records import record
 from upgradedmix._typing import Array
 from upgradedmix.inference.contours import contour_interval, has_flat_contours
 from upgradedmix.inference.estimates import Estimates
 from upgradedmix.inference.mapped import Region
-from upgradedmix.inference.student import critical_value
+from upgradedmix.inference.student import critical_value, on_one_df
 
 
 @record
@@ -58,12 +57,11 @@ class Carried:
     def profiled(self, alpha: float, sides: Array) -> tuple[float, float]:
         """The (2, used) ``sides`` are the distances to the ends of the parameters' intervals."""
 
-        def pvalue(normal: Array, move: Array) -> float:
+        def deviance(normal: Array, move: Array) -> float:
             constant = normal @ (self.base.values[self.used] + move)
-            statistic, df = self.base.deviance(self._spread_out(normal)[None], constant[None])
-            return float(special.chdtrc(np.fmax(df, 1), statistic))
+            return on_one_df(*self.base.deviance(self._spread_out(normal)[None], constant[None]))
 
-        return contour_interval(self._moved, self.slopes, sides, pvalue, alpha)
+        return contour_interval(self._moved, self.slopes, sides, deviance, alpha)
 
     def mapped(self, alpha: float, sides: Array) -> tuple[float, float]:
         added, df = self.base.allowance[self.used].T

@@ -34,12 +34,12 @@ def contour_interval(
     function: OfMoves,
     slopes: Array,
     sides: Array,
-    pvalue: Callable[[Array, Array], float],
+    deviance: Callable[[Array, Array], float],
     alpha: float,
 ) -> tuple[float, float]:
     """Return the values of ``function`` that a likelihood-ratio test does not reject.
 
-    ``pvalue`` takes the normal of a plane, and a move that ends on it. The (2, p) ``sides`` are
+    ``deviance`` takes the normal of a plane, and a move that ends on it. The (2, p) ``sides`` are
     the distances to the ends of the parameters' own intervals.
     """
     critical, sides = critical_value(alpha), np.minimum(sides, 10 * sides.min(axis=0))
@@ -57,8 +57,7 @@ def contour_interval(
             with np.errstate(all="ignore"):
                 normal = np.add(*(optimize.approx_fprime(share * way, function, h) for h in steps))
             is_plane = np.isfinite(normal).all() and normal.any()
-            level = pvalue(_rounded(normal), share * way) if is_plane else 0.0
-            tried[share] = critical_value(level) ** 2
+            tried[share] = deviance(_rounded(normal), share * way) if is_plane else np.inf
             return tried[share]
 
         end = interval_end(at, 0.0, 1.0, np.inf, critical)

@@ -133,8 +133,7 @@ class FunctionalEstimates(Estimates):
             low, high = ends.min(), ends.max()
         # An excluded bound of 0 is held as the least number beyond it.
         low, high = (0.0 if abs(end) < _DENORMAL else end for end in (low, high))
-        first, last = linear.open_ends
-        least, most = linear.limits if linear.unseen == np.inf else (-np.inf, np.inf)
+        (first, last), (least, most) = linear.open_ends, linear.limits
         return least if low <= first else low, most if high >= last else high
 
     @property

@@ -12,6 +12,7 @@ from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.estimator import Deviance, Estimator, with_mean
 from upgradedmix.inference.linear import Function, Functional, Linear, Piecewise, cuts_of, like
 from upgradedmix.inference.roots import interval_end
+from upgradedmix.inference.student import on_one_df
 from upgradedmix.inference.tilting import tilted_shifts
 from upgradedmix.routes.samples import distinct
 
@@ -43,7 +44,7 @@ class LikelihoodRatio:
             fitted = self.estimator.placed
             is_empty = _is_placed_event(linear) and _is_empty(restrictions(fitted), fitted)
             level = special.chdtri(2, 2 * special.ndtr(-critical)) if is_empty else critical**2
-            return profile(restrictions, level) * critical**2 / level
+            return on_one_df(profile(restrictions, level), 1 + is_empty)
 
         step = np.ptp(linear.interval(critical * spread)) / 2
         step = max(step, critical * np.nan_to_num(self.errors[index]))

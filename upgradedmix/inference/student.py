@@ -13,6 +13,11 @@ def critical_value(alpha: float, df: float = np.inf) -> float:
     return float(-special.ndtri(alpha / 2) if df == np.inf else -special.stdtrit(df, alpha / 2))
 
 
+def on_one_df(deviance: float, df: float) -> float:
+    """Return the deviance that has the same p-value on one degree of freedom."""
+    return critical_value(special.chdtrc(df, deviance)) ** 2 if df > 1 else deviance
+
+
 def pooled_df(variances: Array, df: Array, power: int) -> Array:
     """Return the degrees of freedom of each row's sum: with a ``power`` of 2, Welch's."""
     with np.errstate(all="ignore"):
