@@ -42,7 +42,7 @@ def ascend(
     """
     total, is_rough = route.total, goal > 1e-6
     duals: Duals | None = None
-    centring, errors = 0.1, [np.inf]
+    centring, barrier, errors = 0.1, np.inf, [np.inf]
     before: tuple[Array, Array] | None = None
     kept, guess = KeptGrams(), None
     while True:
@@ -91,7 +91,9 @@ def ascend(
         duals = duals or _first_duals(point, excess, _caution(route))
         if before is not None and not moving and 0.4 < errors[-1] / errors[-2] < 0.6:
             duals.slack[free[_is_tied(point, excess, before)]] *= SHRINK
-        barrier = centring * (weights[free] @ duals.slack[free]) / max(len(free), 1)
+        # A few blocked atoms have huge slacks, which must not raise the barrier of all the others.
+        usual = weights[free] @ duals.slack[free] / max(len(free), 1)
+        barrier = min(centring * usual, barrier / 2 if before else np.inf)
         rtol = max(min(0.03, error), 0.1 * goal / error)
         # Moving atoms change every entry. Under constraints no step is solved any closer.
         kept.tolerance = 0.0 if motion else 0.03 if len(sides) else min(rtol, 0.03)
