@@ -469,7 +469,7 @@ def test_the_default_interval_of_a_skewed_spread_reaches_past_the_profile():
 
 
 def test_a_default_support_does_not_bound_a_probability():
-    rng, kernel = np.random.default_rng(0), kernels.StudentT(0.5, 3)
+    rng, kernel = np.random.default_rng(0), kernels.StudentT(0.5, 1.5)
     z = rng.lognormal(size=1100)
     res = UpgradedMixture(x := kernel.rvs(z[100:], rng), z[:100], kernel).fit()
     beyond = res.support_limits[1] + 1

@@ -43,7 +43,7 @@ def test_the_default_support_of_an_estimated_kernel_does_not_bound_a_tail():
 
 def test_a_test_accepts_the_estimate_to_which_an_interval_is_stretched():
     rng = np.random.default_rng(0)
-    x = np.append(rng.normal(size=300), [40, 40.1, 40.2])
+    x = np.append(rng.normal(size=300), [40, 40.1])
     res = UpgradedMixture(x, rng.normal(size=50), kernels.StudentT(0.3, 3)).fit(method="newton")
     tail = res.functional({"tail": fn.Sf(20), "excess": lambda z: z * (z > 20)})
     assert tail.conf_int().loc["tail", 0] == 0 and tail.lr_test("tail = 1e-5").pvalue > 0.05
@@ -128,3 +128,11 @@ def test_a_grid_may_pass_a_default_support_but_not_a_stated_one():
     pairs = kernel.rvs(z, rng), z
     model = UpgradedMixture(x, None, kernels.StudentT(df=3), pairs=pairs)
     assert model.fit(grid=grid, estimator="mle").distribution.support[-1] == 30
+
+
+@pytest.mark.parametrize(("far", "counts_as_z"), [(1, False), (2, False), (3, True), (40, True)])
+def test_a_far_class_that_no_direct_value_shows_is_not_taken_for_noise(far, counts_as_z):
+    rng, kernel = np.random.default_rng(0), kernels.StudentT(0.5, 4)
+    z = rng.normal(size=2000) + 30 * (np.arange(2000) < far)
+    res = UpgradedMixture(kernel.rvs(z[:-50], rng), z[-50:], kernel).fit(method="newton")
+    assert res.sf(15).params.item() == pytest.approx(counts_as_z * far / 2000, abs=1e-5)

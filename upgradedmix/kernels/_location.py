@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from upgradedmix._typing import Array, Bounds
 from upgradedmix.kernels._base import Kernel
@@ -13,8 +14,10 @@ from upgradedmix.routes.samples import Direct, Rows, are_ones
 # Past this many widths from 0, rounding a Gauss node starts to show in the gap.
 _FAR_FROM_ZERO = 1e4
 _PROBES = 100
-# Each row of a long tail is within this factor of the one before, and this unlikely to be noise.
-_LONGEST_GAP, _CHANCE, _TRIED = 4, 0.01, 8
+# So few rows, if this factor beyond the others, are gross errors.
+_LONE, _LONGEST_GAP = 2, 4
+# A tail of z is this unlikely to be noise, at one of so many of the farthest rows.
+_CHANCE, _TRIED = 0.01, 16
 
 # In 1e-6 of its draws a t with 6 df strays 17 standard widths, and Laplace noise 13.
 _HEAVY = 14
@@ -98,9 +101,12 @@ def _of_a_long_tail(sizes: Array, unit: float, m: float, quantile: QuantileFunct
 
     The sorted ``sizes`` are in a signed ``unit``, the known reach of z. The first is the limit.
     """
-    is_joined = np.logical_and.accumulate(sizes[1:] < _LONGEST_GAP * sizes[:-1])
-    if not len(sizes := sizes[1:][is_joined][-_TRIED:]):
+    is_lone = np.arange(len(sizes) - 1)[::-1] < _LONE
+    is_apart = np.logical_or.accumulate(is_lone & (sizes[1:] >= _LONGEST_GAP * sizes[:-1]))
+    if not len(sizes := sizes[1:][~is_apart][-_TRIED:]):
         return sizes
     # The more a row would add to the variance, the less likely it must be to come of noise.
-    chances = _CHANCE * np.minimum(1 / m, 0.1 / sizes**4).clip(1e-13)
+    levels = _CHANCE * np.minimum(1, 0.1 * m / sizes**4)
+    # At these chances a row, noise would give so many rows so far out only that often.
+    chances = (special.gammaincinv(np.arange(len(sizes), 0, -1), levels) / m).clip(1e-15, 0.5)
     return sizes[sizes > quantile(chances if unit < 0 else 1 - chances) / unit]
