@@ -1,5 +1,7 @@
 """by= and pooled()."""
 
+import math
+
 import cvxpy as cp
 import numpy as np
 import pandas as pd
@@ -269,3 +271,47 @@ def test_the_pooled_deviance_is_continuous_down_to_0():
     res = model.fit().pooled()
     near, nearer = (res.lr_test((np.eye(3)[:1], [p])).statistic for p in (1e-5, 1e-8))
     assert nearer == pytest.approx(near, abs=0.02) and res.conf_int().iloc[0, 0] == 0
+
+
+def test_the_least_of_two_rates_allows_for_the_vaguer_one():
+    res = two_rates([114, 48, 810, 6, 432, 2190, 5, 3, 25, 0, 22, 75])
+    own = res.conf_int()
+    assert res.params.idxmin() == "z[a]" and own[0].idxmin() == "z[b]"
+    assert_allclose(res.transform(lambda p: p.min()).conf_int().iloc[0], own.min())
+    assert res.transform(lambda p: abs(p.iloc[0] - p.iloc[1])).conf_int().iloc[0, 0] >= 0
+
+
+@pytest.mark.parametrize("events", [0, 1, 2, 5, 10])
+def test_an_assisted_rare_event_reaches_about_its_exact_bound(events):
+    # x says nothing, so the pairs are a binomial sample.
+    group = [200 - events, events, 1000, 0, 0, 0]
+    res = two_rates(group * 2).groups["a"]
+    upper = res.conf_int().iloc[0, 1]
+    assert upper == pytest.approx(stats.beta.ppf(0.95, events + 1, 200 - events), rel=0.08)
+    assert res.t_test(f"z = {upper}").pvalue == pytest.approx(0.05)
+
+
+def test_a_function_may_raise_at_the_end_of_an_interval():
+    res = two_rates([190, 1, 1900, 8, 1, 100, 180, 2, 1800, 10, 8, 180])
+    assert res.conf_int().iloc[0, 0] == 0
+    plain, vectorised = (
+        res.transform(lambda p, log=log: log(p.iloc[0] / p.iloc[1])) for log in (math.log, np.log)
+    )
+    assert_allclose(plain.conf_int(), vectorised.conf_int())
+    with pytest.raises(ValueError, match="positive"):
+        res.transform(lambda p: math.log(-p.iloc[0]))
+
+
+def test_the_bias_of_many_small_groups_is_in_their_pooled_error():
+    rng = np.random.default_rng(0)
+    z, rows = rng.gamma(4, 0.5, 1320), np.arange(1320)
+    table = pd.DataFrame({"repwt": z + rng.laplace(0, 0.7, 1320), "weight": z, "g": rows % 20})
+    table.loc[120:, "weight"] = np.nan
+    grouped, whole = (
+        build(table, kernels.Laplace(0.7), by=by).fit(fn.Var(), method="newton")
+        for by in ("g", None)
+    )
+    pooled = grouped.pooled()
+    bias = pooled.params.item() - whole.params.item()
+    assert bias > 2 * whole.bse.item()
+    assert bias < pooled.bse.item() < 2 * bias

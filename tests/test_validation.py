@@ -567,7 +567,8 @@ def test_a_mean_rating_allows_for_a_misjudged_pair_as_its_shares_do():
     assert_allclose(rating.conf_int().loc["z"], stats.t.interval(0.95, 59, 2.3, spread))
     assert rating.t_test("z = 2.4").pvalue == pytest.approx(res.t_test((stars, 2.4)).pvalue)
     rounded = rating.transform(lambda p: round(p["z"], 1))
-    assert rounded.conf_int().isna().all(axis=None) and "flat" in rounded.nan_reasons.item()
+    assert_allclose(rounded.conf_int().iloc[0], rating.conf_int().loc["z"].round(1))
+    assert rounded.bse.isna().all() and "flat" in rounded.nan_reasons.item()
 
 
 def test_scores_that_part_a_binary_z_in_the_pairs_are_not_taken_for_perfect():

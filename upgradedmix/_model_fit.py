@@ -80,12 +80,12 @@ class ModelFit:
         return fit
 
     def pooled(self) -> ModelFit:
-        require_random_sample(self.study.kernel, "pooled()")
         if self.study.kernel.has_stretches:
             raise ValueError(
                 f"pooled() cannot allow for the places that {self.study.kernel!r} leaves open "
                 "within a window. Fit without by=."
             )
+        require_random_sample(self.study.kernel, "pooled()")
         if self.weighted:
             require_whole_groups([part.design for part in self.parts], self.study.dropped)
         return replace(self, is_pooled=True)

@@ -22,6 +22,8 @@ class Carried:
     used: list[int]
     slopes: Array
     is_sum: bool
+    has_corner: bool
+    """Whether it moves with some of those only at a distance, as their minimum does."""
 
     @cached_property
     def base_methods(self) -> set[str]:
@@ -29,6 +31,8 @@ class Carried:
 
     @cached_property
     def method(self) -> str:
+        if self.has_corner:
+            return "mapped"
         if self.base_methods <= {"wald"}:
             return "wald"
         if len(self.used) == 1:

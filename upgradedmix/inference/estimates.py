@@ -86,7 +86,8 @@ class Estimates(ABC):
 
     def shapes_of(self, matrix: Array) -> Array:
         """Return the `shapes` of ``matrix @ values``."""
-        return combined_shapes(matrix, np.nan_to_num(self.covariance), self.shapes)
+        covariance = np.nan_to_num(self.covariance) + np.diag(self.allowance[:, 0])
+        return combined_shapes(matrix, covariance, self.shapes)
 
     def default_method(self, index: int) -> str:
         """Return the name of the interval that "auto" gives this parameter."""

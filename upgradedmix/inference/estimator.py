@@ -8,7 +8,7 @@ import numpy as np
 from upgradedmix._blocks import blocks
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
-from upgradedmix.inference.linear import Function, Functional, Linear, less
+from upgradedmix.inference.linear import Function, Functional, Linear, integrals, less
 from upgradedmix.inference.shapes import shape_of_draws
 
 type Restrictions = Callable[[Distribution], Sequence[Function]]
@@ -31,6 +31,25 @@ WALD_SAMPLE = 30
 
 def with_mean(function: Function, mean: float) -> Restrictions:
     return lambda _: [less(function, mean)]
+
+
+def shrunk(profile: Deviance, known: Callable[..., Array], estimator: Estimator) -> Deviance:
+    """Shrink a ``profile`` by as much as the ``estimator``'s covariance exceeds the ``known``."""
+    fit = estimator.distribution
+
+    def deviance(restrictions: Restrictions, level: float | None) -> float:
+        restriction, *others = restrictions(fit)
+        if others:
+            raise ValueError(
+                "With an estimated kernel or pooled groups lr_test takes one constraint. Use "
+                "wald_test for several."
+            )
+        centred = [less(restriction, integrals([restriction], fit)[0])]
+        part, total = (each(centred).item() for each in (known, estimator.covariance))
+        share = part / total if 1e-9 * total < part < total else 1.0
+        return share * profile(restrictions, level and level / share)
+
+    return deviance
 
 
 class Estimator(ABC):
@@ -106,6 +125,10 @@ class Estimator(ABC):
             return self.planned_covariance(influences, self.n_indirect, self.n_direct)
         except ValueError:
             return self.covariance(influences)
+
+    def bias(self, functions: Sequence[Function]) -> Array:
+        """Return a noisy guess of the bias in the mean of each function, for sums of many fits."""
+        return np.zeros(len(functions))
 
     def prefers_profile(self, linear: Linear) -> bool:
         """Whether the default interval of this parameter is the profile one."""

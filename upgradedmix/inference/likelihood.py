@@ -12,15 +12,19 @@ from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
 from upgradedmix.inference.estimator import WALD_SAMPLE, Deviance, Estimator
 from upgradedmix.inference.expected import ExpectedInformation, pooled_tails, require_random_sample
-from upgradedmix.inference.linear import Function, Functional, Linear, cuts_of
+from upgradedmix.inference.linear import Function, Functional, Linear, cuts_of, integrals
 from upgradedmix.inference.placement import Placement
 from upgradedmix.inference.problem import Problem
 from upgradedmix.inference.profile import Profile
 from upgradedmix.inference.shapes import shape_of_heaviest
+from upgradedmix.routes.base import ImpossibleRows
 from upgradedmix.routes.program import Measure
 from upgradedmix.routes.samples import Direct, Rows, resample, tally
 from upgradedmix.solver.fit import Fit, finish, fit
 from upgradedmix.solver.start import carried
+
+# NumPy's limit for drawing without replacement.
+_MOST_HALVED = 1e9
 
 
 class MaximumLikelihood(Estimator):
@@ -181,7 +185,32 @@ class MaximumLikelihood(Estimator):
         else:
             pooled = resample(np.concatenate([rows.counts, direct.counts]), rng)
             row_counts, direct_counts = np.split(pooled, [len(rows)])
-        rows = replace(rows, counts=row_counts).take(row_counts > 0)
+        return self._recounted(row_counts, direct_counts)
+
+    @cached_property
+    def _halves(self) -> list[Distribution]:
+        """The fits to two random halves of each sample, where there can be such."""
+        if not (self.n_indirect > 1 and self.n_direct + self.n_indirect < _MOST_HALVED):
+            return []
+        rng, whole = np.random.default_rng(0), (self._tallied_rows, self.problem.direct)
+        counts = [each.counts.round().astype(int) for each in whole]
+        first = [rng.multivariate_hypergeometric(each, each.sum() // 2) for each in counts]
+        halves = first, map(np.subtract, counts, first, strict=True)
+        with suppress(ImpossibleRows):
+            return [self._recounted(1.0 * x, 1.0 * z).distribution for x, z in halves]
+        return []
+
+    def bias(self, functions: Sequence[Function]) -> Array:
+        """Halves keep the first-order error, and in simulations have about 1.5 times the bias."""
+        if not self._halves:
+            return super().bias(functions)
+        with np.errstate(all="ignore"):
+            *halves, whole = (integrals(functions, f) for f in (*self._halves, self.distribution))
+            return np.nan_to_num(sum(halves) - 2 * whole, posinf=0, neginf=0)
+
+    def _recounted(self, row_counts: Array, direct_counts: Array) -> MaximumLikelihood:
+        direct = self.problem.direct
+        rows = replace(self._tallied_rows, counts=row_counts).take(row_counts > 0)
         direct = Direct(direct.points[direct_counts > 0], direct_counts[direct_counts > 0])
         return self.refitted(replace(self.problem, kernel=rows.kernel, rows=rows, direct=direct))
 

@@ -8,9 +8,10 @@ import numpy as np
 from upgradedmix._typing import Array
 from upgradedmix.inference.carried import Carried
 from upgradedmix.inference.estimates import Estimates
+from upgradedmix.inference.student import SIDES
 
-# Slopes that change by a smaller share within a fiftieth of a standard error are those of a sum.
-_STRAIGHT = 1e-5
+# Slopes that change by a smaller share within so many standard errors are those of a sum.
+_STRAIGHT, _REACH = 1e-5, 3
 _NORMAL = {"wald", "wald+", "woodruff", "student"}
 _CANCELLED = "the errors of its parameters cancel, as do those of thresholds with no mass between"
 _NO_VALUE = "the function has no finite value at the estimate, as when it divides by 0"
@@ -27,9 +28,12 @@ class TransformedEstimates(Estimates):
         self.base, self.names, self.function = base, list(names), function
         self._base_intervals: dict[tuple[int, float], tuple[float, float]] = {}
 
+    def _at(self, values: Array) -> Array:
+        return self.function(values) * np.ones(len(self.names))
+
     @cached_property
     def values(self) -> Array:
-        return self.function(self.base.values)
+        return self._at(self.base.values)
 
     @cached_property
     def _spreads(self) -> Array:
@@ -44,7 +48,7 @@ class TransformedEstimates(Estimates):
         )
         with np.errstate(invalid="ignore"):
             columns = [
-                (self.function(values + shift) - self.function(values - shift)) / (2 * step)
+                (self._at(values + shift) - self._at(values - shift)) / (2 * step)
                 if np.isfinite(step)
                 else np.where(np.isnan(self.values), np.nan, 0.0)
                 for shift, step in zip(np.diag(np.nan_to_num(steps)), steps, strict=True)
@@ -66,14 +70,32 @@ class TransformedEstimates(Estimates):
         return np.nan_to_num(self._jacobian_at(values + moves), posinf=0, neginf=0)
 
     @cached_property
+    def _chords(self) -> Array:
+        """The slopes to points well below and well above the estimate, as (2, names, p)."""
+        values, chords = self.base.values, np.stack([self.slopes] * 2)
+        reach = _REACH * np.hypot(self._spreads, np.sqrt(self.base.allowance[:, 0]))
+        ends = np.clip(values + np.outer(SIDES, reach), *self.base.limits.T)
+        for side, j in np.argwhere((reach > 0) & (ends != values)):
+            moved = np.where(np.arange(len(values)) == j, ends[side], values)
+            with np.errstate(invalid="ignore"):
+                chords[side, :, j] = (self._at(moved) - self.values) / (moved[j] - values[j])
+        return np.nan_to_num(chords, posinf=0, neginf=0)
+
+    @cached_property
     def _carried(self) -> list[Carried]:
         return [self._carry(index) for index in range(len(self.names))]
 
     def _carry(self, index: int) -> Carried:
         here, nearby = self.slopes[index], self._nearby_slopes[index]
         slopes = np.where((here != 0) & np.isfinite(self.values[index]), here, nearby)
-        used, is_sum = np.flatnonzero(slopes).tolist(), np.allclose(here, nearby, _STRAIGHT, 0)
-        return Carried(self.base, lambda at: self.function(at)[index], used, slopes[used], is_sum)
+        # The least of several estimates does not move with the others, until they pass it.
+        chords = self._chords[:, index]
+        dormant = chords.sum(axis=0) * (slopes == 0)
+        is_sum = np.allclose(here, [nearby, *chords], _STRAIGHT, 0)
+        used = np.flatnonzero(slopes := slopes + dormant).tolist()
+        return Carried(
+            self.base, lambda at: self._at(at)[index], used, slopes[used], is_sum, dormant.any()
+        )
 
     @cached_property
     def _pinned(self) -> Array:

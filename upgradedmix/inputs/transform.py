@@ -1,6 +1,7 @@
 """Reads a user's function of the parameters."""
 
-from collections.abc import Mapping
+import operator
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -25,13 +26,13 @@ class Transform:
                 f"func must be a function of params, or a dict of them; got {self.func!r}."
             )
 
-    def _named(self, values: Array) -> pd.Series:
+    def _named(self, values: Array, call: Callable[..., Any]) -> pd.Series:
         params, func = pd.Series(values, self.inputs, copy=True), self.func
         with np.errstate(all="ignore"):
             if isinstance(func, Mapping):
-                result = {name: each(params) for name, each in func.items()}
+                result = {name: call(each, params) for name, each in func.items()}
             else:
-                result = func(params)
+                result = call(func, params)
         if isinstance(result, Mapping | pd.Series):
             return pd.Series(result, dtype=float)
         if result is None:
@@ -43,7 +44,7 @@ class Transform:
 
     def names(self, values: Array) -> list[str]:
         try:
-            return [str(name) for name in self._named(values).index]
+            return [str(name) for name in self._named(values, operator.call).index]
         except KeyError as error:
             raise ValueError(
                 f"func asks for the parameter {error}, and the parameters are "
@@ -51,4 +52,13 @@ class Transform:
             ) from error
 
     def __call__(self, values: Array) -> Array:
-        return self._named(values).to_numpy()
+        """Return the results, which are one NaN if a lone function is undefined at ``values``."""
+        return self._named(values, _or_nan).to_numpy()
+
+
+def _or_nan(func: Callable[[pd.Series], Any], params: pd.Series) -> Any:
+    """An interval tries values far from the estimate, where ``math.log`` raises, unlike NumPy's."""
+    try:
+        return func(params)
+    except ArithmeticError, ValueError:
+        return np.nan

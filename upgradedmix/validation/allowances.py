@@ -12,6 +12,8 @@ from upgradedmix.routes.samples import spaced
 from upgradedmix.validation.averaging import Averaging
 
 _TRIED = 2000
+# Skewnesses of a count, and those with which Hall's interval ends at about its exact bounds.
+_POISSON_BOUNDS = (0.2, 1.0), (0.0, 0.4)
 
 
 class AveragedEstimates(FunctionalEstimates):
@@ -36,7 +38,20 @@ class AveragedEstimates(FunctionalEstimates):
             if (variance := self.influence_covariance[j, j]) > 0:
                 third, fourth = self.estimator.higher_moments(self._influences[j]) / variance
                 found[j] = third / np.sqrt(variance), fourth / variance
+        for j, linear in enumerate(self.linears):
+            if linear.probability is not None and not self.functionals[j].is_step:
+                found[j, 0] = self._skewness_of_event(j, linear.probability)
         return found
+
+    def _skewness_of_event(self, index: int, probability: float) -> float:
+        """The variance of a share grows with it, so a rare one needs a longer upper side."""
+        linear = self.linears[index]
+        if linear.reason or self.estimator.no_standard_errors:
+            return 0.0
+        step = self.estimator.misstep(linear.influence) ** 0.5
+        variance = self.influence_covariance[index, index] / np.ptp(linear.limits) ** 2 + step**2
+        skewness = np.sqrt(variance) * (1 / (probability + step) - 1 / (1 - probability + step))
+        return float(np.copysign(np.interp(abs(skewness), *_POISSON_BOUNDS), skewness))
 
     @cached_property
     def _doubts(self) -> Array:

@@ -12,7 +12,7 @@ from scipy import linalg
 
 from upgradedmix._typing import Array
 from upgradedmix.inference.distribution import Distribution
-from upgradedmix.inference.estimator import Deviance, Estimator, Restrictions
+from upgradedmix.inference.estimator import Deviance, Estimator, Restrictions, shrunk
 from upgradedmix.inference.likelihood import MaximumLikelihood
 from upgradedmix.inference.linear import Function, Functional, Linear, integrals, less
 from upgradedmix.inference.problem import Problem
@@ -161,21 +161,10 @@ class JointNoise(JointLikelihood):
         return known + slopes.T @ self._kernel_covariance @ slopes
 
     def profile(self, *, linear: bool) -> Deviance:
-        return partial(self._deviance, self.likelihood.profile(linear=linear))
+        return shrunk(self.likelihood.profile(linear=linear), self.likelihood.covariance, self)
 
-    def _deviance(
-        self, unshrunk: Deviance, restrictions: Restrictions, level: float | None
-    ) -> float:
-        """Return the deviance at this kernel, shrunk as much as the kernel adds variance."""
-        restriction, *others = restrictions(self.distribution)
-        if others:
-            raise ValueError(
-                "With an estimated kernel lr_test takes one constraint. Use wald_test for several."
-            )
-        centred = [less(restriction, integrals([restriction], self.distribution)[0])]
-        known, total = (each.covariance(centred).item() for each in (self.likelihood, self))
-        share = known / total if 1e-9 * total < known < total else 1.0
-        return share * unshrunk(restrictions, level and level / share)
+    def bias(self, functions: Sequence[Function]) -> Array:
+        return self.likelihood.bias(functions)
 
     def resampled(self, rng: np.random.Generator) -> JointNoise:
         return JointNoise(self.design.resampled(rng).compact(), self._again)

@@ -15,13 +15,18 @@ from upgradedmix.inference.estimator import (
     Deviance,
     Estimator,
     Restrictions,
+    shrunk,
     with_mean,
 )
 from upgradedmix.inference.linear import Function, Functional, Linear, integrals, less, like
-from upgradedmix.routes.samples import spaced
+from upgradedmix.routes.samples import distinct, spaced
 from upgradedmix.validation.averaging import Averaging
 
 _PROBED_GROUPS, _PASSES, _SETTLED = 8, 6, 3e-3
+_MANY_GROUPS = 5
+# A change by this share of the deviance's distance from the level sought decides nothing.
+_DECIDED = 0.3
+_NEAR_A_GROUP, _NEAR = 0.005, 0.25
 _LEAST_DEVIANCE, _IMPOSSIBLE = 1e-4, 1e4
 # The shares of its way to a function's floor by which a group's mean may move.
 _MOVES = special.expit(np.r_[-np.inf, np.linspace(-13, 13, 600), 14:30])
@@ -60,8 +65,23 @@ class Pooled(Estimator):
             covariance += share**2 * within(part, centred, share)
         return covariance
 
-    def covariance(self, influences: Sequence[Function]) -> Array:
+    def _sampling_covariance(self, influences: Sequence[Function]) -> Array:
         return self._combined(influences, lambda part, h, _: part.covariance(h), self._sizes.sum())
+
+    def _squared_bias(self, influences: Sequence[Function]) -> Array:
+        """Each group's bias is small next to its own error, but adds up while the errors cancel."""
+        support, shared = self.distribution.support, np.zeros(len(influences))
+        # A probability has little bias, and the guess of it is mostly noise.
+        used = [j for j, each in enumerate(influences) if len(distinct(each(support))) > 2]
+        if used and len(self.parts) >= _MANY_GROUPS:
+            functions = [influences[j] for j in used]
+            parts = self._shares[:, None] * [part.bias(functions) for part in self.parts]
+            total, noise = parts.sum(axis=0), np.square(parts).sum(axis=0)
+            shared[used] = np.sign(total) * np.sqrt(np.maximum(total**2 - noise, 0))
+        return np.outer(shared, shared)
+
+    def covariance(self, influences: Sequence[Function]) -> Array:
+        return self._sampling_covariance(influences) + self._squared_bias(influences)
 
     def band_covariance(self, influences: Sequence[Function]) -> Array:
         return self._combined(
@@ -102,10 +122,11 @@ class Pooled(Estimator):
 
     def profile(self, *, linear: bool) -> Deviance:
         """Take any functional by its tangent at the estimate."""
-        return partial(self._deviance, [part.profile(linear=True) for part in self.parts])
+        deviance = partial(self._deviance, [part.profile(linear=True) for part in self.parts])
+        return shrunk(deviance, self._sampling_covariance, self)
 
     def _deviance(
-        self, profiles: Sequence[Deviance], restrictions: Restrictions, _: float | None
+        self, profiles: Sequence[Deviance], restrictions: Restrictions, level: float | None
     ) -> float:
         """Share the change that a restriction demands among the groups, and their sizes.
 
@@ -113,9 +134,7 @@ class Pooled(Estimator):
         at the parts of the change that it is given.
         """
         fit = self.distribution
-        given, *others = restrictions(fit)
-        if others:
-            raise ValueError("lr_test takes one constraint on pooled groups. Use wald_test.")
+        (given,) = restrictions(fit)
         values = given(fit.support)
         if abs(excess := fit.weights @ values) <= 1e-12 * np.abs(values).max():
             return 0.0
@@ -129,18 +148,22 @@ class Pooled(Estimator):
         # Too small a first sample makes sure that every group that could move is tried.
         roots = scores * np.sqrt([[0.9 * max(part.n_direct, 1)] for part in self.parts])
         known = [{0.0: 0.0} for _ in profiles]
+        # The errors of interpolating between a group's fits average out over many groups.
+        near = min(_NEAR_A_GROUP * len(profiles), _NEAR)
         total, chosen = _shared(roots, levels, self._sizes)
         for done in range(_PASSES):
             for j, k in enumerate(chosen):
                 score = scores[j, k]
-                if score not in known[j] and self._sizes[j] * score**2 > _LEAST_DEVIANCE:
+                is_new = all(abs(score - each) > near * each for each in known[j])
+                if is_new and self._sizes[j] * score**2 > _LEAST_DEVIANCE:
                     deviance = profiles[j](with_mean(function, levels[j, k]), None)
                     known[j][score] = np.sqrt(np.nan_to_num(deviance, posinf=_IMPOSSIBLE))
                     tried, found = zip(*sorted(known[j].items()), strict=True)
                     beyond = np.maximum(scores[j] / tried[-1], 1)
                     roots[j] = np.interp(scores[j], tried, found) * beyond
             last, (total, chosen) = total, _shared(roots, levels, self._sizes)
-            if done and abs(total - last) < _SETTLED * total:
+            rough = 0.0 if level is None else _DECIDED * abs(total - level)
+            if done and abs(total - last) < max(_SETTLED * total, rough):
                 break
         return total
 
