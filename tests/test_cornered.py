@@ -60,6 +60,7 @@ def test_products_keep_their_digits(name):
     ("name", "n"),
     [*((name, 12 * (name != "histogram")) for name in NOISES), ("gamma", 0), ("triangular", 900)],
 )
+@pytest.mark.slow
 def test_fits_are_certified(name, n):
     case, (x, z) = additive(*NOISES[name]), sample(NOISES[name][0], 2000, n)
     rows, direct = Rows(case.kernel, x, ones(2000)), Direct(np.sort(z), ones(n))

@@ -88,6 +88,7 @@ def test_every_partitions_values_come_back_on_their_own_scale(client):
     assert res.functional("I(np.isin(b, np.arange(61) / 7))").params.iloc[0] == 1
 
 
+@pytest.mark.slow
 def test_the_bootstrap_runs_on_the_cluster(client):
     x, z = draw(NORMAL, 2000, 100)
     res = UpgradedMixture(da.from_array(x, 500), z, NORMAL).fit("z")

@@ -44,6 +44,7 @@ def test_interpolated_entries_keep_their_digits_even_in_rows_out_of_bounds(name)
 
 
 @pytest.mark.parametrize("name", ["normal by row", "poisson by row", "gamma"])
+@pytest.mark.slow
 def test_the_fit_on_a_grid_is_certified_on_every_row(name):
     case, x, z = sampled(name, 2500, 700, NOISES[name] / 3)
     res = UpgradedMixture(x, z, case.kernel).fit(method="newton")

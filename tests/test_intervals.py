@@ -288,6 +288,7 @@ def test_a_coordinate_with_one_value_leaves_the_others_their_profile():
 
 
 @pytest.mark.parametrize("functional", [fn.Cdf((0.0, 0.0)), fn.Std(0)])
+@pytest.mark.slow
 def test_trials_that_start_from_each_other_end_where_a_fresh_test_rejects(functional):
     rng, kernel = np.random.default_rng(0), kernels.MultivariateNormal(np.eye(2) / 4)
     z = rng.normal(size=(110, 2))

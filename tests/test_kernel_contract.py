@@ -58,6 +58,7 @@ def test_certified_at_equal_sizes(name):
 
 
 @every_kernel
+@pytest.mark.slow
 def test_certified_at_a_hundred_rows_per_direct_value(name):
     case, x, z = sample(name, 400, 4)
     assert_certified(case, x, z, UpgradedMixture(x, z, case.kernel).fit(method="newton"))
@@ -77,6 +78,7 @@ def test_without_direct_values_there_is_a_fit_but_no_standard_error(name):
 
 
 @every_kernel
+@pytest.mark.slow
 def test_a_bounded_grid_fit_is_the_dense_cone_program(name):
     case = CASES[name](1.0, np.linspace(0.1, 0.9, 16))
     rng = np.random.default_rng(2)

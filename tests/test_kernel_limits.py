@@ -153,6 +153,7 @@ def test_rounding_admits_zeros(kernel):
     "kernel", [kernels.StudentT(0.5, 2), kernels.StudentT(0.5, 3), kernels.Additive(stats.t(2))]
 )
 @pytest.mark.parametrize("eta", [stats.norm(), stats.t(5)], ids=["light", "heavy"])
+@pytest.mark.slow
 def test_heavy_noise_does_no_worse_than_z_alone(kernel, eta):
     rng, truth = np.random.default_rng(0), [0, eta.std(), *eta.ppf([0.25, 0.5, 0.75])]
     ours, alone = [], []

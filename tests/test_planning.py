@@ -79,6 +79,7 @@ def test_a_vector_has_the_variance_of_its_tails():
         efficient_variance(fn.Mean(0), [stats.cauchy(), stats.norm()], noise, 0, 1)
 
 
+@pytest.mark.slow
 def test_coarse_cauchy_tails_leave_the_variances(monkeypatch):
     eta, kernel, wanted = stats.cauchy(), kernels.Laplace(0.5), [fn.Quantile(0.5), "np.arctan(z)"]
     # So far out, the noise moves next to no value across the threshold.

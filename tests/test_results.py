@@ -210,6 +210,7 @@ def shares_of(events, size):
 
 @pytest.mark.parametrize("events", [(18, 6), (4, 7), (2, 3)])
 @pytest.mark.parametrize("function", [np.subtract, lambda a, b: np.log(a / b)])
+@pytest.mark.slow
 def test_a_function_of_two_groups_has_about_its_profile_interval(function, events):
     shares = np.linspace(0.001, 0.999, 999)
     logs = np.add.outer(*(stats.binom.logpmf(count, 20, shares) for count in events))
@@ -218,6 +219,7 @@ def test_a_function_of_two_groups_has_about_its_profile_interval(function, event
     assert_allclose(found, [[values.min(), values.max()]], atol=0.04 * np.ptp(values))
 
 
+@pytest.mark.slow
 def test_the_mean_of_many_rare_shares_has_about_the_interval_of_their_total():
     mean = shares_of([0, 1, 2, 1] * 5, 30).transform(np.mean)
     assert_allclose(mean.conf_int(), shares_of([20], 600).conf_int(), rtol=0.04)

@@ -30,6 +30,7 @@ def test_a_peak_within_a_step_of_another_is_found(seed, tol, monkeypatch):
     assert res.converged and found <= 305 * (1 + tol)
 
 
+@pytest.mark.slow
 def test_a_peak_between_the_points_of_a_coarse_lattice_in_space_is_found():
     rng = np.random.default_rng(5)
     z, kernel = rng.uniform(0, 9, (1505, 3)), kernels.MultivariateNormal(np.eye(3))

@@ -66,6 +66,7 @@ def test_a_grid_fit_is_the_dense_cone_program(m, n):
 
 
 @pytest.mark.parametrize("stated", [0.02, 0.15, 0.8, 1.2, 3.0])
+@pytest.mark.slow
 def test_a_wrong_scale_is_still_certified_on_all_rows(stated):
     # Overstated noise puts spikes in the direct weights, which a fixed rule would not notice.
     x, z = normal_data(6000, 1500)

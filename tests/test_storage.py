@@ -203,6 +203,7 @@ def test_scipys_normal_keeps_its_parameters(noise):
         assert copied.noise.logpdf(0.5) == noise.logpdf(0.5)
 
 
+@pytest.mark.slow
 def test_scaled_and_truncated_scipy_noise_loads_in_a_new_process():
     noise = 0.5 * stats.truncate(stats.Logistic(), -9, 9)
     results = fitted("x ~ z", kernels.Additive(noise), "z")

@@ -44,6 +44,7 @@ def test_tiles_leave_out_only_negligible_entries(name):
 
 @pytest.mark.parametrize("n", [8, 400])
 @pytest.mark.parametrize("name", ["normal", "logistic", "normal by row", "gamma", "poisson"])
+@pytest.mark.slow
 def test_the_fit_is_certified_on_every_row(name, n):
     case, x, z = wide(name, 900, n, 4 * NOISES[name])
     assert_certified(case, x, z, UpgradedMixture(x, z, case.kernel).fit(method="newton"))
