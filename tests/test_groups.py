@@ -298,6 +298,8 @@ def test_a_function_may_raise_at_the_end_of_an_interval():
         res.transform(lambda p, log=log: log(p.iloc[0] / p.iloc[1])) for log in (math.log, np.log)
     )
     assert_allclose(plain.conf_int(), vectorised.conf_int())
+    both = res.transform(lambda p: [p.iloc[0] - p.iloc[1], math.log(p.iloc[0])])
+    assert_allclose(both.conf_int()[:1], res.t_test([1, -1]).conf_int())
     with pytest.raises(ValueError, match="positive"):
         res.transform(lambda p: math.log(-p.iloc[0]))
 
@@ -315,3 +317,15 @@ def test_the_bias_of_many_small_groups_is_in_their_pooled_error():
     bias = pooled.params.item() - whole.params.item()
     assert bias > 2 * whole.bse.item()
     assert bias < pooled.bse.item() < 2 * bias
+    assert pooled.sample_size(1.96 * pooled.bse).item() == pytest.approx(120, rel=0.5)
+
+
+def test_the_median_of_many_like_groups_keeps_the_interval_of_the_middle_one():
+    table = pd.DataFrame({"repwt": np.nan, "weight": np.random.default_rng(0).normal(size=1100)})
+    res = build(table, kernels.Normal(1), by=table.index % 11).fit("z", method="newton")
+    low, high = res.transform(lambda p: p.median()).conf_int().iloc[0]
+    middle = res.conf_int(method="wald")[res.params == res.params.median()].iloc[0]
+    assert low <= middle[0] + 1e-6 and high >= middle[1] - 1e-6
+    # Which estimates a function returns may change with them.
+    above = res.transform(lambda p: p[p > p.mean()])
+    assert_allclose(above.bse, res.bse[above.params.index], rtol=1e-6)

@@ -136,3 +136,14 @@ def test_a_far_class_that_no_direct_value_shows_is_not_taken_for_noise(far, coun
     z = rng.normal(size=2000) + 30 * (np.arange(2000) < far)
     res = UpgradedMixture(kernel.rvs(z[:-50], rng), z[-50:], kernel).fit(method="newton")
     assert res.sf(15).params.item() == pytest.approx(counts_as_z * far / 2000, abs=1e-5)
+    x, counts = np.unique(res.samples.x.round(), return_counts=True)
+    tallied = UpgradedMixture(-x, -z[-50:], kernel, x_freq=counts).fit(method="newton")
+    assert (tallied.support_limits[0] < -15) == counts_as_z
+
+
+def test_the_noisiest_rows_are_not_taken_for_a_tail_of_z():
+    rng = np.random.default_rng(0)
+    kernel = kernels.StudentT(np.where(np.arange(1000) % 10, 0.3, 5), 4)
+    x = kernel.rvs(rng.normal(size=1000), rng)
+    res = UpgradedMixture(x, rng.normal(size=100), kernel).fit(method="newton", tol=1e-4)
+    assert np.sum(np.abs(x) > 10) > 8 and np.abs(res.support_limits).max() < 10

@@ -20,6 +20,10 @@ __all__ = [
 ]
 
 
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
 def __getattr__(name: str) -> type[UpgradedMixtureResults]:
     """Load the results, and all that is behind them, on first use."""
     if name != "UpgradedMixtureResults":

@@ -243,9 +243,9 @@ class UpgradedMixtureResults(Reporting, FitFacts, LikelihoodResultsWrapper):
         It may also be a dict of functions that each return a number. Intervals keep the
         skew of the parameters' own, and the assisted estimator's allowance for a small sample.
         """
-        function = Transform(func, self._estimates.names)
-        names = function.names(self._estimates.values)
-        estimates = TransformedEstimates(self._estimates, names, function)
+        base = self._estimates
+        names = Transform(func, base.names).names(base.values)
+        estimates = TransformedEstimates(base, names, Transform(func, base.names, names))
         return UpgradedMixtureResults(self.model, estimates, self._fit)
 
     def sample_size(

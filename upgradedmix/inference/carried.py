@@ -72,7 +72,7 @@ class Carried:
         criticals = np.array([critical_value(alpha, each) for each in df])
         covariance = self.base.covariance[np.ix_(self.used, self.used)] + np.diag(added)
         # One parameter needs no standard error, but several need their correlations.
-        if len(self.used) > 1 and np.isnan(covariance).any():
+        if len(self.used) > 1 and np.isnan(covariance).any() and not self.has_corner:
             return np.nan, np.nan
         region = Region(sides, np.outer(criticals, criticals) * covariance)
         return region.interval(self._moved, self.slopes)

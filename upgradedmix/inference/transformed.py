@@ -28,12 +28,9 @@ class TransformedEstimates(Estimates):
         self.base, self.names, self.function = base, list(names), function
         self._base_intervals: dict[tuple[int, float], tuple[float, float]] = {}
 
-    def _at(self, values: Array) -> Array:
-        return self.function(values) * np.ones(len(self.names))
-
     @cached_property
     def values(self) -> Array:
-        return self._at(self.base.values)
+        return self.function(self.base.values)
 
     @cached_property
     def _spreads(self) -> Array:
@@ -48,7 +45,7 @@ class TransformedEstimates(Estimates):
         )
         with np.errstate(invalid="ignore"):
             columns = [
-                (self._at(values + shift) - self._at(values - shift)) / (2 * step)
+                (self.function(values + shift) - self.function(values - shift)) / (2 * step)
                 if np.isfinite(step)
                 else np.where(np.isnan(self.values), np.nan, 0.0)
                 for shift, step in zip(np.diag(np.nan_to_num(steps)), steps, strict=True)
@@ -78,8 +75,8 @@ class TransformedEstimates(Estimates):
         for side, j in np.argwhere((reach > 0) & (ends != values)):
             moved = np.where(np.arange(len(values)) == j, ends[side], values)
             with np.errstate(invalid="ignore"):
-                chords[side, :, j] = (self._at(moved) - self.values) / (moved[j] - values[j])
-        return np.nan_to_num(chords, posinf=0, neginf=0)
+                chords[side, :, j] = (self.function(moved) - self.values) / (moved[j] - values[j])
+        return np.where(np.isfinite(chords), chords, self.slopes)
 
     @cached_property
     def _carried(self) -> list[Carried]:
@@ -94,7 +91,12 @@ class TransformedEstimates(Estimates):
         is_sum = np.allclose(here, [nearby, *chords], _STRAIGHT, 0)
         used = np.flatnonzero(slopes := slopes + dormant).tolist()
         return Carried(
-            self.base, lambda at: self._at(at)[index], used, slopes[used], is_sum, dormant.any()
+            self.base,
+            lambda at: self.function(at)[index],
+            used,
+            slopes[used],
+            is_sum,
+            dormant.any(),
         )
 
     @cached_property
@@ -184,7 +186,14 @@ class TransformedEstimates(Estimates):
         is_stuck = method == "mapped" and self._cancelled[index]
         if is_stuck or np.isnan(sides + self.values[index]).any():
             return np.nan, np.nan
-        return (carried.profiled if method == "profile" else carried.mapped)(alpha, sides)
+        if method == "profile":
+            return carried.profiled(alpha, sides)
+        low, high = carried.mapped(alpha, sides)
+        if carried.has_corner:
+            # No one parameter can move a median of many close ones, though all of them err.
+            least, most = super().interval(index, alpha, "student")
+            low, high = np.fmin(low, least), np.fmax(high, most)
+        return low, high
 
     def _base_interval(self, index: int, alpha: float) -> tuple[float, float]:
         base, known = self.base, self._base_intervals

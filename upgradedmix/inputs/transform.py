@@ -1,7 +1,7 @@
 """Reads a user's function of the parameters."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ class Transform:
 
     func: Any
     inputs: list[str]
+    outputs: Sequence[str] = ()
+    """The `names` at the estimate."""
 
     def __post_init__(self) -> None:
         parts = list(self.func.values()) if isinstance(self.func, Mapping) else [self.func]
@@ -52,8 +54,15 @@ class Transform:
             ) from error
 
     def __call__(self, values: Array) -> Array:
-        """Return the results, which are one NaN if a lone function is undefined at ``values``."""
-        return self._named(values, _or_nan).to_numpy()
+        """Return the ``outputs``, with NaN for any that is undefined at these ``values``."""
+        try:
+            named = self._named(values, _or_nan)
+            if (names := list(map(str, named.index))) != self.outputs:
+                named = named.set_axis(names).reindex(self.outputs)
+        except TypeError, ValueError:
+            # The root of a negative float is complex.
+            return np.full(len(self.outputs), np.nan)
+        return named.to_numpy()
 
 
 def _or_nan(func: Callable[[pd.Series], Any], params: pd.Series) -> Any:

@@ -61,11 +61,17 @@ def heavy_tails(noise_quantile: QuantileFunction) -> Array:
 
 
 def support_without_outliers(
-    rows: Rows, direct: Direct, stated: Bounds, noise_quantile: QuantileFunction, heavy: Array
+    rows: Rows,
+    direct: Direct,
+    stated: Bounds,
+    noise_quantile: QuantileFunction,
+    heavy: Array,
+    noisiness: Array | float = 1.0,
 ) -> Bounds:
     """Limit z on each ``heavy`` side that has no limit, so that outliers get no atoms of their own.
 
-    ``noise_quantile`` is that of ``locate(x) - z``. The rule is tried in benchmarks/heavy_tails.py.
+    ``noise_quantile`` is that of ``locate(x) - z``, times each row's ``noisiness``. The rule is
+    tried in benchmarks/heavy_tails.py.
     """
     open_sides = heavy & np.isinf(stated)
     if not (open_sides.any() and len(rows) and len(direct)):
@@ -89,24 +95,37 @@ def support_without_outliers(
     limits = np.where(open_sides, hull + stretch * (hull - centre), stated)
     for side in np.flatnonzero(open_sides & (hull != centre)):
         unit = hull[side] - centre
-        far = centres[centres > limits[1] if side else centres < limits[0]]
-        sizes = np.sort((np.append(far, limits[side]) - centre) / unit)
-        if len(proven := _of_a_long_tail(sizes, unit, m, noise_quantile)):
-            limits[side] = centre + unit * proven[-1]
+        if not (is_far := centres > limits[1] if side else centres < limits[0]).any():
+            continue
+        far = np.flatnonzero(is_far).repeat(rows.counts[is_far].round().clip(0, _TRIED).astype(int))
+        sizes = (np.append(centres[far], limits[side]) - centre) / unit
+        is_tried = ~_are_gross(sizes)[:-1]
+        widths = np.broadcast_to(noisiness, len(rows))[far[is_tried]]
+        if reach := _proven_reach(sizes[:-1][is_tried], widths, unit, m, noise_quantile):
+            limits[side] = centre + unit * reach
     return (float(limits[0]), float(limits[1])) if limits[0] < limits[1] else stated
 
 
-def _of_a_long_tail(sizes: Array, unit: float, m: float, quantile: QuantileFunction) -> Array:
-    """Return the farthest of these rows that are neither noise nor lone gross errors.
+def _are_gross(sizes: Array) -> Array:
+    """Mark the one or two largest ``sizes``, if they stand far beyond the rest."""
+    largest = np.sort(sizes)[-_LONE - 1 :]
+    return sizes >= largest[1:][largest[1:] >= _LONGEST_GAP * largest[:-1]].min(initial=np.inf)
 
-    The sorted ``sizes`` are in a signed ``unit``, the known reach of z. The first is the limit.
+
+def _proven_reach(
+    sizes: Array, widths: Array, unit: float, m: float, quantile: QuantileFunction
+) -> float:
+    """Return the farthest size that more rows reach than noise can explain, or else 0.
+
+    ``sizes`` are in a signed ``unit``, the known reach of z. ``widths`` stretch each row's noise.
     """
-    is_lone = np.arange(len(sizes) - 1)[::-1] < _LONE
-    is_apart = np.logical_or.accumulate(is_lone & (sizes[1:] >= _LONGEST_GAP * sizes[:-1]))
-    if not len(sizes := sizes[1:][~is_apart][-_TRIED:]):
-        return sizes
+    # A row that noise sends far out may have started well away from the centre.
+    errors = (sizes - 0.5) / widths
+    order = np.argsort(-errors)[:_TRIED]
+    reached = np.minimum.accumulate(sizes[order])
     # The more a row would add to the variance, the less likely it must be to come of noise.
-    levels = _CHANCE * np.minimum(1, 0.1 * m / sizes**4)
-    # At these chances a row, noise would give so many rows so far out only that often.
-    chances = (special.gammaincinv(np.arange(len(sizes), 0, -1), levels) / m).clip(1e-15, 0.5)
-    return sizes[sizes > quantile(chances if unit < 0 else 1 - chances) / unit]
+    levels = _CHANCE * np.minimum(1, 0.1 * m / reached**4)
+    # At these chances a row, noise would give so many such errors only that often.
+    chances = (special.gammaincinv(np.arange(len(order)) + 1, levels) / m).clip(1e-15, 0.5)
+    is_proven = errors[order] > quantile(chances if unit < 0 else 1 - chances) / unit
+    return float(reached[is_proven].max(initial=0))

@@ -194,13 +194,13 @@ class StudentT(NoiseKernel):
         if not len(rows):
             return stated
         # The heaviest tail among the rows decides where outliers begin.
-        df, scale = np.min(self.df), self.scale / np.abs(self.slope)
-        if np.ndim(scale):
-            scale = np.exp(np.average(np.log(scale), weights=rows.counts))
+        df, scales = np.min(self.df), self.scale / np.abs(self.slope)
+        scale = scales
+        if np.ndim(scales):
+            scale = np.exp(np.average(np.log(scales), weights=rows.counts))
 
         def quantile(levels: Array) -> Array:
             return scale * special.stdtrit(df, levels)
 
-        return support_without_outliers(
-            rows, direct, stated, quantile, np.full(2, df < _NEARLY_NORMAL)
-        )
+        heavy = np.full(2, df < _NEARLY_NORMAL)
+        return support_without_outliers(rows, direct, stated, quantile, heavy, scales / scale)

@@ -195,7 +195,7 @@ class _StoredTransform(StoredEstimates, TransformedEstimates):
 
     @cached_property
     def _live(self) -> Estimates:
-        function = Transform(self.functionals, self.base.names)
+        function = Transform(self.functionals, self.base.names, self.names)
         return TransformedEstimates(self.base, self.names, function)
 
     @cached_property

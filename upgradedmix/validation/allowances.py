@@ -13,7 +13,7 @@ from upgradedmix.validation.averaging import Averaging
 
 _TRIED = 2000
 # Skewnesses of a count, and those with which Hall's interval ends at about its exact bounds.
-_POISSON_BOUNDS = (0.2, 1.0), (0.0, 0.4)
+_POISSON_BOUNDS = (0.2, 1.0), (0.0, 0.35)
 
 
 class AveragedEstimates(FunctionalEstimates):

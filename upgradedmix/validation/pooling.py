@@ -95,9 +95,14 @@ class Pooled(Estimator):
 
     def planned_covariance(self, influences: Sequence[Function], m: float, n: float) -> Array:
         """Return the covariance when both samples are shared among the groups by their sizes."""
-        return self._combined(
+        sampling = self._combined(
             influences, lambda part, h, s: part.planned_covariance(h, s * m, s * n), m + n
         )
+        return sampling + self._squared_bias(influences) * self._sizes.sum() / (m + n)
+
+    def shape(self, linear: Linear, error: float) -> Array:
+        squared_bias = self._squared_bias([linear.influence]).item()
+        return super().shape(linear, np.sqrt(error**2 - squared_bias) if squared_bias else error)
 
     @cached_property
     def unbounded(self) -> Pooled:
