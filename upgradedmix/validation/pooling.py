@@ -70,10 +70,11 @@ class Pooled(Estimator):
 
     def _squared_bias(self, influences: Sequence[Function]) -> Array:
         """Each group's bias is small next to its own error, but adds up while the errors cancel."""
+        if self.name != "mle" or len(self.parts) < _MANY_GROUPS:
+            return np.zeros((len(influences),) * 2)
         support, shared = self.distribution.support, np.zeros(len(influences))
         # A probability has little bias, and the guess of it is mostly noise.
-        used = [j for j, each in enumerate(influences) if len(distinct(each(support))) > 2]
-        if used and len(self.parts) >= _MANY_GROUPS:
+        if used := [j for j, each in enumerate(influences) if len(distinct(each(support))) > 2]:
             functions = [influences[j] for j in used]
             parts = self._shares[:, None] * [part.bias(functions) for part in self.parts]
             total, noise = parts.sum(axis=0), np.square(parts).sum(axis=0)
