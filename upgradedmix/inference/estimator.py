@@ -33,9 +33,10 @@ def with_mean(function: Function, mean: float) -> Restrictions:
     return lambda _: [less(function, mean)]
 
 
-def shrunk(profile: Deviance, known: Callable[..., Array], estimator: Estimator) -> Deviance:
-    """Shrink a ``profile`` by as much as the ``estimator``'s covariance exceeds the ``known``."""
-    fit = estimator.distribution
+def shrunk(
+    profile: Deviance, fit: Distribution, covariances: Callable[..., tuple[Array, Array]]
+) -> Deviance:
+    """Shrink a ``profile`` by the ratio of ``covariances``: the part it sees, and the whole."""
 
     def deviance(restrictions: Restrictions, level: float | None) -> float:
         restriction, *others = restrictions(fit)
@@ -45,7 +46,7 @@ def shrunk(profile: Deviance, known: Callable[..., Array], estimator: Estimator)
                 "wald_test for several."
             )
         centred = [less(restriction, integrals([restriction], fit)[0])]
-        part, total = (each(centred).item() for each in (known, estimator.covariance))
+        part, total = (each.item() for each in covariances(centred))
         share = part / total if 1e-9 * total < part < total else 1.0
         return share * profile(restrictions, level and level / share)
 

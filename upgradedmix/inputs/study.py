@@ -95,7 +95,7 @@ class Study:
         )
         return replace(
             design,
-            unreached=rows / (design.n_direct + design.n_indirect),
+            unreached=rows / design.n_rows,
             x_squares=None if np.isnan(squares).any() else squares,
         )
 

@@ -32,23 +32,30 @@ class AveragedEstimates(FunctionalEstimates):
         return [j for j, each in enumerate(self.linears) if each.probability is None]
 
     @cached_property
+    def _misjudged(self) -> dict[int, float]:
+        """For each other parameter with an error, the variance of one more misjudged unit."""
+        return {
+            j: self.estimator.misstep(linear.influence)
+            for j, linear in enumerate(self.linears)
+            if not (j in self._continuous or linear.reason or self.estimator.no_standard_errors)
+        }
+
+    @cached_property
     def shapes(self) -> Array:
         found = super().shapes
         for j in self._continuous:
             if (variance := self.influence_covariance[j, j]) > 0:
                 third, fourth = self.estimator.higher_moments(self._influences[j]) / variance
                 found[j] = third / np.sqrt(variance), fourth / variance
-        for j, linear in enumerate(self.linears):
-            if linear.probability is not None and not self.functionals[j].is_step:
-                found[j, 0] = self._skewness_of_event(j, linear.probability)
+        for j in self._misjudged:
+            probability = self.linears[j].probability
+            if probability is not None and not self.functionals[j].is_step:
+                found[j, 0] = self._skewness_of_event(j, probability)
         return found
 
     def _skewness_of_event(self, index: int, probability: float) -> float:
         """The variance of a share grows with it, so a rare one needs a longer upper side."""
-        linear = self.linears[index]
-        if linear.reason or self.estimator.no_standard_errors:
-            return 0.0
-        step = self.estimator.misstep(linear.influence) ** 0.5
+        linear, step = self.linears[index], self._misjudged[index] ** 0.5
         variance = self.influence_covariance[index, index] / np.ptp(linear.limits) ** 2 + step**2
         skewness = np.sqrt(variance) * (1 / (probability + step) - 1 / (1 - probability + step))
         return float(np.copysign(np.interp(abs(skewness), *_POISSON_BOUNDS), skewness))
@@ -79,7 +86,7 @@ class AveragedEstimates(FunctionalEstimates):
                 # Few units are near enough to the threshold to be misjudged: allow for one more.
                 ends = self._table([j]) if linear.probability is None else linear.limits
                 unit = 1.0 if self.functionals[j].is_step else np.ptp(ends)
-                added = estimator.misstep(linear.influence) * unit**2
+                added = self._misjudged[j] * unit**2
                 found[j] = added, max(estimator.n_direct - 1, 1)
         return found
 

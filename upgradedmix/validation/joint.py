@@ -152,16 +152,20 @@ class JointNoise(JointLikelihood):
     def table(self) -> dict[str, tuple[float, float]]:
         return self._family.table(self._theta, self._kernel_covariance)
 
-    def covariance(self, influences: Sequence[Function]) -> Array:
-        if not self.n_indirect:
-            return self.likelihood.covariance(influences)
+    def _covariances(self, influences: Sequence[Function]) -> tuple[Array, Array]:
+        """Return the covariance were the kernel known, and as it is."""
         known = self.likelihood.covariance(influences)
+        if not self.n_indirect:
+            return known, known
         # An event with no fitted mass has no normal law, and a tiny error would reject every value.
         slopes = self._trials.slopes(influences) * (known.diagonal() > 0)
-        return known + slopes.T @ self._kernel_covariance @ slopes
+        return known, known + slopes.T @ self._kernel_covariance @ slopes
+
+    def covariance(self, influences: Sequence[Function]) -> Array:
+        return self._covariances(influences)[1]
 
     def profile(self, *, linear: bool) -> Deviance:
-        return shrunk(self.likelihood.profile(linear=linear), self.likelihood.covariance, self)
+        return shrunk(self.likelihood.profile(linear=linear), self.distribution, self._covariances)
 
     def bias(self, functions: Sequence[Function]) -> Array:
         return self.likelihood.bias(functions)

@@ -65,8 +65,11 @@ class Pooled(Estimator):
             covariance += share**2 * within(part, centred, share)
         return covariance
 
-    def _sampling_covariance(self, influences: Sequence[Function]) -> Array:
-        return self._combined(influences, lambda part, h, _: part.covariance(h), self._sizes.sum())
+    def _covariances(self, influences: Sequence[Function]) -> tuple[Array, Array]:
+        """Return the covariance of sampling alone, and with the squared bias."""
+        total = self._sizes.sum()
+        sampling = self._combined(influences, lambda part, h, _: part.covariance(h), total)
+        return sampling, sampling + self._squared_bias(influences)
 
     def _squared_bias(self, influences: Sequence[Function]) -> Array:
         """Each group's bias is small next to its own error, but adds up while the errors cancel."""
@@ -82,7 +85,7 @@ class Pooled(Estimator):
         return np.outer(shared, shared)
 
     def covariance(self, influences: Sequence[Function]) -> Array:
-        return self._sampling_covariance(influences) + self._squared_bias(influences)
+        return self._covariances(influences)[1]
 
     def band_covariance(self, influences: Sequence[Function]) -> Array:
         return self._combined(
@@ -129,7 +132,7 @@ class Pooled(Estimator):
     def profile(self, *, linear: bool) -> Deviance:
         """Take any functional by its tangent at the estimate."""
         deviance = partial(self._deviance, [part.profile(linear=True) for part in self.parts])
-        return shrunk(deviance, self._sampling_covariance, self)
+        return shrunk(deviance, self.distribution, self._covariances)
 
     def _deviance(
         self, profiles: Sequence[Deviance], restrictions: Restrictions, level: float | None
